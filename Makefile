@@ -1,0 +1,35 @@
+PYTHON ?= python3
+VENV := build/venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--no-header --no-annotate
+
+.PHONY: demo test lint pins
+
+demo: $(VENV)/.demo
+	@$(BIN)/extender demo $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+pins:
+	$(PIN) --extra demo --group dev --output-file requirements-dev.txt
+
+$(VENV)/.demo: pyproject.toml requirements-dev.txt
+	@echo "Installing Python packages into $(VENV)"
+	@$(PYTHON) -m venv $(VENV)
+	@$(PIP) --constraint requirements-dev.txt --editable '.[demo]'
+	@touch $@
+
+$(VENV)/.dev: $(VENV)/.demo
+	@echo "Installing the test tools into $(VENV)"
+	@$(PIP) --requirement requirements-dev.txt
+	@touch $@

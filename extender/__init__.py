@@ -1,0 +1,1 @@
+"""A kube-scheduler extender for HwameiStor volumes. Every module here is internal."""
