@@ -1,0 +1,58 @@
+"""All the kinds that a process watches."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from extender.kube.client import KubeClient
+from extender.kube.fields import Fields
+from extender.kube.informer import Informer, Pacing
+from extender.kube.resources import Resource
+from extender.kube.store import Store
+
+T = TypeVar("T")
+Reference = tuple[str, str]
+"""An object's kind and key."""
+
+
+class Cache:
+    def __init__(
+        self,
+        client: KubeClient,
+        on_change: Callable[[Reference], None],
+        pacing: Pacing | None = None,
+    ) -> None:
+        self._client = client
+        self._on_change = on_change
+        self._pacing = pacing or Pacing()
+        self._informers: dict[str, Informer] = {}
+        self.stores: dict[str, Store[Any]] = {}
+
+    def watch(self, resource: Resource, read: Callable[[Fields], T]) -> Store[T]:
+        store = self.stores[resource.kind] = Store(resource, read)
+        store.subscribe(lambda key, _old, _new: self._on_change((resource.kind, key)))
+        self._informers[resource.kind] = Informer(self._client, store, self._pacing)
+        return store
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            for informer in self._informers.values():
+                tasks.create_task(informer.run())
+
+    async def filled(self) -> None:
+        for informer in self._informers.values():
+            await informer.synced.wait()
+
+    def unfilled(self) -> list[str]:
+        """The kinds not listed yet, each with its obstacle if there is one."""
+        return [
+            f"{kind} ({informer.problem})" if informer.problem else kind
+            for kind, informer in self._informers.items()
+            if not informer.synced.is_set()
+        ]
+
+    async def refresh(self, references: Iterable[Reference], timeout: float) -> None:
+        """Read these objects from the API server now. Raises ApiError."""
+        await asyncio.gather(
+            *(self._informers[kind].refresh(key, timeout) for kind, key in references)
+        )

@@ -1,0 +1,168 @@
+"""Raw JSON calls through kubernetes-asyncio, which supplies credentials and TLS.
+
+Its generated models are bypassed: they decode slowly, and fail on a Binding's reply.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import orjson
+import structlog
+from kubernetes_asyncio import config
+from kubernetes_asyncio.client import ApiClient, Configuration
+from kubernetes_asyncio.config import kube_config
+
+from extender.kube.fields import Json
+
+log = structlog.get_logger()
+
+# Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
+REQUEST_TIMEOUT = 8.0
+UNREACHABLE = 0
+
+
+class CredentialsError(Exception):
+    """There is no usable way to reach a cluster."""
+
+
+class ApiError(Exception):
+    """A call failed. `status` is the HTTP status, or UNREACHABLE if none came."""
+
+    def __init__(self, status: int, message: str, retry_after: float = 0) -> None:
+        super().__init__(f"{message} (HTTP {status})" if status else message)
+        self.status = status
+        self.retry_after = retry_after
+
+
+class Silence(ApiError):
+    """The API server did not answer in time."""
+
+    def __init__(self) -> None:
+        super().__init__(UNREACHABLE, "the API server did not answer in time")
+
+
+class KubeClient:
+    def __init__(self, api: ApiClient) -> None:
+        self._api: Any = api
+
+    async def get(
+        self, path: str, query: Mapping[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
+    ) -> Json:
+        return await self._call("GET", path, query=query, timeout=timeout)
+
+    async def create(self, path: str, body: Json) -> Json:
+        return await self._call("POST", path, body=body)
+
+    async def merge_patch(self, path: str, body: Json) -> Json:
+        return await self._call("PATCH", path, body=body)
+
+    async def watch(
+        self, path: str, query: Mapping[str, str], silence: float
+    ) -> AsyncGenerator[Json, None]:
+        """The events of one watch request. Raises Silence after `silence` quiet seconds."""
+        query = {**query, "watch": "true"}
+        async with self._open("GET", path, query, None, (REQUEST_TIMEOUT, silence)) as response:
+            async for line in response.content:
+                yield orjson.loads(line)
+
+    async def _call(
+        self,
+        method: str,
+        path: str,
+        *,
+        query: Mapping[str, str] | None = None,
+        body: Json | None = None,
+        timeout: float = REQUEST_TIMEOUT,
+    ) -> Json:
+        async with self._open(method, path, query, body, timeout) as response:
+            reply: Json = orjson.loads(await response.read())
+            return reply
+
+    @contextlib.asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        query: Mapping[str, str] | None,
+        body: Json | None,
+        timeout: float | tuple[float, float],
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        try:
+            response = await self._api.call_api(
+                path,
+                method,
+                query_params=list((query or {}).items()),
+                header_params={"Accept": "application/json", "Content-Type": content_type},
+                body=body,
+                auth_settings=["BearerToken"],
+                _preload_content=False,
+                _request_timeout=timeout,
+            )
+            async with response:
+                if not response.ok:
+                    raise await _failure(response)
+                yield response
+        except TimeoutError as error:
+            raise Silence from error
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+            raise ApiError(UNREACHABLE, f"cannot reach the API server: {error}") from error
+        except orjson.JSONDecodeError as error:
+            raise ApiError(UNREACHABLE, f"the API server's reply is not JSON: {error}") from error
+
+
+async def _failure(response: aiohttp.ClientResponse) -> ApiError:
+    message = await response.text(errors="replace")
+    with contextlib.suppress(orjson.JSONDecodeError, KeyError, TypeError):
+        message = str(orjson.loads(message)["message"])
+    retry_after = response.headers.get("Retry-After", "")
+    return ApiError(
+        response.status, message.strip()[:500], int(retry_after) if retry_after.isdecimal() else 0
+    )
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: Path | None) -> AsyncIterator[KubeClient]:
+    """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
+    configuration = Configuration()
+    loader = None
+    files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
+    in_cluster = not files and "KUBERNETES_SERVICE_HOST" in os.environ
+    files = files or "~/.kube/config"
+    try:
+        if in_cluster:
+            config.load_incluster_config(configuration)
+        elif any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
+            loader = await config.load_kube_config(
+                files, client_configuration=configuration, persist_config=False
+            )
+        else:
+            raise FileNotFoundError("no such file; name one with --kubeconfig")
+        api = ApiClient(configuration)
+    except Exception as error:  # The loader lets whatever a malformed file causes escape.
+        source = "in-cluster credentials" if in_cluster else f"kubeconfig {files}"
+        raise CredentialsError(f"{source}: {' '.join(str(error).split())}") from error
+    api.user_agent = "kube-placement-extender"
+    renewal = asyncio.create_task(_renew_token(loader, configuration))
+    try:
+        yield KubeClient(api)
+    finally:
+        renewal.cancel()
+        await api.close()
+
+
+async def _renew_token(
+    loader: kube_config.KubeConfigLoader | None, configuration: Configuration
+) -> None:
+    # Only a kubeconfig's tokens need this: the library re-reads an in-cluster one by itself.
+    while loader and "BearerToken" in configuration.api_key:
+        try:
+            return await kube_config.refresh_token(loader, configuration)
+        except Exception as error:  # An exec plugin can fail in any way, and recover.
+            log.warning("cannot renew the API token", error=str(error))
+    return None

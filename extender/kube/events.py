@@ -1,0 +1,67 @@
+"""Warning Events, posted in the background."""
+
+import asyncio
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import structlog
+
+from extender.kube.client import ApiError, KubeClient
+from extender.kube.resources import EVENTS, Resource
+
+log = structlog.get_logger()
+
+BACKLOG = 1000
+MESSAGE_LENGTH = 1024
+
+
+@dataclass(frozen=True, slots=True)
+class Notice:
+    resource: Resource
+    key: str
+    uid: str
+    reason: str
+    message: str
+
+
+class EventPoster:
+    """Best effort: every notice is logged too, so one that cannot be posted is not lost."""
+
+    def __init__(self, client: KubeClient) -> None:
+        self._client = client
+        self._backlog: asyncio.Queue[Notice] = asyncio.Queue(BACKLOG)
+
+    def warn(self, notice: Notice) -> None:
+        log.warning(notice.message, reason=notice.reason, kind=notice.resource.kind, key=notice.key)
+        if not self._backlog.full():
+            self._backlog.put_nowait(notice)
+
+    async def run(self) -> None:
+        while True:
+            notice = await self._backlog.get()
+            try:
+                await self._post(notice)
+            except ApiError as error:
+                log.warning("cannot post an Event", key=notice.key, error=str(error))
+
+    async def _post(self, notice: Notice) -> None:
+        namespace, _, name = notice.key.partition("/")
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        event = {
+            "metadata": {"generateName": f"{name}-"},
+            "involvedObject": {
+                "apiVersion": notice.resource.api_version,
+                "kind": notice.resource.kind,
+                "namespace": namespace,
+                "name": name,
+                "uid": notice.uid,
+            },
+            "type": "Warning",
+            "reason": notice.reason,
+            "message": notice.message[:MESSAGE_LENGTH],
+            "source": {"component": "kube-placement-extender"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        await self._client.create(EVENTS.path(f"{namespace}/"), event)

@@ -1,0 +1,84 @@
+"""Typed access to decoded JSON, with errors that name the field."""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+_TYPE_NAMES: dict[type, str] = {
+    str: "a string",
+    int: "an integer",
+    float: "a number",
+    bool: "a boolean",
+    list: "a list",
+    dict: "an object",
+    type(None): "null",
+}
+
+
+class FieldError(ValueError):
+    """A field that we read is missing or has the wrong type."""
+
+
+def _mistyped(path: str, expected: type, value: object) -> FieldError:
+    return FieldError(f"{path} must be {_TYPE_NAMES[expected]}, not {_TYPE_NAMES[type(value)]}")
+
+
+class Fields:
+    """One JSON object. An absent or null field reads as its type's zero, as it does in Go."""
+
+    __slots__ = ("_prefix", "data")
+
+    def __init__(self, data: Any, path: str = "") -> None:
+        if type(data) is not dict:
+            raise _mistyped(path or "the object", dict, data)
+        self.data: Json = data
+        self._prefix = f"{path}." if path else ""
+
+    def __bool__(self) -> bool:
+        return bool(self.data)
+
+    def _value(self, key: str, expected: type[T]) -> T:
+        value = self.data.get(key)
+        if type(value) is expected:
+            return value
+        if value is None:
+            return expected()
+        raise _mistyped(self._prefix + key, expected, value)
+
+    def text(self, key: str) -> str:
+        return self._value(key, str)
+
+    def required_text(self, key: str) -> str:
+        if value := self.text(key):
+            return value
+        raise FieldError(f"{self._prefix}{key} is missing")
+
+    def integer(self, key: str) -> int:
+        return self._value(key, int)
+
+    def flag(self, key: str) -> bool:
+        return self._value(key, bool)
+
+    def has(self, key: str) -> bool:
+        return self.data.get(key) is not None
+
+    def child(self, key: str) -> Fields:
+        return Fields(self._value(key, dict), self._prefix + key)
+
+    def children(self, key: str) -> list[Fields]:
+        items = self._value(key, list)
+        return [Fields(item, f"{self._prefix}{key}[{at}]") for at, item in enumerate(items)]
+
+    def texts(self, key: str) -> tuple[str, ...]:
+        items = self._value(key, list)
+        for at, item in enumerate(items):
+            if type(item) is not str:
+                raise _mistyped(f"{self._prefix}{key}[{at}]", str, item)
+        return tuple(items)
+
+    def text_map(self, key: str) -> dict[str, str]:
+        mapping = self.child(key)
+        return {name: mapping.text(name) for name in mapping.data}

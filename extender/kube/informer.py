@@ -1,0 +1,148 @@
+"""Keeps one store in step with the API server."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+
+from extender.kube.client import ApiError, KubeClient, Silence
+from extender.kube.fields import Json
+from extender.kube.store import Store, key_of
+
+log = structlog.get_logger()
+
+PAGE_SIZE = 500
+PAGE_TIMEOUT = 60.0
+# Decoding shares the event loop with the verbs.
+OBJECTS_BETWEEN_YIELDS = 50
+
+
+@dataclass(frozen=True, slots=True)
+class Pacing:
+    """Seconds."""
+
+    watch: int = 15
+    """The API server ends each watch after this long, so longer silence means a dead connection."""
+    silence: float = 20
+    first_retry: float = 0.1
+    last_retry: float = 3
+    missing_kind: float = 2
+
+
+def _version_of(raw: Json) -> int:
+    return int(raw["metadata"]["resourceVersion"])
+
+
+class Informer:
+    """Lists, then watches, for ever. Intermediate states may be skipped; kinds have no order."""
+
+    def __init__(self, client: KubeClient, store: Store[Any], pacing: Pacing) -> None:
+        self.synced = asyncio.Event()
+        self.problem = ""
+        self._client = client
+        self._store = store
+        self._pacing = pacing
+        self._resource = store.resource
+        self._version = 0
+        # Objects that refresh() took ahead of the watch, which must not set them back.
+        self._ahead: dict[str, int] = {}
+
+    async def run(self) -> None:
+        delay = 0.0
+        while True:
+            await asyncio.sleep(delay)
+            try:
+                await self._list()
+                while True:
+                    await self._watch()
+                    delay = 0
+            except ApiError as error:
+                if error.status == HTTPStatus.NOT_FOUND and self._resource.custom:
+                    self._store.retain(())
+                    self.synced.set()
+                    self._report("its CRD is not installed, so it counts as empty", "info")
+                    delay = self._pacing.missing_kind
+                    continue
+                self._report(str(error), "info" if error.status == HTTPStatus.GONE else "warning")
+                delay = min(max(delay * 2, self._pacing.first_retry), self._pacing.last_retry)
+                delay = max(delay, error.retry_after)
+
+    async def refresh(self, key: str, timeout: float) -> None:
+        """Read one object now, in case the watch is behind."""
+        if key.rpartition("/")[2] in ("", ".", ".."):  # As a path, this is some other object.
+            return
+        try:
+            raw = await self._client.get(self._resource.path(key), timeout=timeout)
+        except ApiError as error:
+            if error.status == HTTPStatus.NOT_FOUND:
+                return
+            raise
+        if _version_of(raw) > max(self._version, self._ahead.get(key, 0)):
+            self._ahead[key] = _version_of(raw)
+            self._store.put(raw)
+
+    def _report(self, problem: str, level: str) -> None:
+        if problem != self.problem:
+            getattr(log, level)("not watching", kind=self._resource.kind, cause=problem)
+        self.problem = problem
+
+    async def _list(self) -> None:
+        self._ahead.clear()
+        listed: set[str] = set()
+        query = {"limit": str(PAGE_SIZE)}
+        while True:
+            page = await self._client.get(self._resource.path(), query, PAGE_TIMEOUT)
+            self._version = _version_of(page)
+            for raw in page.get("items") or ():
+                key = key_of(raw)
+                listed.add(key)
+                if self._ahead.get(key, 0) <= self._version:
+                    self._store.put(raw)
+                if len(listed) % OBJECTS_BETWEEN_YIELDS == 0:
+                    await asyncio.sleep(0)
+            query["continue"] = page["metadata"].get("continue")
+            if not query["continue"]:
+                break
+        self._ahead = {key: at for key, at in self._ahead.items() if at > self._version}
+        self._store.retain(listed | self._ahead.keys())
+        self.problem = ""
+        self.synced.set()
+        log.info("listed", kind=self._resource.kind, objects=len(listed))
+
+    async def _watch(self) -> None:
+        query = {
+            "resourceVersion": str(self._version),
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(self._pacing.watch),
+        }
+        events = self._client.watch(self._resource.path(), query, self._pacing.silence)
+        count = 0
+        try:
+            async with contextlib.aclosing(events):
+                async for event in events:
+                    self._apply(event["type"], event["object"])
+                    count += 1
+                    if count % OBJECTS_BETWEEN_YIELDS == 0:
+                        await asyncio.sleep(0)
+        except Silence:
+            log.warning("the watch fell silent; reconnecting", kind=self._resource.kind)
+        if not count:  # A server that ends watches at once must not be asked in a tight loop.
+            await asyncio.sleep(self._pacing.first_retry)
+
+    def _apply(self, change: str, raw: Json) -> None:
+        if change == "ERROR":
+            raise ApiError(raw.get("code", 0), raw.get("message", "the watch failed"))
+        self._version = _version_of(raw)
+        if change == "BOOKMARK":
+            return
+        key = key_of(raw)
+        if self._version < self._ahead.get(key, 0):
+            return
+        self._ahead.pop(key, None)
+        if change == "DELETED":
+            self._store.remove(key)
+        else:
+            self._store.put(raw)
