@@ -1,0 +1,1 @@
+"""Filtering, scoring, holding and retrying, with no I/O and no Kubernetes kinds."""

@@ -1,0 +1,72 @@
+"""Combines the plugins' assessments into one verdict per node."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from extender.engine.ledger import Until
+from extender.engine.nodes import Mask, Offer
+from extender.engine.plugins import Assessment, Refusal
+from extender.engine.scores import stretch
+from extender.engine.signals import Topic
+
+
+class Decision:
+    def __init__(self, offered: Mask, assessments: Iterable[Assessment | None]) -> None:
+        self.offered = offered
+        self.assessments = [assessment for assessment in assessments if assessment]
+        conditions = [each for assessment in self.assessments for each in assessment.conditions]
+        self._firm = [each for each in conditions if not each.provisional]
+        self._provisional = [each for each in conditions if each.provisional]
+
+        fits = offered.copy()
+        for condition in self._firm:
+            fits &= condition.passes
+        self.passed = fits.copy()
+        for condition in self._provisional:
+            self.passed &= condition.passes
+        self.contended = fits & ~self.passed
+        """Nodes that only a provisional condition keeps out."""
+
+    @property
+    def undecided(self) -> Refusal | None:
+        """Why there is no answer yet: no node passes, but one may soon."""
+        if self.passed.any():
+            return None
+        blocking = (each for each in self._provisional if (self.contended & ~each.passes).any())
+        return next((condition.refusal for condition in blocking), None)
+
+    @property
+    def depends_on(self) -> set[Topic]:
+        return {topic for assessment in self.assessments for topic in assessment.depends_on}
+
+    @property
+    def unconfirmed(self) -> set[Topic]:
+        return {topic for assessment in self.assessments for topic in assessment.unconfirmed}
+
+    @property
+    def retry_on_timer(self) -> bool:
+        return any(assessment.retry_on_timer for assessment in self.assessments)
+
+    def settling(self) -> set[Topic]:
+        return {topic for each in self.assessments for topic in each.settling(self.contended)}
+
+    def refusals(self) -> Iterator[tuple[Refusal, Mask]]:
+        """Each refusal with the nodes for which it is the first."""
+        unexplained = self.offered & ~self.passed
+        for condition in (*self._firm, *self._provisional):
+            refused = unexplained & ~condition.passes
+            if refused.any():
+                yield condition.refusal, refused
+                unexplained &= condition.passes
+
+    def scores(self, offer: Offer) -> Sequence[int]:
+        """0-10 for each offered node. Every plugin with a preference has an equal say."""
+        raw = (assessment.scores() for assessment in self.assessments)
+        rankings = [scores[offer.positions] for scores in raw if scores is not None]
+        if not rankings or not offer.names:
+            return [0] * len(offer.names)
+        stretched: list[int] = stretch(rankings).tolist()
+        return stretched
+
+    def hold(self, until: Until) -> None:
+        for assessment in self.assessments:
+            assessment.hold(self.passed, until)

@@ -1,0 +1,283 @@
+"""What each node has free, and what has been promised from it.
+
+A thing that needs room has one key, and passes through up to three states:
+
+- a *hold*, on every node where it may land;
+- a *charge*, on the nodes where it does land;
+- *listed* in a node's own report, whose figures then include it.
+
+A key counts at most once per node. Its charge is kept while it is listed, and counts again if an
+older report turns up. Every method is idempotent.
+"""
+
+import enum
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from extender.engine.nodes import Column, Mask, NodeIndex, Values
+from extender.engine.signals import Clock, Signals, Topic
+
+Amounts = Mapping[str, int]
+"""How much of each resource."""
+
+
+def more_room(resource: str) -> Topic:
+    """Some node has more of the resource after charges and nominations."""
+    return ("room", resource)
+
+
+def fewer_holds(resource: str) -> Topic:
+    """Less of the resource is in doubt: a hold ended, or a report caught up with a charge."""
+    return ("holds", resource)
+
+
+def hold_settled(key: str) -> Topic:
+    return ("hold", key)
+
+
+@dataclass(frozen=True, slots=True)
+class Supply:
+    free: int
+    listed: frozenset[str] = frozenset()
+    """The keys that `free` already accounts for."""
+
+
+class Until(enum.Enum):
+    """What a hold waits for."""
+
+    CHOSEN = enum.auto()
+    """One of its nodes is chosen."""
+    NOMINATED = enum.auto()
+    """One of its nodes is nominated for a preemption."""
+    PEERS_CHOSEN = enum.auto()
+    """Several of its nodes are chosen. Unlike the others, this takes too long to wait for."""
+
+
+@dataclass(frozen=True, slots=True)
+class Hold:
+    amounts: Amounts
+    nodes: Mask
+    owner: str
+    expires: float
+    until: Until = Until.CHOSEN
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """One resource on every node, as one workload sees it: its own promises are left out."""
+
+    wanted: Values
+    reported: Values
+    firm: Values
+    """After charges and nominations."""
+    spare: Values
+    """After holds too."""
+
+    def fits(self, free: Values) -> Mask:
+        fits: Mask = (self.wanted <= free) | (self.wanted == 0)
+        return fits
+
+
+@dataclass(frozen=True, slots=True)
+class _Charge:
+    amounts: Amounts
+    positions: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class _Nomination:
+    needs: Mapping[str, Amounts]
+    position: int
+    priority: int
+
+
+class _Account:
+    def __init__(self, index: NodeIndex) -> None:
+        self.free = Column(index, np.int64)
+        self.charged = Column(index, np.int64)
+        self.held = Column(index, np.int64)
+        self.listed: dict[int, frozenset[str]] = {}
+        self.listed_on: dict[str, tuple[int, ...]] = {}
+
+    def unlisted(self, key: str, positions: Iterable[int]) -> list[int]:
+        listed_on = self.listed_on.get(key, ())
+        return [position for position in positions if position not in listed_on]
+
+
+class Ledger:
+    def __init__(self, index: NodeIndex, signals: Signals, clock: Clock) -> None:
+        self._index = index
+        self._signals = signals
+        self._clock = clock
+        self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(index))
+        self._holds: dict[str, Hold] = {}
+        self._charges: dict[str, _Charge] = {}
+        self._nominations: dict[str, _Nomination] = {}
+        self._charged_at = Column(index, np.float64)
+
+    @property
+    def holds(self) -> Mapping[str, Hold]:
+        return self._holds
+
+    def report(self, node: str, supplies: Mapping[str, Supply]) -> None:
+        """Replace all that a node says of itself. A resource left out is one that it lacks."""
+        position = self._index.add(node)
+        for resource in {*self._accounts, *supplies}:
+            account = self._accounts[resource]
+            supply = supplies.get(resource, Supply(0))
+            free, charged = account.free.values, account.charged.values
+            was_free, was_charged = free[position], charged[position]
+            free[position] = supply.free
+            self._relist(resource, position, supply.listed)
+            if free[position] - charged[position] > was_free - was_charged:
+                self._signals.emit(more_room(resource))
+            if free[position] != was_free or charged[position] != was_charged:
+                self._signals.emit(fewer_holds(resource))
+
+    def charge(self, key: str, amounts: Amounts, nodes: Iterable[str]) -> None:
+        positions = tuple(sorted({self._index.add(node) for node in nodes}))
+        self._replace_charge(key, _Charge(amounts, positions))
+
+    def discharge(self, key: str) -> None:
+        self._replace_charge(key, None)
+
+    def hold(self, key: str, hold: Hold) -> None:
+        self.release(key)
+        self._holds[key] = hold
+        self._count_hold(key, +1)
+
+    def release(self, key: str) -> None:
+        self._count_hold(key, -1)
+        if hold := self._holds.pop(key, None):
+            self._signals.emit(hold_settled(key))
+            for resource in hold.amounts:
+                self._signals.emit(fewer_holds(resource))
+
+    def expire(self) -> dict[str, Hold]:
+        """Release the holds whose time is up, and return them."""
+        now = self._clock()
+        expired = {key: hold for key, hold in self._holds.items() if hold.expires <= now}
+        for key in expired:
+            self.release(key)
+        return expired
+
+    def nominate(self, owner: str, needs: Mapping[str, Amounts], node: str, priority: int) -> None:
+        """Keep room on one node against workloads of equal or lower priority."""
+        self.withdraw(owner)
+        self._nominations[owner] = _Nomination(needs, self._index.add(node), priority)
+
+    def withdraw(self, owner: str) -> None:
+        if nomination := self._nominations.pop(owner, None):
+            for amounts in nomination.needs.values():
+                for resource in amounts:
+                    self._signals.emit(more_room(resource))
+
+    def room(self, needs: Mapping[str, Amounts], priority: int) -> dict[str, Room]:
+        """The room in each resource that a workload needs, given its amounts by key."""
+        resources = dict.fromkeys(resource for amounts in needs.values() for resource in amounts)
+        return {resource: self._room(resource, needs, priority) for resource in resources}
+
+    def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> set[Topic]:
+        """The end of each brief hold that competes with these needs on one of these nodes."""
+        resources = {resource for amounts in needs.values() for resource in amounts}
+        return {
+            hold_settled(key)
+            for key, hold in self._holds.items()
+            if hold.until is not Until.PEERS_CHOSEN
+            and key not in needs
+            and not resources.isdisjoint(hold.amounts)
+            and (self._held_nodes(key, hold) & nodes[: len(hold.nodes)]).any()
+        }
+
+    def charged_since(self, moment: float) -> Mask:
+        """The nodes that took a new charge after that moment."""
+        return self._charged_at.values > moment
+
+    def _room(self, resource: str, needs: Mapping[str, Amounts], priority: int) -> Room:
+        account = self._accounts[resource]
+        reported = account.free.values
+        wanted = np.zeros_like(reported)
+        firm = reported - account.charged.values
+        held = account.held.values.copy()
+        for key, amounts in needs.items():
+            if amount := amounts.get(resource):
+                wanted += amount
+                for position in account.listed_on.get(key, ()):
+                    wanted[position] -= amount
+            if charge := self._charges.get(key):
+                firm[account.unlisted(key, charge.positions)] += charge.amounts.get(resource, 0)
+            if hold := self._holds.get(key):
+                nodes = self._held_nodes(key, hold)
+                held[: len(nodes)] -= nodes * hold.amounts.get(resource, 0)
+        for (key, position), amount in self._nominated(resource, priority).items():
+            if key not in needs:
+                firm[position] -= amount
+        return Room(wanted, reported, firm, firm - held)
+
+    def _nominated(self, resource: str, priority: int) -> dict[tuple[str, int], int]:
+        nominated = {}
+        for nomination in self._nominations.values():
+            if nomination.priority < priority:
+                continue
+            at = nomination.position
+            for key, amounts in nomination.needs.items():
+                hold = self._holds.get(key)
+                if key not in self._charges and not (hold and hold.nodes[at : at + 1].any()):
+                    nominated[key, at] = amounts.get(resource, 0)
+        return nominated
+
+    def _relist(self, resource: str, position: int, listed: frozenset[str]) -> None:
+        account = self._accounts[resource]
+        before = account.listed.pop(position, frozenset())
+        if listed:
+            account.listed[position] = listed
+        for key in before ^ listed:
+            elsewhere = tuple(at for at in account.listed_on.pop(key, ()) if at != position)
+            if listed_on := (*elsewhere, position) if key in listed else elsewhere:
+                account.listed_on[key] = listed_on
+            charge = self._charges.get(key)
+            if charge and position in charge.positions:
+                amount = charge.amounts.get(resource, 0)
+                account.charged.values[position] += -amount if key in listed else amount
+
+    def _replace_charge(self, key: str, new: _Charge | None) -> None:
+        old = self._charges.get(key)
+        if new == old:
+            return
+        self._count_hold(key, -1)
+        if new:
+            self._charges[key] = new
+        else:
+            del self._charges[key]
+        self._count_hold(key, +1)
+
+        change: dict[tuple[str, int], int] = defaultdict(int)
+        for charge, sign in ((old, -1), (new, +1)):
+            if not charge:
+                continue
+            for resource, amount in charge.amounts.items():
+                for position in self._accounts[resource].unlisted(key, charge.positions):
+                    change[resource, position] += sign * amount
+        for (resource, position), amount in change.items():
+            self._accounts[resource].charged.values[position] += amount
+            if amount > 0:
+                self._charged_at.values[position] = self._clock()
+            elif amount < 0:
+                self._signals.emit(more_room(resource))
+
+    def _held_nodes(self, key: str, hold: Hold) -> Mask:
+        charge = self._charges.get(key)
+        if not charge:
+            return hold.nodes
+        nodes = hold.nodes.copy()
+        nodes[[position for position in charge.positions if position < len(nodes)]] = False
+        return nodes
+
+    def _count_hold(self, key: str, sign: int) -> None:
+        if hold := self._holds.get(key):
+            nodes = self._held_nodes(key, hold)
+            for resource, amount in hold.amounts.items():
+                self._accounts[resource].held.values[: len(nodes)] += nodes * (sign * amount)

@@ -1,0 +1,113 @@
+"""Nodes as array positions, so that a rule costs one array operation instead of a loop."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Generic, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+"""One flag per position in a NodeIndex."""
+Values = NDArray[np.int64]
+Scalar = TypeVar("Scalar", bound=np.generic)
+
+UNKNOWN = 0
+"""The position shared by every name that the index has not been given."""
+
+
+class _Positions(dict[str, int]):
+    def __missing__(self, name: str) -> int:
+        return UNKNOWN
+
+
+class NodeIndex:
+    """Positions are never reused, so an old mask stays true for the nodes that it covers."""
+
+    def __init__(self) -> None:
+        self.names = [""]
+        self._positions = _Positions()
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def add(self, name: str) -> int:
+        if name not in self._positions:
+            self._positions[name] = len(self.names)
+            self.names.append(name)
+        return self._positions[name]
+
+    def positions(self, names: Sequence[str]) -> NDArray[np.intp]:
+        return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))
+
+    def nowhere(self) -> Mask:
+        return np.zeros(len(self), np.bool_)
+
+    def only(self, names: Iterable[str]) -> Mask:
+        mask = self.nowhere()
+        for name in names:
+            mask[self._positions[name]] = True
+        mask[UNKNOWN] = False
+        return mask
+
+
+class Column(Generic[Scalar]):
+    """One value per node, zero until set. It grows with the index."""
+
+    def __init__(self, index: NodeIndex, dtype: type[Scalar]) -> None:
+        self._index = index
+        self._data: NDArray[Scalar] = np.zeros(0, dtype)
+
+    @property
+    def values(self) -> NDArray[Scalar]:
+        size = len(self._index)
+        if size > len(self._data):
+            self._data = np.concatenate([self._data, np.zeros(size, self._data.dtype)])
+        return self._data[:size]
+
+
+class Offer:
+    """The nodes that a workload may choose from, in the order given."""
+
+    def __init__(self, index: NodeIndex, names: Sequence[str]) -> None:
+        self.names = names
+        self._index = index
+        self._located_at = 0
+        self._positions = np.zeros(0, np.intp)
+
+    @property
+    def positions(self) -> NDArray[np.intp]:
+        if self._located_at != len(self._index):  # A name may have become known meanwhile.
+            self._positions = self._index.positions(self.names)
+            self._located_at = len(self._index)
+        return self._positions
+
+    @cached_property
+    def _name_array(self) -> NDArray[np.object_]:
+        return np.array(self.names, np.object_)
+
+    def mask(self) -> Mask:
+        mask = self._index.nowhere()
+        mask[self.positions] = True
+        return mask
+
+    def among(self, mask: Mask) -> Sequence[str]:
+        """The offered names that the mask includes."""
+        chosen = mask[self.positions]
+        if chosen.all():
+            return self.names
+        names: list[str] = self._name_array[chosen].tolist()
+        return names
+
+
+class Remembered:
+    """A set of nodes kept at one bit each. Nodes that join the index later count as members."""
+
+    __slots__ = ("_absent",)
+
+    def __init__(self, mask: Mask) -> None:
+        self._absent = np.packbits(~mask).tobytes()
+
+    def mask(self, index: NodeIndex) -> Mask:
+        bits = np.frombuffer(self._absent, np.uint8)
+        return ~np.unpackbits(bits, count=len(index)).view(np.bool_)

@@ -1,0 +1,56 @@
+"""What a plugin says about a workload."""
+
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from extender.engine.ledger import Until
+from extender.engine.nodes import Mask, Values
+from extender.engine.signals import Topic
+
+Workload_contra = TypeVar("Workload_contra", contravariant=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    rule: str
+    """One of a small, fixed set of names."""
+    reason: str
+    """For people. The same for every node that the rule refuses, so that they can be counted."""
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    passes: Mask
+    refusal: Refusal
+    provisional: bool = False
+    """Failing this means "not yet known", where failing any other means "does not fit"."""
+
+
+class Assessment:
+    """One plugin's view of one workload, over all nodes. It is void after the next `await`."""
+
+    def __init__(self) -> None:
+        self.conditions: list[Condition] = []
+        """The first that a node fails gives its reason."""
+        self.depends_on: set[Topic] = set()
+        """Every change that could let another node pass."""
+        self.unconfirmed: set[Topic] = set()
+        """Inputs that look out of date, and are worth reading again from their source."""
+        self.retry_on_timer = False
+        """Set when a refusal has a cause that no topic reports."""
+
+    def scores(self) -> Values | None:
+        """Higher is better, on any scale. None means no preference."""
+        return None
+
+    def settling(self, contended: Mask) -> set[Topic]:
+        """What is likely to resolve the provisional conditions on these nodes within moments."""
+        return set()
+
+    def hold(self, passed: Mask, until: Until) -> None:
+        """Keep what the workload needs on these nodes, in place of what was kept for it before."""
+
+
+class Plugin(Protocol[Workload_contra]):
+    def assess(self, workload: Workload_contra) -> Assessment | None:
+        """Reads memory and changes nothing. None means the workload is no concern of ours."""

@@ -1,0 +1,205 @@
+"""Refused workloads, what each waits for, and which to look at next."""
+
+import enum
+import heapq
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Set
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from extender.engine.pacing import Backoff
+from extender.engine.signals import Clock, Topic
+
+T = TypeVar("T")
+
+AFTER_FAILED_WAKE = Backoff(first=0.2, last=30)
+
+
+class Cause(enum.IntEnum):
+    """Why an entry is due. Where several apply, the highest stands for all."""
+
+    CHANGE = 1
+    TIMER = 2
+
+
+@dataclass(slots=True)
+class Entry(Generic[T]):
+    uid: str
+    item: T
+    priority: int
+    arrival: int
+    topics: Set[Topic] = frozenset()
+    due: Cause | None = None
+    tries: int = 0
+    """Timer wake-ups so far."""
+    gave_up: bool = False
+    failures: int = 0
+    """Failed attempts at the current wake-up."""
+
+
+class _Alarms:
+    """At most one moment per uid."""
+
+    def __init__(self) -> None:
+        self._moments: dict[str, float] = {}
+        self._heap: list[tuple[float, str]] = []
+
+    def __contains__(self, uid: str) -> bool:
+        return uid in self._moments
+
+    def set(self, uid: str, moment: float) -> None:
+        self._moments[uid] = moment
+        heapq.heappush(self._heap, (moment, uid))
+
+    def cancel(self, uid: str) -> None:
+        self._moments.pop(uid, None)
+
+    def earliest(self) -> float:
+        while self._heap and self._moments.get(self._heap[0][1]) != self._heap[0][0]:
+            heapq.heappop(self._heap)
+        return self._heap[0][0] if self._heap else float("inf")
+
+    def ringing(self, now: float) -> Iterator[str]:
+        while self.earliest() <= now:
+            _, uid = heapq.heappop(self._heap)
+            del self._moments[uid]
+            yield uid
+
+
+class RequeueMap(Generic[T]):
+    """An entry is due once, however many causes fire. Higher priority, then older, goes first."""
+
+    def __init__(
+        self, backoff: Backoff, capacity: int, clock: Clock, on_give_up: Callable[[Entry[T]], None]
+    ) -> None:
+        self._backoff = backoff
+        self._capacity = capacity
+        self._clock = clock
+        self._on_give_up = on_give_up
+        self._entries: dict[str, Entry[T]] = {}
+        self._by_priority: dict[int, dict[str, None]] = defaultdict(dict)
+        self._by_topic: dict[Topic, set[str]] = defaultdict(set)
+        self._arrivals = itertools.count()
+        # Topics are only noted as they change, so that a storm of changes costs one pass.
+        self._changed: set[Topic] = set()
+        self._queue: list[tuple[int, int, str]] = []
+        self._timers = _Alarms()
+        self._retries = _Alarms()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Entry[T]]:
+        return iter(self._entries.values())
+
+    def get(self, uid: str) -> Entry[T] | None:
+        return self._entries.get(uid)
+
+    def record(self, uid: str, item: T, priority: int, topics: Set[Topic], timed: bool) -> bool:
+        """Note a refusal. A repeated one is not a retry, and leaves the timer as it is.
+
+        When the map is full, the newest entry of the lowest priority is left out. Returns False
+        if that happened, to this entry or another.
+        """
+        entry = self._entries.get(uid)
+        if not entry:
+            entry = self._entries[uid] = Entry(uid, item, priority, next(self._arrivals))
+            self._by_priority[priority][uid] = None
+        entry.item = item
+        self.watch(entry, topics)
+        if not timed:
+            self._timers.cancel(uid)
+        elif self._backoff.exhausted(entry.tries):
+            if entry.due is not Cause.TIMER:  # Else the last try is still to be made.
+                self._give_up(entry)
+        elif uid not in self._timers:
+            self._start_timer(entry)
+        if len(self._entries) <= self._capacity:
+            return True
+        self.forget(next(reversed(self._by_priority[min(self._by_priority)])))
+        return False
+
+    def watch(self, entry: Entry[T], topics: Set[Topic]) -> None:
+        """Replace what an entry waits for."""
+        for topic in entry.topics - topics:
+            self._by_topic[topic].discard(entry.uid)
+            if not self._by_topic[topic]:
+                del self._by_topic[topic]
+        for topic in topics - entry.topics:
+            self._by_topic[topic].add(entry.uid)
+        entry.topics = topics
+
+    def forget(self, uid: str) -> None:
+        if entry := self._entries.pop(uid, None):
+            self.watch(entry, frozenset())
+            self._timers.cancel(uid)
+            self._retries.cancel(uid)
+            del self._by_priority[entry.priority][uid]
+            if not self._by_priority[entry.priority]:
+                del self._by_priority[entry.priority]
+
+    def notify(self, topic: Topic) -> bool:
+        """Note a change, and say whether anything waits for it."""
+        if topic in self._by_topic:
+            self._changed.add(topic)
+            return True
+        return False
+
+    def make_due(self, uid: str, cause: Cause) -> None:
+        if entry := self._entries.get(uid):
+            if not entry.due and uid not in self._retries:
+                self._enqueue(entry)
+            entry.due = max(entry.due or cause, cause)
+
+    def failed(self, entry: Entry[T], cause: Cause) -> None:
+        """The wake-up did not get through: it is due again after a pause."""
+        if self._entries.get(entry.uid) is entry:
+            self._retries.set(entry.uid, self._clock() + AFTER_FAILED_WAKE.delay(entry.failures))
+            entry.failures += 1
+            self.make_due(entry.uid, cause)
+
+    def pop(self) -> tuple[Entry[T], Cause] | None:
+        """The next entry that is due. It stays in the map."""
+        self._collect()
+        while self._queue:
+            uid = heapq.heappop(self._queue)[-1]
+            entry = self._entries.get(uid)
+            if entry and entry.due and uid not in self._retries:
+                cause, entry.due = entry.due, None
+                return entry, cause
+        return None
+
+    def next_alarm(self) -> float:
+        """Seconds until time alone makes an entry due; infinite if it never will."""
+        return max(min(self._timers.earliest(), self._retries.earliest()) - self._clock(), 0)
+
+    def _collect(self) -> None:
+        while self._changed:
+            for uid in self._by_topic.get(self._changed.pop(), ()):
+                self.make_due(uid, Cause.CHANGE)
+        now = self._clock()
+        for uid in self._retries.ringing(now):
+            self._enqueue(self._entries[uid])
+        for uid in self._timers.ringing(now):
+            entry = self._entries[uid]
+            if entry.due is Cause.TIMER:  # The last try has not gone out yet, so this is none.
+                self._start_timer(entry)
+            elif self._backoff.exhausted(entry.tries):
+                self._give_up(entry)
+            else:
+                entry.tries += 1
+                self.make_due(uid, Cause.TIMER)
+                self._start_timer(entry)
+
+    def _enqueue(self, entry: Entry[T]) -> None:
+        heapq.heappush(self._queue, (-entry.priority, entry.arrival, entry.uid))
+
+    def _start_timer(self, entry: Entry[T]) -> None:
+        self._timers.set(entry.uid, self._clock() + self._backoff.delay(entry.tries))
+
+    def _give_up(self, entry: Entry[T]) -> None:
+        self._timers.cancel(entry.uid)
+        if not entry.gave_up:
+            entry.gave_up = True
+            self._on_give_up(entry)

@@ -1,0 +1,29 @@
+"""Scores, in integer arithmetic."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from extender.engine.nodes import Values
+
+TOP_SCORE = 10
+WHOLE = 10**9
+"""Shares are counted in billionths: whole percents would tie every large pool for a small claim."""
+
+
+def share_left(free: Values, wanted: Values) -> Values:
+    """The share of `free` that remains after taking `wanted`, or 0. `free` is below 2**33."""
+    share: Values = np.maximum(free - wanted, 0) * WHOLE // np.maximum(free, 1)
+    return share
+
+
+def stretch(rankings: Sequence[Values]) -> Values:
+    """Merge rankings of the same nodes into scores where the worst has 0 and only the best 10."""
+    if len(rankings) == 1:
+        return _spread(rankings[0], TOP_SCORE)
+    return _spread(np.sum([_spread(ranking, WHOLE) for ranking in rankings], axis=0), TOP_SCORE)
+
+
+def _spread(values: Values, top: int) -> Values:
+    above_worst: Values = values - values.min()
+    return above_worst * top // max(int(above_worst.max()), 1)
