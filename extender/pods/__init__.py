@@ -1,0 +1,1 @@
+"""The pod pipeline and its plugins."""

@@ -1,0 +1,27 @@
+"""What the pod pipeline and its plugins share."""
+
+from prometheus_client import CollectorRegistry
+
+from extender.engine.ledger import Ledger
+from extender.engine.nodes import NodeIndex
+from extender.engine.signals import Clock, Signals
+from extender.kube.cache import Cache
+from extender.kube.client import KubeClient
+from extender.kube.events import EventPoster
+from extender.kube.resources import PODS
+from extender.pods.options import Options
+from extender.pods.pod import read_pod
+
+
+class Context:
+    def __init__(self, client: KubeClient, options: Options, clock: Clock) -> None:
+        self.client = client
+        self.options = options
+        self.clock = clock
+        self.signals = Signals()
+        self.index = NodeIndex()
+        self.ledger = Ledger(self.index, self.signals, clock)
+        self.cache = Cache(client, self.signals.emit)
+        self.events = EventPoster(client)
+        self.metrics = CollectorRegistry()
+        self.pods = self.cache.watch(PODS, read_pod)

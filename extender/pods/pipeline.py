@@ -1,0 +1,113 @@
+"""filter, prioritize and preempt: one decision, answered three ways."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import structlog
+from cachetools import TTLCache
+from prometheus_client import Counter
+
+from extender.engine.decision import Decision
+from extender.engine.ledger import Until
+from extender.engine.nodes import Mask, Offer
+from extender.engine.signals import Topic
+from extender.kube.client import ApiError
+from extender.pods.context import Context
+from extender.pods.plugin import PodPlugin
+from extender.pods.pod import Pod
+from extender.pods.waker import Waker
+
+log = structlog.get_logger()
+
+# kube-scheduler filters one pod at a time, so every pod behind this one waits as long.
+PATIENCE = 1.0
+OVERDUE_REMEMBERED = 100_000
+
+
+@dataclass(frozen=True, slots=True)
+class Filtered:
+    passed: Sequence[str] = ()
+    refused: dict[str, str] = field(default_factory=dict)
+    """No eviction cures any of these."""
+    error: str = ""
+    """There is no answer yet; kube-scheduler asks again after its backoff."""
+
+
+class Pipeline:
+    def __init__(self, context: Context, plugins: Sequence[PodPlugin]) -> None:
+        self._context = context
+        self._plugins = plugins
+        self.waker = Waker(context, self.decide)
+        self._overdue: TTLCache[Topic, None] = TTLCache(
+            OVERDUE_REMEMBERED, context.options.hold_timeout, context.clock
+        )
+        self._narrowed = Counter(
+            "extender_soft_wishes_narrowed",
+            "Filter answers in which holds kept a node from a pod with soft placement wishes.",
+            registry=context.metrics,
+        )
+
+    def decide(self, pod: Pod, offered: Mask) -> Decision:
+        """Reads memory and changes nothing."""
+        return Decision(offered, [plugin.assess(pod) for plugin in self._plugins])
+
+    async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
+        offer = Offer(self._context.index, names)
+        try:
+            decision = await self._settled_decision(pod, offer)
+        except ApiError as error:
+            return Filtered(error=f"cannot read the objects of pod {pod.key}: {error}")
+        # No await from the decision to here, so no change can fall between it and its record.
+        decision.hold(Until.CHOSEN)
+        if undecided := decision.undecided:
+            self.waker.pause(pod)
+            return Filtered(error=undecided.reason)
+        if decision.passed.any() or not names:
+            self.waker.forget(pod)
+            if pod.has_soft_wishes and decision.contended.any():
+                self._narrowed.inc()
+        else:
+            self.waker.refused(pod, decision)
+        refused: dict[str, str] = {}
+        for refusal, nodes in decision.refusals():
+            refused.update(dict.fromkeys(offer.among(nodes), refusal.reason))
+        passed = offer.among(decision.passed)
+        log.debug("filtered", pod=pod.key, passed=len(passed), refused=len(refused))
+        return Filtered(passed, refused)
+
+    def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
+        offer = Offer(self._context.index, names)
+        return self.decide(pod, offer.mask()).scores(offer)
+
+    async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
+        """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
+        offer = Offer(self._context.index, names)
+        try:
+            decision = await self._settled_decision(pod, offer)
+        except ApiError as error:
+            log.warning("cannot judge a preemption", pod=pod.key, error=str(error))
+            self.waker.adopt(pod)
+            return []
+        decision.hold(Until.NOMINATED)
+        if names and not decision.passed.any():
+            self.waker.refused(pod, decision, widen=True)
+        return offer.among(decision.passed)
+
+    async def _settled_decision(self, pod: Pod, offer: Offer) -> Decision:
+        clock = self._context.clock
+        deadline = clock() + PATIENCE
+        confirmed: set[Topic] = set()
+        while True:
+            decision = self.decide(pod, offer.mask())
+            if unconfirmed := decision.unconfirmed - confirmed:
+                confirmed |= unconfirmed
+                await self._context.cache.refresh(unconfirmed, PATIENCE)
+                continue
+            worth_waiting = decision.undecided or (pod.has_soft_wishes and decision.contended.any())
+            if not worth_waiting or clock() >= deadline:
+                return decision
+            awaited = {topic for topic in decision.settling() if topic not in self._overdue}
+            if not awaited:
+                return decision
+            if not await self._context.signals.wait(awaited, deadline - clock()):
+                self._overdue.update(dict.fromkeys(awaited))

@@ -1,0 +1,1 @@
+"""Placement rules for HwameiStor volumes."""

@@ -1,0 +1,106 @@
+"""What we read of Kubernetes' own storage objects."""
+
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from extender.kube.fields import Fields
+from extender.kube.quantity import parse_quantity
+from extender.kube.resources import Resource
+
+SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
+SNAPSHOTS = Resource("VolumeSnapshot", f"{SNAPSHOT_GROUP}/v1", "volumesnapshots", custom=True)
+
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+# Deprecated, but Kubernetes still lets it override spec.storageClassName.
+CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+
+
+@dataclass(frozen=True, slots=True)
+class DataSource:
+    api_group: str
+    kind: str
+    key: str
+
+
+@dataclass(frozen=True, slots=True)
+class Claim:
+    key: str
+    uid: str
+    storage_class: str
+    size: int
+    phase: str
+    volume_name: str
+    selected_node: str
+    source: DataSource | None
+    owner_uid: str
+    terminating: bool
+
+    @property
+    def name(self) -> str:
+        return self.key.partition("/")[2]
+
+    @property
+    def future_volume(self) -> str:
+        """The name that its volume gets if one is provisioned for it."""
+        return f"pvc-{self.uid}"
+
+
+@dataclass(frozen=True, slots=True)
+class PersistentVolume:
+    driver: str
+    handle: str
+
+
+@dataclass(frozen=True, slots=True)
+class StorageClass:
+    provisioner: str
+    parameters: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Snapshot:
+    ready: bool
+    content: str
+
+
+def read_claim(claim: Fields) -> Claim:
+    metadata, spec = claim.child("metadata"), claim.child("spec")
+    annotations = metadata.child("annotations")
+    namespace = metadata.text("namespace")
+    owners = metadata.children("ownerReferences")
+    return Claim(
+        key=f"{namespace}/{metadata.text('name')}",
+        uid=metadata.required_text("uid"),
+        storage_class=sys.intern(
+            annotations.text(CLASS_ANNOTATION) or spec.text("storageClassName")
+        ),
+        size=parse_quantity(spec.child("resources").child("requests").text("storage") or "0"),
+        phase=sys.intern(claim.child("status").text("phase") or "Pending"),
+        volume_name=spec.text("volumeName"),
+        selected_node=sys.intern(annotations.text(SELECTED_NODE)),
+        source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
+        owner_uid=next((owner.text("uid") for owner in owners if owner.flag("controller")), ""),
+        terminating=metadata.has("deletionTimestamp"),
+    )
+
+
+def _read_source(source: Fields, namespace: str) -> DataSource | None:
+    if not source:
+        return None
+    key = f"{source.text('namespace') or namespace}/{source.required_text('name')}"
+    return DataSource(source.text("apiGroup"), source.text("kind"), key)
+
+
+def read_persistent_volume(volume: Fields) -> PersistentVolume:
+    csi = volume.child("spec").child("csi")
+    return PersistentVolume(sys.intern(csi.text("driver")), csi.text("volumeHandle"))
+
+
+def read_storage_class(storage_class: Fields) -> StorageClass:
+    return StorageClass(storage_class.text("provisioner"), storage_class.text_map("parameters"))
+
+
+def read_snapshot(snapshot: Fields) -> Snapshot:
+    status = snapshot.child("status")
+    return Snapshot(status.flag("readyToUse"), status.text("boundVolumeSnapshotContentName"))

@@ -1,0 +1,54 @@
+"""A pod goes where its volumes are."""
+
+from collections.abc import Iterator, Sequence
+
+from extender.engine.plugins import Condition
+from extender.pods.plugin import Lookup
+from extender.pods.storage.claims import SELECTED_NODE, Claim
+from extender.pods.storage.demand import ExistingVolume, NewVolume
+from extender.pods.storage.hwameistor import MIGRATE_STATE
+from extender.pods.storage.reasons import blocked, refusal
+from extender.pods.storage.state import StorageState
+
+
+def storage_node_conditions(claims: Sequence[Claim], state: StorageState) -> Iterator[Condition]:
+    if unreadable := state.nodes.unreadable:
+        why = "the LocalStorageNode cannot be read; the extender's log has the cause"
+        yield Condition(~state.index.only(unreadable), refusal("unreadable", claims, why))
+    yield Condition(state.present.values, refusal("node", claims, "no LocalStorageNode"))
+    why = "the LocalStorageNode is Offline"
+    yield Condition(~state.offline.values, refusal("node", claims, why))
+
+
+def existing_volume_conditions(
+    existing: ExistingVolume, state: StorageState, lookup: Lookup
+) -> Iterator[Condition]:
+    claim, name = existing.claim, existing.name
+    volume = lookup.find(state.volumes, name)
+    if not volume:
+        raise blocked("volume", claim, f"its LocalVolume {name} does not exist")
+    if volume.migrating:
+        why = f"its volume {name} is migrating ({MIGRATE_STATE} is migrateStarted)"
+        raise blocked("migration", claim, why)
+    if not volume.replica_nodes:
+        raise blocked("volume", claim, f"its volume {name} has not been placed yet")
+    if volume.dataset:
+        return
+    why = "no replica of its volume is there"
+    yield Condition(state.index.only(volume.replica_nodes), refusal("replica", claim, why))
+    if volume.published_node:
+        why = "its volume is still attached (published) to another node"
+        yield Condition(state.index.only([volume.published_node]), refusal("attached", claim, why))
+
+
+def started_volume_conditions(
+    new: NewVolume, state: StorageState, lookup: Lookup
+) -> Iterator[Condition]:
+    """A Pending claim stays where its provisioning has begun."""
+    volume = lookup.find(state.volumes, new.name)
+    if volume and volume.nodes:
+        why = "its volume is already being created on another node"
+        yield Condition(state.index.only(volume.nodes), refusal("replica", new.claim, why))
+    if node := new.claim.selected_node:
+        why = f"its {SELECTED_NODE} annotation names another node"
+        yield Condition(state.index.only([node]), refusal("selected-node", new.claim, why))

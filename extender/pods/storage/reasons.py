@@ -1,0 +1,28 @@
+"""The wording shared by every storage refusal.
+
+kube-scheduler puts a count in front and groups nodes by identical text, so a reason never holds
+a node's name or figures.
+"""
+
+from collections.abc import Iterable
+
+from extender.engine.plugins import Refusal
+from extender.pods.plugin import Blocked
+from extender.pods.storage.claims import Claim
+
+
+def named(claims: Claim | Iterable[Claim]) -> str:
+    names = [claims.name] if isinstance(claims, Claim) else [claim.name for claim in claims]
+    return f"claim{'s' if len(names) > 1 else ''} {', '.join(names)}"
+
+
+def refusal(rule: str, claims: Claim | Iterable[Claim], why: str) -> Refusal:
+    return Refusal(rule, f"node(s) refused {named(claims)}: {why}")
+
+
+def blocked(rule: str, claim: Claim, why: str) -> Blocked:
+    return Blocked(refusal(rule, claim, why))
+
+
+def not_yet(rule: str, claims: Claim | Iterable[Claim], why: str) -> Refusal:
+    return Refusal(rule, f"cannot place {named(claims)} yet: {why}")
