@@ -1,0 +1,81 @@
+"""The command line. Each command imports what it needs, so that --help stays quick."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import NoReturn
+
+from extender.cli import sources
+from extender.cli.errors import CommandError
+from extender.cli.settings import Settings
+
+DISTRIBUTION = "kube-placement-extender"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see --help)\n")
+
+
+def _serve(arguments: argparse.Namespace) -> None:
+    settings = sources.load(Settings, vars(arguments), os.environ)
+    from extender.cli.serve import serve
+
+    serve(settings)
+
+
+def _demo(arguments: argparse.Namespace) -> None:
+    try:
+        from extender.cli.demo import demo
+    except ModuleNotFoundError as error:
+        message = f"the demo needs {error.name}: install this package as {DISTRIBUTION}[demo]"
+        raise CommandError(message) from error
+    demo(arguments.bin_dir, keep=arguments.keep)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="extender",
+        description="A kube-scheduler extender that places pods with their HwameiStor volumes.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=version(DISTRIBUTION))
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    serve = commands.add_parser(
+        "serve",
+        help="answer kube-scheduler's calls",
+        epilog="--log-level is also EXTENDER_LOG_LEVEL in the environment and logLevel in the "
+        "file, and likewise the others. Flags beat the environment, which beats the file.",
+        allow_abbrev=False,
+    )
+    sources.add_flags(serve, Settings)
+    serve.set_defaults(run=_serve)
+
+    demo = commands.add_parser(
+        "demo", help="schedule some pods on a real local control plane", allow_abbrev=False
+    )
+    demo.add_argument(
+        "--keep", action="store_true", help="stay up until Ctrl-C, and print a kubeconfig"
+    )
+    demo.add_argument(
+        "--bin-dir",
+        type=Path,
+        metavar="FOLDER",
+        help="use etcd, kube-apiserver and kube-scheduler from here instead of downloading them",
+    )
+    demo.set_defaults(run=_demo)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    arguments = build_parser().parse_args(argv)
+    try:
+        arguments.run(arguments)
+    except CommandError as error:
+        sys.exit(f"extender: {' '.join(str(error).splitlines())}")
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,65 @@
+"""`extender serve`."""
+
+import asyncio
+import signal
+
+import structlog
+import uvloop
+
+from extender.cli import logs
+from extender.cli.errors import CommandError
+from extender.cli.settings import Settings
+from extender.engine.pacing import Backoff
+from extender.kube.client import CredentialsError, connect
+from extender.pods.options import Options
+from extender.pods.service import PodService
+from extender.server.app import make_app
+from extender.server.listener import ListenError, listening
+
+log = structlog.get_logger()
+
+
+def options_of(settings: Settings) -> Options:
+    return Options(
+        scheduler_names=frozenset(settings.scheduler_names),
+        hold_timeout=settings.hold_timeout,
+        startup_quiet=settings.startup_quiet,
+        backoff=Backoff(
+            settings.min_delay_on_failure,
+            settings.max_delay_on_failure,
+            settings.num_retries_on_failure,
+        ),
+        wake_rate=settings.wake_rate,
+        wake_burst=settings.wake_burst,
+        max_waiting_pods=settings.max_waiting_pods,
+    )
+
+
+def serve(settings: Settings) -> None:
+    logs.configure(settings.log_level)
+    try:
+        uvloop.run(_serve(settings))
+    except (CredentialsError, ListenError) as error:
+        raise CommandError(str(error)) from error
+    except Exception:
+        log.exception("stopped by an internal error")
+        raise SystemExit(1) from None
+
+
+async def _serve(settings: Settings) -> None:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    async with connect(settings.kubeconfig) as client:
+        service = PodService(client, options_of(settings))
+        async with listening(make_app(service, settings.max_body_size), *settings.listen):
+            log.info("listening", host=settings.listen.host, port=settings.listen.port)
+            # It outlives the listener: calls in flight may be waiting for the watches.
+            running = asyncio.create_task(service.run())
+            running.add_done_callback(lambda _: stop.set())
+            await stop.wait()
+            log.info("stopping")
+        if running.done():
+            running.result()
+        running.cancel()
+        await asyncio.wait([running])

@@ -1,0 +1,110 @@
+"""The settings of `extender serve`. Each field is a file key, a flag and a variable."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import durationpy
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from extender.kube.quantity import parse_quantity
+
+
+class Address(NamedTuple):
+    host: str
+    port: int
+
+
+def _address(value: Any) -> Address:
+    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]*)):(\d{1,5})", str(value), re.ASCII)
+    if not match or not 0 < int(match[3]) < 2**16:
+        raise ValueError("must be HOST:PORT, such as 127.0.0.1:8888")
+    return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def _duration(value: Any) -> float:
+    try:
+        return float(durationpy.from_str(str(value).replace(" ", "")).total_seconds())
+    except ValueError:
+        raise ValueError("must be a duration with its unit, such as 500ms, 30s or 1m30s") from None
+
+
+def _size(value: Any) -> int:
+    try:
+        return parse_quantity(str(value).replace(" ", "").removesuffix("B"))
+    except ValueError:
+        raise ValueError("must be a size such as 256Mi") from None
+
+
+def _names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    return value
+
+
+def _lower_case(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0)]
+Count = Annotated[int, BeforeValidator(_number)]
+Level = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower_case)]
+
+
+def _setting(default: Any, metavar: str, description: str, **limits: Any) -> Any:
+    return Field(default, title=metavar, description=description, **limits)
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", validate_default=True)
+
+    listen: Annotated[Address, BeforeValidator(_address)] = _setting(
+        "127.0.0.1:8888", "HOST:PORT", "where to serve"
+    )
+    kubeconfig: Path | None = _setting(
+        None, "FILE", "instead of $KUBECONFIG, in-cluster credentials or ~/.kube/config"
+    )
+    log_level: Level = _setting("info", "LEVEL", "debug, info, warning or error")
+    max_body_size: Annotated[int, BeforeValidator(_size)] = _setting(
+        "256Mi", "SIZE", "the largest request body", gt=0
+    )
+    scheduler_names: Annotated[list[str], BeforeValidator(_names)] = _setting(
+        "hwameistor-scheduler,constraint-policy-scheduler",
+        "NAMES",
+        "the profiles whose waiting pods are taken over at start-up",
+        min_length=1,
+    )
+    hold_timeout: Duration = _setting(
+        "2m", "DURATION", "how long room is held for a claim that gets no node", gt=0
+    )
+    startup_quiet: Duration = _setting(
+        "1s", "DURATION", "after start-up, new claims wait until no node is selected for this long"
+    )
+    min_delay_on_failure: Duration = _setting(
+        "1s", "DURATION", "the first delay before a timed retry", gt=0
+    )
+    max_delay_on_failure: Duration = _setting(
+        "60s", "DURATION", "the longest delay before a timed retry", gt=0
+    )
+    num_retries_on_failure: Count | None = _setting(
+        None, "COUNT", "timed retries per pod; no limit if unset", ge=1
+    )
+    wake_rate: Annotated[float, BeforeValidator(_number)] = _setting(
+        50, "NUMBER", "wake-up patches a second", gt=0, allow_inf_nan=False
+    )
+    wake_burst: Count = _setting(
+        100, "COUNT", "wake-up patches allowed at once above that rate", ge=1, le=10**6
+    )
+    max_waiting_pods: Count = _setting(50_000, "COUNT", "the size of the requeue map", ge=1)
+
+    @model_validator(mode="after")
+    def _delays_are_ordered(self) -> Self:
+        if self.min_delay_on_failure > self.max_delay_on_failure:
+            raise ValueError("minDelayOnFailure must not exceed maxDelayOnFailure")
+        return self

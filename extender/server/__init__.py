@@ -1,0 +1,1 @@
+"""The HTTP side: kube-scheduler's verbs, probes and metrics."""

@@ -1,0 +1,53 @@
+"""Serves an app on an address, and lets calls in flight finish when it stops."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+# Inside the 30 s that Kubernetes allows a pod by default.
+DRAIN_TIMEOUT = 20.0
+# kube-scheduler sends a burst's binds all at once, each on a connection of its own.
+BACKLOG = 4096
+
+
+class ListenError(Exception):
+    """The address cannot be used."""
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, host: str, port: int) -> AsyncIterator[None]:
+    in_flight = 0
+    idle = asyncio.Event()
+    idle.set()
+
+    # aiohttp's own shutdown stops reading, which would strand a call whose body is still arriving.
+    @web.middleware
+    async def count_calls(request: web.Request, handler: Handler) -> web.StreamResponse:
+        nonlocal in_flight
+        in_flight += 1
+        idle.clear()
+        try:
+            return await handler(request)
+        finally:
+            in_flight -= 1
+            if not in_flight:
+                idle.set()
+
+    app.middlewares.insert(0, count_calls)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5, auto_decompress=False)
+    await runner.setup()
+    try:
+        site = web.TCPSite(runner, host, port, backlog=BACKLOG)
+        try:
+            await site.start()
+        except OSError as error:
+            raise ListenError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        yield
+        await site.stop()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(idle.wait(), DRAIN_TIMEOUT)
+    finally:
+        await runner.cleanup()

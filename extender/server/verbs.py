@@ -1,0 +1,103 @@
+"""One thin handler per verb."""
+
+from http import HTTPStatus
+from typing import Any
+
+import orjson
+import structlog
+from aiohttp import web
+from aiohttp.typedefs import Handler
+
+from extender.pods.binder import BindError
+from extender.pods.service import PodService
+from extender.server import wire
+
+log = structlog.get_logger()
+
+
+class NotReady(Exception):
+    """The caches are not filled."""
+
+
+def reply(body: Any, status: int = HTTPStatus.OK) -> web.Response:
+    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
+
+
+@web.middleware
+async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except NotReady as error:
+        # kube-scheduler shows the Error of a 200, but only these two replies have the field.
+        has_error_field = request.path in ("/filter", "/bind")
+        status = HTTPStatus.OK if has_error_field else HTTPStatus.SERVICE_UNAVAILABLE
+        return reply({"Error": str(error)}, status)
+    except web.HTTPRequestEntityTooLarge:
+        status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
+        cause = f"the body is too large: the limit is {request.client_max_size} bytes (maxBodySize)"
+    except (wire.BadRequest, web.RequestPayloadError, ConnectionResetError) as error:
+        status, cause = HTTPStatus.BAD_REQUEST, str(error)
+    except orjson.JSONEncodeError:
+        status, cause = HTTPStatus.BAD_REQUEST, "a node object is nested too deeply"
+    # kube-scheduler drops the body of any other status, so the log is where people can see it.
+    log.warning("bad request", path=request.path, error=cause)
+    return reply({"Error": cause}, status)
+
+
+class Verbs:
+    def __init__(self, service: PodService) -> None:
+        self._service = service
+
+    async def _read(self, request: web.Request, model: type[wire.Request]) -> wire.Request:
+        if (request.content_length or 0) > request.client_max_size:
+            raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
+        decoded = wire.decode(await request.read(), model)
+        if cause := self._service.not_ready():
+            raise NotReady(cause)
+        return decoded
+
+    async def filter(self, request: web.Request) -> web.Response:
+        call = await self._read(request, wire.NodesRequest)
+        result = await self._service.pipeline.filter(call.pod, call.names)
+        body: dict[str, Any] = {
+            "Nodes": None,
+            "NodeNames": result.passed,
+            "FailedNodes": {},
+            "FailedAndUnresolvableNodes": result.refused,
+            "Error": result.error,
+        }
+        if call.nodes and call.node_names is None:
+            passed = set(result.passed)
+            offered = zip(call.names, call.nodes.items, strict=True)
+            body["Nodes"] = {"items": [node for name, node in offered if name in passed]}
+            body["NodeNames"] = None
+        return reply(body)
+
+    async def prioritize(self, request: web.Request) -> web.Response:
+        call = await self._read(request, wire.NodesRequest)
+        scores = zip(
+            call.names, self._service.pipeline.prioritize(call.pod, call.names), strict=True
+        )
+        return reply([{"Host": name, "Score": score} for name, score in scores])
+
+    async def preempt(self, request: web.Request) -> web.Response:
+        call = await self._read(request, wire.PreemptRequest)
+        victims = call.victims
+        kept = {
+            name: {
+                "Pods": [{"UID": pod.uid} for pod in victims[name].pods],
+                "NumPDBViolations": victims[name].violations,
+            }
+            for name in await self._service.pipeline.preempt(call.pod, list(victims))
+        }
+        return reply({"NodeNameToMetaVictims": kept})
+
+    async def bind(self, request: web.Request) -> web.Response:
+        call = await self._read(request, wire.BindRequest)
+        key = f"{call.namespace}/{call.name}"
+        try:
+            await self._service.binder.bind(key, call.uid, call.node)
+        except BindError as error:
+            log.warning("cannot bind", pod=key, node=call.node, error=str(error))
+            return reply({"Error": f"cannot bind pod {key} to {call.node}: {error}"})
+        return reply({"Error": ""})

@@ -1,0 +1,133 @@
+"""kube-scheduler's request bodies."""
+
+from functools import cached_property
+from typing import Annotated, Any, Self, TypeVar
+
+import orjson
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    ValidationError,
+    model_validator,
+)
+
+from extender.kube.fields import FieldError, Fields, Json
+from extender.pods.pod import Pod, read_pod
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class BadRequest(Exception):
+    """The body is not a request."""
+
+
+class _Envelope(BaseModel):
+    """Fields have Go's names, and match in any letter case as they do in Go."""
+
+    model_config = ConfigDict(strict=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _canonical_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            raise ValueError("must be an object")
+        names = (field.alias or name for name, field in cls.model_fields.items())
+        known = {name.lower(): name for name in names}
+        return {known.get(key.lower()): value for key, value in data.items() if value is not None}
+
+
+def _pod(data: Any) -> Pod:
+    return read_pod(Fields(data, "Pod"))
+
+
+class _PodRequest(_Envelope):
+    pod: Annotated[Pod, PlainValidator(_pod)] = Field(alias="Pod")
+
+
+class NodeList(_Envelope):
+    items: list[Any] = []
+
+
+class NodesRequest(_PodRequest):
+    """filter and prioritize."""
+
+    node_names: Annotated[list[str], Field(fail_fast=True)] | None = Field(None, alias="NodeNames")
+    nodes: NodeList | None = Field(None, alias="Nodes")
+
+    @cached_property
+    def names(self) -> list[str]:
+        if self.node_names is not None:
+            return self.node_names
+        if self.nodes is None:
+            raise ValueError("NodeNames or Nodes is required")
+        return [
+            Fields(node, f"Nodes.items[{at}]").child("metadata").required_text("name")
+            for at, node in enumerate(self.nodes.items)
+        ]
+
+    @model_validator(mode="after")
+    def _has_names(self) -> Self:
+        self.names  # noqa: B018 - reading it checks it
+        return self
+
+
+class MetaPod(_Envelope):
+    uid: Name = Field(alias="UID")
+
+
+def _victim(data: Any) -> MetaPod:
+    return MetaPod(UID=Fields(data, "victim").child("metadata").required_text("uid"))
+
+
+class MetaVictims(_Envelope):
+    pods: list[MetaPod] = Field([], alias="Pods")
+    violations: int = Field(0, alias="NumPDBViolations")
+
+
+class Victims(MetaVictims):
+    pods: list[Annotated[MetaPod, PlainValidator(_victim)]] = Field([], alias="Pods")
+
+
+class PreemptRequest(_PodRequest):
+    meta_victims: dict[str, MetaVictims] | None = Field(None, alias="NodeNameToMetaVictims")
+    whole_victims: dict[str, Victims] | None = Field(None, alias="NodeNameToVictims")
+
+    @property
+    def victims(self) -> dict[str, MetaVictims]:
+        return {**(self.whole_victims or {}), **(self.meta_victims or {})}
+
+    @model_validator(mode="after")
+    def _has_victims(self) -> Self:
+        if self.meta_victims is None and self.whole_victims is None:
+            raise ValueError("NodeNameToMetaVictims or NodeNameToVictims is required")
+        return self
+
+
+class BindRequest(_Envelope):
+    name: Name = Field(alias="PodName")
+    namespace: Name = Field(alias="PodNamespace")
+    uid: Name = Field(alias="PodUID")
+    node: Name = Field(alias="Node")
+
+
+Request = TypeVar("Request", bound=_Envelope)
+
+
+def decode(body: bytes, model: type[Request]) -> Request:
+    if not body.strip():
+        raise BadRequest("the body is empty")
+    try:
+        data: Json = orjson.loads(body)
+    except orjson.JSONDecodeError as error:
+        raise BadRequest(f"the body is not valid JSON, or is nested too deeply: {error}") from error
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        first = error.errors(include_url=False, include_input=False)[0]
+        cause = first.get("ctx", {}).get("error", first["msg"])
+        where = ".".join(map(str, first["loc"])) or "the body"
+        if isinstance(cause, FieldError) and len(first["loc"]) <= 1:  # It has its whole path.
+            raise BadRequest(str(cause)) from error
+        raise BadRequest(f"{where}: {cause}") from error
