@@ -1,0 +1,91 @@
+"""`extender demo`."""
+
+import asyncio
+import contextlib
+import shlex
+import signal
+import tempfile
+from pathlib import Path
+
+import aiohttp
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from extender.cli.errors import CommandError
+from extender.sandbox import crds, scenes
+from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.process import SandboxError
+from extender.sandbox.programs import find_programs
+from extender.sandbox.provisioner import Provisioner
+
+console = Console(markup=False, highlight=False)
+if not console.is_terminal:
+    console.width = 100
+
+
+def say(text: str) -> None:
+    console.print(text, soft_wrap=True)
+
+
+def demo(programs: Path | None, *, keep: bool) -> None:
+    try:
+        wrong = asyncio.run(_run(programs, keep))
+    except (SandboxError, aiohttp.ClientError) as error:
+        raise CommandError(str(error)) from error
+    except asyncio.CancelledError:
+        say("Stopped and cleaned up.")
+        raise KeyboardInterrupt from None
+    if wrong:
+        raise CommandError(f"these pods went wrong: {', '.join(wrong)}")
+
+
+async def _run(programs: Path | None, keep: bool) -> list[str]:
+    main = asyncio.current_task()
+    assert main
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        # make passes Ctrl-C on, and a second cancellation would cut the clean-up short.
+        asyncio.get_running_loop().add_signal_handler(
+            number, lambda: main.cancelling() or main.cancel()
+        )
+    programs = await find_programs(programs, say)
+    with (
+        tempfile.TemporaryDirectory(prefix="extender-demo-") as folder,
+        ControlPlane(programs, Path(folder)) as plane,
+    ):
+        say("Starting etcd, kube-apiserver, kube-scheduler and the extender on loopback")
+        await plane.start()
+        async with plane.api() as api:
+            await crds.install(api)
+            extender = await plane.start_extender()
+            plane.start_scheduler(extender.url)
+            async with Provisioner(api).running() as storage:
+                say(f"Stand-in HwameiStor: {scenes.LAYOUT}")
+                try:
+                    rows = [row async for row in scenes.play(api, storage)]
+                finally:
+                    for process in plane.processes:
+                        process.check()
+                console.print(_table(rows))
+                if keep:
+                    await _stay(plane)
+    say("Cleaned up.")
+    return [row.pod for row in rows if not row.right]
+
+
+def _table(rows: list[scenes.Row]) -> Table:
+    table = Table("Pod", "Its claim", "The API server says", "", box=box.SIMPLE_HEAD)
+    for row in rows:
+        verdict = Text("ok", "green") if row.right else Text("WRONG", "bold red")
+        table.add_row(row.pod, row.situation, row.result, verdict)
+    return table
+
+
+async def _stay(plane: ControlPlane) -> None:
+    kubectl = plane.programs / "kubectl"
+    say(f"Running until Ctrl-C. Logs are in {plane.folder}. In another terminal:\n")
+    say(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
+    say(f"  {shlex.quote(str(kubectl)) if kubectl.exists() else 'kubectl'} get pods -o wide\n")
+    with contextlib.suppress(asyncio.CancelledError):
+        await asyncio.Event().wait()

@@ -1,0 +1,123 @@
+"""The sandbox's own API client. It shares no code with the extender that it is used to check."""
+
+import ssl
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Any, Self
+
+import aiohttp
+import orjson
+
+from extender.sandbox.process import SandboxError
+
+Json = dict[str, Any]
+
+_HWAMEISTOR = "hwameistor.io/v1alpha1"
+_SNAPSHOTS = "snapshot.storage.k8s.io/v1"
+API_VERSIONS = {
+    "Pod": "v1",
+    "Node": "v1",
+    "Event": "v1",
+    "Namespace": "v1",
+    "PersistentVolume": "v1",
+    "PersistentVolumeClaim": "v1",
+    "StorageClass": "storage.k8s.io/v1",
+    "PriorityClass": "scheduling.k8s.io/v1",
+    "CustomResourceDefinition": "apiextensions.k8s.io/v1",
+    "LocalStorageNode": _HWAMEISTOR,
+    "LocalVolume": _HWAMEISTOR,
+    "LocalVolumeSnapshot": _HWAMEISTOR,
+    "VolumeSnapshot": _SNAPSHOTS,
+}
+NAMESPACED = {"Pod", "Event", "PersistentVolumeClaim", "VolumeSnapshot"}
+# A misspelt field is an error, not silently dropped.
+_STRICT = {"fieldValidation": "Strict"}
+
+
+class Rejected(SandboxError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def plural(kind: str) -> str:
+    return kind.lower() + ("es" if kind.endswith("s") else "s")
+
+
+def path_of(kind: str, name: str = "", namespace: str = "default") -> str:
+    """An empty namespace means all of them."""
+    version = API_VERSIONS[kind]
+    parts = ["/api/v1" if version == "v1" else f"/apis/{version}"]
+    if kind in NAMESPACED and namespace:
+        parts += ["namespaces", namespace]
+    return "/".join(filter(None, [*parts, plural(kind), name]))
+
+
+class Api:
+    def __init__(self, url: str, token: str, certificate: Path) -> None:
+        self._session = aiohttp.ClientSession(
+            url,
+            headers={"Authorization": f"Bearer {token}"},
+            connector=aiohttp.TCPConnector(ssl=ssl.create_default_context(cafile=certificate)),
+            timeout=aiohttp.ClientTimeout(),
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Any:
+        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        async with self._session.request(
+            method,
+            path,
+            params=query,
+            data=None if body is None else orjson.dumps(body),
+            headers={"Content-Type": content_type},
+        ) as response:
+            text = await response.text()
+            if not response.ok:
+                raise Rejected(response.status, f"{method} {path}: {response.status} {text}")
+            return orjson.loads(text) if response.content_type == "application/json" else text
+
+    async def create(self, *objects: Json) -> Json:
+        """Creates them in order, each with its status. Returns the last."""
+        created: Json = {}
+        for each in objects:
+            kind, metadata = each["kind"], each["metadata"]
+            namespace = metadata.get("namespace", "default")
+            created = await self.call("POST", path_of(kind, "", namespace), each, **_STRICT)
+            if "status" in each and kind != "Node":  # A Node's is accepted at creation.
+                status = {"status": each["status"]}
+                created = await self.patch(kind, f"{metadata['name']}/status", status, namespace)
+        return created
+
+    async def get(self, kind: str, name: str, namespace: str = "default") -> Json:
+        found: Json = await self.call("GET", path_of(kind, name, namespace))
+        return found
+
+    async def items(self, kind: str, namespace: str = "") -> list[Json]:
+        items: list[Json] = (await self.get(kind, "", namespace))["items"]
+        return items
+
+    async def patch(self, kind: str, name: str, patch: Json, namespace: str = "default") -> Json:
+        patched: Json = await self.call("PATCH", path_of(kind, name, namespace), patch, **_STRICT)
+        return patched
+
+    async def delete(self, kind: str, name: str = "", namespace: str = "default") -> None:
+        """Without a name, all of the kind."""
+        await self.call("DELETE", path_of(kind, name, namespace), gracePeriodSeconds="0")
+
+    async def watch(self, kind: str) -> AsyncIterator[tuple[str, Json]]:
+        """Every object that exists as ADDED, then each change, until the server ends the watch."""
+        listing = await self.get(kind, "", "")
+        for item in listing["items"]:
+            yield "ADDED", item
+        query = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
+        async with self._session.get(path_of(kind, "", ""), params=query) as response:
+            async for line in response.content if response.ok else aiohttp.EMPTY_PAYLOAD:
+                event = orjson.loads(line)
+                if event["type"] != "ERROR":
+                    yield event["type"], event["object"]

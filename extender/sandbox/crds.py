@@ -1,0 +1,55 @@
+"""Minimal definitions of the custom kinds: names and a status subresource, but no schema."""
+
+from collections.abc import Iterable
+
+from extender.sandbox.api import API_VERSIONS, NAMESPACED, Api, Json, Rejected, plural
+from extender.sandbox.process import until
+
+CUSTOM_KINDS = [
+    kind
+    for kind, version in API_VERSIONS.items()
+    if version.startswith(("hwameistor.io/", "snapshot.storage.k8s.io/"))
+]
+
+
+def definition(kind: str) -> Json:
+    group, version = API_VERSIONS[kind].split("/")
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    return {
+        "apiVersion": API_VERSIONS["CustomResourceDefinition"],
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{plural(kind)}.{group}",
+            # Required of any CRD in a k8s.io group.
+            "annotations": {"api-approved.kubernetes.io": "unapproved, a sandbox stand-in"},
+        },
+        "spec": {
+            "group": group,
+            "scope": "Namespaced" if kind in NAMESPACED else "Cluster",
+            "names": {"kind": kind, "plural": plural(kind)},
+            "versions": [
+                {
+                    "name": version,
+                    "served": True,
+                    "storage": True,
+                    "subresources": {"status": {}},
+                    "schema": {"openAPIV3Schema": schema},
+                }
+            ],
+        },
+    }
+
+
+async def install(api: Api, definitions: Iterable[Json] | None = None) -> None:
+    """Install these definitions, or our own, and wait until every custom kind is served."""
+    await api.create(*(definitions or map(definition, CUSTOM_KINDS)))
+
+    async def served() -> bool:
+        try:
+            for kind in CUSTOM_KINDS:
+                await api.items(kind)
+        except Rejected:
+            return False
+        return True
+
+    await until(served, "the custom kinds to be served")

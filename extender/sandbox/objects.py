@@ -1,0 +1,207 @@
+"""Builders of the objects that the demo and the tests create."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from extender.sandbox.api import API_VERSIONS, NAMESPACED, Json
+
+MIB = 2**20
+GIB = 2**30
+LVM_DRIVER = "lvm.hwameistor.io"
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+MIGRATE_STATE = "hwameistor.io/volume-migrate-state"
+BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
+
+
+def merged(base: Json, changes: Mapping[str, Any]) -> Json:
+    """`base` with a JSON merge patch applied."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        else:
+            result[key] = value
+    return result
+
+
+def new(kind: str, name: str, **fields: Any) -> Json:
+    metadata = {"name": name, **({"namespace": "default"} if kind in NAMESPACED else {})}
+    return merged({"apiVersion": API_VERSIONS[kind], "kind": kind, "metadata": metadata}, fields)
+
+
+def node(name: str, cpu: str = "64", labels: Mapping[str, str] | None = None) -> Json:
+    room = {"cpu": cpu, "memory": "256Gi", "pods": "1100"}
+    return new(
+        "Node",
+        name,
+        metadata={"labels": {"kubernetes.io/hostname": name, **(labels or {})}},
+        status={
+            "capacity": room,
+            "allocatable": room,
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    )
+
+
+def pod(
+    name: str, *claims: str, cpu: str = "10m", labels: Mapping[str, str] | None = None, **spec: Any
+) -> Json:
+    volumes = [
+        {"name": f"v{at}", "persistentVolumeClaim": {"claimName": claim}}
+        for at, claim in enumerate(claims)
+    ]
+    defaults = {
+        "schedulerName": "hwameistor-scheduler",
+        "containers": [{"name": "main", "image": "pause", "resources": {"requests": {"cpu": cpu}}}],
+        "volumes": volumes,
+        "terminationGracePeriodSeconds": 0,  # No kubelet would confirm that it has stopped.
+    }
+    return new("Pod", name, metadata={"labels": dict(labels or {})}, spec=merged(defaults, spec))
+
+
+def storage_class(
+    name: str = "hdd", provisioner: str = LVM_DRIVER, **parameters: str | None
+) -> Json:
+    return new(
+        "StorageClass",
+        name,
+        provisioner=provisioner,
+        volumeBindingMode="WaitForFirstConsumer",
+        parameters=merged({"poolClass": "HDD", "replicaNumber": "1"}, parameters),
+    )
+
+
+def claim(name: str, size: int | str, storage_class: str = "hdd", **spec: Any) -> Json:
+    defaults = {
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": storage_class,
+        "resources": {"requests": {"storage": str(size)}},
+    }
+    return new("PersistentVolumeClaim", name, spec=merged(defaults, spec))
+
+
+def bound_claim(name: str, size: int, volume: str, storage_class: str = "hdd") -> Json:
+    bound = {"metadata": {"annotations": BIND_COMPLETED}, "status": {"phase": "Bound"}}
+    return merged(claim(name, size, storage_class, volumeName=volume), bound)
+
+
+def snapshot_source(name: str) -> Json:
+    return {"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": name}
+
+
+def clone_source(name: str) -> Json:
+    return {"kind": "PersistentVolumeClaim", "name": name}
+
+
+def persistent_volume(
+    name: str, size: int, storage_class: str = "hdd", driver: str = LVM_DRIVER, handle: str = ""
+) -> Json:
+    spec = {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": str(size)},
+        "storageClassName": storage_class,
+        "csi": {"driver": driver, "volumeHandle": handle or name},
+    }
+    return new("PersistentVolume", name, spec=spec)
+
+
+@dataclass
+class Pool:
+    total: int
+    volumes: dict[str, int] = field(default_factory=dict)
+    """Bytes by name."""
+    slots: int = 1000
+
+    @property
+    def free(self) -> int:
+        return self.total - sum(self.volumes.values())
+
+    def fits(self, size: int) -> bool:
+        return size <= self.free and len(self.volumes) < self.slots
+
+
+def storage_node(name: str, pools: Mapping[str, Pool], state: str = "Ready") -> Json:
+    described = {
+        f"LocalStorage_Pool{pool_class}": {
+            "class": pool_class,
+            "type": "REGULAR",
+            "totalCapacityBytes": pool.total,
+            "usedCapacityBytes": pool.total - pool.free,
+            "freeCapacityBytes": pool.free,
+            "volumeCapacityBytesLimit": pool.total,
+            "totalVolumeCount": pool.slots,
+            "usedVolumeCount": len(pool.volumes),
+            "freeVolumeCount": pool.slots - len(pool.volumes),
+            "volumes": list(pool.volumes),
+        }
+        for pool_class, pool in pools.items()
+    }
+    status = {"state": state, "pools": described}
+    return new("LocalStorageNode", name, spec={"hostname": name}, status=status)
+
+
+def replica_config(name: str, size: int, nodes: Iterable[str]) -> Json:
+    replicas = [
+        {"id": at + 1, "hostname": node, "ip": "127.0.0.1", "primary": at == 0}
+        for at, node in enumerate(nodes)
+    ]
+    return {
+        "volumeName": name,
+        "requiredCapacityBytes": size,
+        "replicas": replicas,
+        "convertible": len(replicas) > 1,
+        "initialized": True,
+        "readyToInitialize": True,
+        "resourceID": -1,
+        "version": 1,
+    }
+
+
+def local_volume(
+    name: str,
+    size: int,
+    nodes: Sequence[str],
+    *,
+    pool_class: str = "HDD",
+    placed: bool = True,
+    state: str = "Ready",
+    published: str = "",
+    migrating: bool = False,
+) -> Json:
+    spec = {
+        "poolName": f"LocalStorage_Pool{pool_class}",
+        "requiredCapacityBytes": size,
+        "replicaNumber": len(nodes) or 1,
+        "accessibility": {"nodes": list(nodes)},
+        **({"config": replica_config(name, size, nodes)} if placed else {}),
+    }
+    return new(
+        "LocalVolume",
+        name,
+        metadata={"annotations": {MIGRATE_STATE: "migrateStarted"} if migrating else {}},
+        spec=spec,
+        status={"state": state, "publishedNode": published, "rawblock": False},
+    )
+
+
+def snapshot(name: str, source_claim: str, *, ready: bool = True) -> Json:
+    return new(
+        "VolumeSnapshot",
+        name,
+        spec={"source": {"persistentVolumeClaimName": source_claim}},
+        status={"readyToUse": ready, "boundVolumeSnapshotContentName": f"snapcontent-{name}"},
+    )
+
+
+def local_snapshot(name: str, source_volume: str, size: int, nodes: Sequence[str]) -> Json:
+    """The LocalVolumeSnapshot behind the VolumeSnapshot of that name."""
+    spec = {
+        "sourceVolume": source_volume,
+        "requiredCapacityBytes": size,
+        "accessibility": {"nodes": list(nodes)},
+    }
+    status = {"state": "Ready", "allocatedCapacityBytes": size}
+    return new("LocalVolumeSnapshot", f"snapcontent-{name}", spec=spec, status=status)

@@ -1,0 +1,52 @@
+"""Finds or fetches the control plane's programs."""
+
+import fcntl
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+import rattler
+
+from extender.sandbox.process import SandboxError
+
+KUBERNETES_VERSION = "1.34.3"
+REQUIRED = ("etcd", "kube-apiserver", "kube-scheduler")
+
+
+async def find_programs(folder: Path | None, say: Callable[[str], None]) -> Path:
+    """The given folder, else $EXTENDER_SANDBOX_BIN, else a download that is kept for next time."""
+    if given := folder or os.environ.get("EXTENDER_SANDBOX_BIN"):
+        folder = Path(given).expanduser().absolute()
+    else:
+        folder = await _fetch(os.environ.get("EXTENDER_SANDBOX_VERSION") or KUBERNETES_VERSION, say)
+    if missing := [name for name in REQUIRED if not os.access(folder / name, os.X_OK)]:
+        raise SandboxError(f"{folder} has no executable {', '.join(missing)}")
+    return folder
+
+
+async def _fetch(version: str, say: Callable[[str], None]) -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute()
+    cache /= "kube-placement-extender"
+    prefix = cache / f"kubernetes-{version}"
+    complete = prefix / ".complete"
+    if complete.exists():
+        return prefix / "bin"
+    say(f"Fetching Kubernetes {version} and etcd from conda-forge into {cache}")
+    try:
+        prefix.mkdir(parents=True, exist_ok=True)
+        with (cache / "lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            records = await rattler.solve(
+                ["conda-forge"],
+                [f"kubernetes-server={version}", f"kubernetes-client={version}", "etcd"],
+                gateway=rattler.Gateway(cache_dir=cache / "index"),
+                virtual_packages=rattler.VirtualPackage.detect(),
+            )
+            megabytes = sum(record.size or 0 for record in records) // 10**6
+            say(f"Downloading {len(records)} packages, {megabytes} MB")
+            await rattler.install(records, prefix, cache_dir=cache / "packages", show_progress=True)
+            complete.touch()
+    except Exception as error:  # py-rattler's errors have no common base.
+        advice = f"or give a folder that has {', '.join(REQUIRED)} with --bin-dir"
+        raise SandboxError(f"cannot fetch the programs: {error}. Try again, {advice}") from error
+    return prefix / "bin"

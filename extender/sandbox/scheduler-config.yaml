@@ -1,0 +1,1 @@
+../../scheduler-config.yaml
