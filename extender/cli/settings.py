@@ -15,8 +15,13 @@ class Address(NamedTuple):
     port: int
 
 
+def _text(value: Any) -> str:
+    # YAML aliases can make a small list that takes for ever to print.
+    return str(value) if isinstance(value, str | int | float) else ""
+
+
 def _address(value: Any) -> Address:
-    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]*)):(\d{1,5})", str(value), re.ASCII)
+    match = re.fullmatch(r"(?:\[([^\]\s]+)\]|([^:/\s]*)):(\d{1,5})", _text(value), re.ASCII)
     if not match or not 0 < int(match[3]) < 2**16:
         raise ValueError("must be HOST:PORT, such as 127.0.0.1:8888")
     return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
@@ -24,14 +29,14 @@ def _address(value: Any) -> Address:
 
 def _duration(value: Any) -> float:
     try:
-        return float(durationpy.from_str(str(value).replace(" ", "")).total_seconds())
+        return float(durationpy.from_str(_text(value).replace(" ", "")).total_seconds())
     except ValueError:
         raise ValueError("must be a duration with its unit, such as 500ms, 30s or 1m30s") from None
 
 
 def _size(value: Any) -> int:
     try:
-        return parse_quantity(str(value).replace(" ", "").removesuffix("B"))
+        return parse_quantity(_text(value).replace(" ", "").removesuffix("B"))
     except ValueError:
         raise ValueError("must be a size such as 256Mi") from None
 

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
 from ruamel.yaml import YAML
+from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from extender.cli.errors import CommandError
@@ -21,10 +22,14 @@ Model = TypeVar("Model", bound=BaseModel)
 PREFIX = "EXTENDER_"
 CONFIG_VARIABLE = "EXTENDER_CONFIG"
 MAX_FILE_SIZE = 2**20
+MAX_DEPTH = 20
 _NOT_SETTINGS = re.compile(
     # Our other commands' variables, and those that Kubernetes sets for a Service named extender*.
     r"EXTENDER_(CONFIG|SANDBOX_\w+|PROXMOX_\w+|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?))"
 )
+
+_BRIEF = reprlib.Repr()
+_BRIEF.maxlevel = 1
 
 
 class SettingsError(CommandError):
@@ -77,7 +82,7 @@ def load(model: type[Model], flags: Mapping[str, Any], environ: Mapping[str, str
         if not first["loc"]:
             raise SettingsError(cause) from error
         wrong = given[str(first["loc"][0])]
-        raise SettingsError(f"{wrong.spelling} is {reprlib.repr(wrong.value)}: {cause}") from error
+        raise SettingsError(f"{wrong.spelling} is {_BRIEF.repr(wrong.value)}: {cause}") from error
 
 
 def _trimmed(value: Any) -> Any:
@@ -110,16 +115,20 @@ def _from_file(path: Path, fields: Iterable[str]) -> Iterator[_Given]:
 
 
 def _read_yaml(path: Path) -> dict[Any, Any]:
+    yaml = YAML(typ="safe")
+    yaml.max_depth = MAX_DEPTH
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_SIZE + 1)
         if len(content) > MAX_FILE_SIZE:
             raise SettingsError(f"settings file {path} is larger than 1 MiB")
-        documents = [each for each in YAML(typ="safe").load_all(content) if each is not None]
+        documents = [each for each in yaml.load_all(content) if each is not None]
     except OSError as error:
         raise SettingsError(f"cannot read settings file {path}: {error.strerror}") from error
-    except RecursionError as error:
-        raise SettingsError(f"settings file {path} is nested too deeply") from error
+    except MaxDepthExceededError as error:
+        raise SettingsError(
+            f"settings file {path} is nested too deeply: over {MAX_DEPTH} levels"
+        ) from error
     except (YAMLError, ValueError, TypeError) as error:
         raise SettingsError(f"settings file {path} is not valid YAML: {_brief(error)}") from error
     if len(documents) > 1 or not all(isinstance(each, dict) for each in documents):

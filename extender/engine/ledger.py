@@ -60,7 +60,8 @@ class Until(enum.Enum):
 class Hold:
     amounts: Amounts
     nodes: Mask
-    owner: str
+    owners: frozenset[str]
+    """The workloads that may still act on it. Several can share one key."""
     expires: float
     until: Until = Until.CHOSEN
 
@@ -241,7 +242,7 @@ class Ledger:
             charge = self._charges.get(key)
             if charge and position in charge.positions:
                 amount = charge.amounts.get(resource, 0)
-                account.charged.values[position] += -amount if key in listed else amount
+                self._add_charged(resource, position, -amount if key in listed else amount)
 
     def _replace_charge(self, key: str, new: _Charge | None) -> None:
         old = self._charges.get(key)
@@ -262,11 +263,14 @@ class Ledger:
                 for position in self._accounts[resource].unlisted(key, charge.positions):
                     change[resource, position] += sign * amount
         for (resource, position), amount in change.items():
-            self._accounts[resource].charged.values[position] += amount
-            if amount > 0:
-                self._charged_at.values[position] = self._clock()
-            elif amount < 0:
+            self._add_charged(resource, position, amount)
+            if amount < 0:
                 self._signals.emit(more_room(resource))
+
+    def _add_charged(self, resource: str, position: int, amount: int) -> None:
+        self._accounts[resource].charged.values[position] += amount
+        if amount > 0:
+            self._charged_at.values[position] = self._clock()
 
     def _held_nodes(self, key: str, hold: Hold) -> Mask:
         charge = self._charges.get(key)

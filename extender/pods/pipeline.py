@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import structlog
 from cachetools import TTLCache
@@ -32,6 +33,15 @@ class Filtered:
     error: str = ""
     """There is no answer yet; kube-scheduler asks again after its backoff."""
 
+    @classmethod
+    def of(cls, decision: Decision, offer: Offer) -> Self:
+        if undecided := decision.undecided:
+            return cls(error=undecided.reason)
+        refused: dict[str, str] = {}
+        for refusal, nodes in decision.refusals():
+            refused.update(dict.fromkeys(offer.among(nodes), refusal.reason))
+        return cls(offer.among(decision.passed), refused)
+
 
 class Pipeline:
     def __init__(self, context: Context, plugins: Sequence[PodPlugin]) -> None:
@@ -59,21 +69,17 @@ class Pipeline:
             return Filtered(error=f"cannot read the objects of pod {pod.key}: {error}")
         # No await from the decision to here, so no change can fall between it and its record.
         decision.hold(Until.CHOSEN)
-        if undecided := decision.undecided:
+        result = Filtered.of(decision, offer)
+        if result.error:
             self.waker.pause(pod)
-            return Filtered(error=undecided.reason)
-        if decision.passed.any() or not names:
+        elif result.refused and not result.passed:
+            self.waker.refused(pod, decision)
+        else:
             self.waker.forget(pod)
             if pod.has_soft_wishes and decision.contended.any():
                 self._narrowed.inc()
-        else:
-            self.waker.refused(pod, decision)
-        refused: dict[str, str] = {}
-        for refusal, nodes in decision.refusals():
-            refused.update(dict.fromkeys(offer.among(nodes), refusal.reason))
-        passed = offer.among(decision.passed)
-        log.debug("filtered", pod=pod.key, passed=len(passed), refused=len(refused))
-        return Filtered(passed, refused)
+        log.debug("filtered", pod=pod.key, passed=len(result.passed), error=result.error)
+        return result
 
     def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
         offer = Offer(self._context.index, names)

@@ -17,9 +17,6 @@ from extender.pods.storage.state import StorageState
 WATCH_SKEW = 0.5
 """How long to wait for one watch to report what another implies."""
 
-PROVISIONER = "provisioner"
-"""Owns a hold once its claim has a selected node."""
-
 
 class Charges:
     """The watches have no mutual order, so every step works whichever of them is ahead."""
@@ -76,7 +73,7 @@ class Charges:
             self._selected.pop(name, None)
             self._recharge(name)
             # Provisioning failed. A hold that a pod owns is from its next attempt, and stays.
-            if (held := self._ledger.holds.get(name)) and held.owner == PROVISIONER:
+            if (held := self._ledger.holds.get(name)) and not held.owners:
                 self._ledger.release(name)
             return
         self._selected[name] = claim
@@ -129,7 +126,7 @@ class Charges:
             held = self._ledger.holds.get(name)
             nodes = held.nodes if held and held.until is Until.PEERS_CHOSEN else capacity.candidates
             expires = self._context.clock() + self._context.options.hold_timeout
-            hold = Hold(planned.amounts, nodes, PROVISIONER, expires, Until.PEERS_CHOSEN)
+            hold = Hold(planned.amounts, nodes, frozenset(), expires, Until.PEERS_CHOSEN)
             self._ledger.hold(name, hold)
         else:
             self._ledger.release(name)

@@ -31,8 +31,11 @@ class Holds:
 
     def release(self, pod: Pod) -> None:
         """The pod is being scheduled again, so its last attempt has no write still to come."""
-        for name, _ in self._undecided_holds(pod):
-            self._ledger.release(name)
+        for name, hold in self._undecided_holds(pod):
+            if others := hold.owners - {pod.uid}:
+                self._ledger.hold(name, replace(hold, owners=others))
+            else:
+                self._ledger.release(name)
 
     def take(
         self, pod: Pod, volumes: Sequence[NewVolume], capacity: Capacity, nodes: Mask, until: Until
@@ -41,9 +44,11 @@ class Holds:
         limit = NOMINATION_LIMIT if preempting else self._context.options.hold_timeout
         expires = self._context.clock() + limit
         for volume in volumes:
-            if preempting and volume.name in self._ledger.holds:
+            shared = self._ledger.holds.get(volume.name)
+            if preempting and shared:
                 continue  # Another pod with this claim is ahead, and its write may be under way.
-            hold = Hold(volume.amounts, nodes, pod.uid, expires, until)
+            owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
+            hold = Hold(volume.amounts, nodes, owners, expires, until)
             if not preempting and capacity.needs_peers(volume):
                 hold = replace(hold, nodes=nodes | capacity.candidates, until=Until.PEERS_CHOSEN)
             self._ledger.hold(volume.name, hold)
@@ -54,7 +59,7 @@ class Holds:
             if claim := self._state.claims.get(use.key):
                 name = claim.future_volume
                 hold = self._ledger.holds.get(name)
-                if hold and hold.owner == pod.uid and not self._charges.is_selected(name):
+                if hold and pod.uid in hold.owners and not self._charges.is_selected(name):
                     yield name, hold
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:

@@ -1,0 +1,207 @@
+"""The pod pipeline over objects that a test feeds by hand, with a clock that it steps."""
+
+import itertools
+from http import HTTPStatus
+
+from extender.cli.serve import options_of
+from extender.cli.settings import Settings
+from extender.engine.ledger import Until
+from extender.engine.nodes import Offer
+from extender.kube.client import ApiError
+from extender.kube.fields import Fields
+from extender.kube.store import key_of
+from extender.pods.pipeline import Filtered
+from extender.pods.pod import read_pod
+from extender.pods.service import PodService
+from extender.sandbox import objects
+from extender.sandbox.api import path_of
+from extender.sandbox.objects import GIB, SELECTED_NODE, Pool, merged
+
+NODES = ["a", "b", "c"]
+
+
+class ManualClock:
+    def __init__(self):
+        self.now = 1000.0
+
+    def __call__(self):
+        return self.now
+
+
+class StandInClient:
+    """Reads from a dictionary, and records writes."""
+
+    def __init__(self):
+        self.objects = {}
+        self.reads = []
+        self.created = []
+        self.patched = []
+        self.failures = []
+
+    def _maybe_fail(self):
+        if self.failures:
+            raise self.failures.pop(0)
+
+    async def get(self, path, query=None, timeout=None):
+        self.reads.append(path)
+        self._maybe_fail()
+        if path not in self.objects:
+            raise ApiError(HTTPStatus.NOT_FOUND, f"{path} not found")
+        return self.objects[path]
+
+    async def create(self, path, body):
+        self._maybe_fail()
+        self.created.append((path, body))
+
+    async def merge_patch(self, path, body):
+        self._maybe_fail()
+        self.patched.append((path, body))
+
+
+def _path(raw):
+    return path_of(raw["kind"], raw["metadata"]["name"], raw["metadata"].get("namespace"))
+
+
+def with_uid(raw):
+    return merged({"metadata": {"uid": f"uid-{raw['metadata']['name']}"}}, raw)
+
+
+def volume_of(claim):
+    return f"pvc-uid-{claim}"
+
+
+class World:
+    def __init__(self, started=True, **settings):
+        self.clock = ManualClock()
+        self.client = StandInClient()
+        self._options = options_of(Settings(**{"startup_quiet": 0, **settings}))
+        self._versions = itertools.count(1)
+        self._boot()
+        self.add(
+            objects.storage_class("hdd"),
+            objects.storage_class("ssd", poolClass="SSD"),
+            objects.storage_class("mirrored", replicaNumber="2"),
+        )
+        if started:
+            self.service.start()
+
+    def _boot(self):
+        self.service = PodService(self.client, self._options, self.clock)
+        self.context = self.service.context
+        self.pipeline = self.service.pipeline
+        self.storage = self.service.plugins[0].state
+        self.notices = []
+        self.context.events.warn = self.notices.append
+
+    def restart(self, order=list):
+        self._boot()
+        for raw in order(self.client.objects.values()):
+            self.show(raw)
+        self.service.start()
+
+    def write(self, raw):
+        """Stores an object on the API server, where the watch has not reported it yet."""
+        raw = merged(with_uid(raw), {"metadata": {"resourceVersion": str(next(self._versions))}})
+        self.client.objects[_path(raw)] = raw
+        return raw
+
+    def erase(self, kind, name):
+        return self.client.objects.pop(path_of(kind, name))
+
+    def show(self, raw):
+        self.context.cache.stores[raw["kind"]].put(raw)
+
+    def hide(self, raw):
+        self.context.cache.stores[raw["kind"]].remove(key_of(raw))
+
+    def add(self, *raws):
+        for raw in raws:
+            self.show(self.write(raw))
+
+    def get(self, kind, name):
+        return self.client.objects[path_of(kind, name)]
+
+    def patch(self, kind, name, **changes):
+        self.add(merged(self.get(kind, name), changes))
+
+    def delete(self, kind, name):
+        self.hide(self.erase(kind, name))
+
+    def advance(self, seconds):
+        self.clock.now += seconds
+        self.service.tick()
+
+    def node(self, name, gib=20, state="Ready", **volumes):
+        """A storage node with one HDD pool, whose status lists these volumes of so many GiB."""
+        pool = Pool(gib * GIB, {volume: size * GIB for volume, size in volumes.items()})
+        self.add(objects.storage_node(name, {"HDD": pool}, state))
+
+    def nodes(self, gib=20, names=NODES):
+        for name in names:
+            self.node(name, gib)
+
+    def claim(self, name, gib, storage_class="hdd", **spec):
+        self.add(objects.claim(name, int(gib * GIB), storage_class, **spec))
+
+    def bound(self, claim, nodes, gib=1, **options):
+        """A Bound claim whose PersistentVolume and LocalVolume have different names."""
+        self.add(
+            objects.local_volume(f"lv-{claim}", gib * GIB, nodes, **options),
+            objects.persistent_volume(f"pv-{claim}", gib * GIB, handle=f"lv-{claim}"),
+            objects.bound_claim(claim, gib * GIB, f"pv-{claim}"),
+        )
+
+    def snapshot(self, name, claim, nodes, gib=1, **options):
+        self.add(
+            objects.snapshot(name, claim, **options),
+            objects.local_snapshot(name, f"lv-{claim}", gib * GIB, nodes),
+        )
+
+    def select(self, claim, node):
+        self.patch("PersistentVolumeClaim", claim, metadata={"annotations": {SELECTED_NODE: node}})
+
+    def pod(self, name, *claims, **spec):
+        """Creates a pod, and returns it as a verb would receive it."""
+        self.add(objects.pod(name, *claims, **spec))
+        return read_pod(Fields(self.get("Pod", name)))
+
+    def pod_in(self, namespace, *claims):
+        pod = merged(objects.pod("p", *claims), {"metadata": {"namespace": namespace}})
+        return read_pod(Fields(pod))
+
+    def judge(self, *claims, nodes=NODES, pod=None, hold=False, **spec):
+        """filter's answer at this instant: it neither waits nor, unless asked, holds."""
+        pod = pod or read_pod(
+            Fields(with_uid(objects.pod("-".join(["pod", *claims]), *claims, **spec)))
+        )
+        offer = Offer(self.context.index, nodes)
+        decision = self.pipeline.decide(pod, offer.mask())
+        if hold:
+            decision.hold(Until.CHOSEN)
+        return Filtered.of(decision, offer)
+
+    def passing(self, *claims, **options):
+        result = self.judge(*claims, **options)
+        assert not result.error
+        return list(result.passed)
+
+    def reason(self, *claims, **options):
+        """The one reason for which every node is refused."""
+        result = self.judge(*claims, **options)
+        assert (list(result.passed), result.error) == ([], "")
+        (reason,) = set(result.refused.values())
+        return reason
+
+    def scores(self, *claims, nodes=NODES):
+        pod = read_pod(Fields(objects.pod("scored", *claims)))
+        return self.pipeline.prioritize(pod, nodes)
+
+    def metric(self, name, **labels):
+        return self.context.metrics.get_sample_value(name, labels)
+
+    async def woken(self):
+        """Lets the waker do all that is due, and returns the names of the pods that it patched."""
+        self.client.patched.clear()
+        while not await self.pipeline.waker.step():
+            pass
+        return [path.rpartition("/")[2] for path, _ in self.client.patched]
