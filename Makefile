@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test lint pins
+.PHONY: demo test lint bench pins
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
@@ -18,6 +18,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m tests.bench $(ARGS)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 pins:

@@ -5,6 +5,7 @@ import contextlib
 import shlex
 import signal
 import tempfile
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 import aiohttp
@@ -62,20 +63,35 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
             plane.start_scheduler(extender.url)
             async with Provisioner(api).running() as storage:
                 say(f"Stand-in HwameiStor: {scenes.LAYOUT}")
-                try:
-                    rows = [row async for row in scenes.play(api, storage)]
-                finally:
-                    for process in plane.processes:
-                        process.check()
-                console.print(_table(rows))
+                rows = await _play(plane, scenes.play(api, storage))
+                console.print("", _table(rows), "")
                 if keep:
                     await _stay(plane)
     say("Cleaned up.")
     return [row.pod for row in rows if not row.right]
 
 
+async def _play(plane: ControlPlane, scene: AsyncIterator[scenes.Row]) -> list[scenes.Row]:
+    """Fails at once, and with its log, if one of the processes ends."""
+
+    async def collect() -> list[scenes.Row]:
+        return [row async for row in scene]
+
+    playing = asyncio.create_task(collect())
+    try:
+        while not playing.done():
+            await asyncio.wait([playing], timeout=0.2)
+            for process in plane.processes:
+                process.check()
+        return playing.result()
+    finally:
+        playing.cancel()
+
+
 def _table(rows: list[scenes.Row]) -> Table:
-    table = Table("Pod", "Its claim", "The API server says", "", box=box.SIMPLE_HEAD)
+    table = Table(
+        "Pod", "Its claim", "The API server says", "", box=box.SIMPLE_HEAD, show_edge=False
+    )
     for row in rows:
         verdict = Text("ok", "green") if row.right else Text("WRONG", "bold red")
         table.add_row(row.pod, row.situation, row.result, verdict)

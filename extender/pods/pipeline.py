@@ -22,6 +22,8 @@ log = structlog.get_logger()
 
 # kube-scheduler filters one pod at a time, so every pod behind this one waits as long.
 PATIENCE = 1.0
+# preempt has no Error to ask for a retry, and a wake-up is ignored if filter was never called.
+PREEMPT_PATIENCE = 3.0
 OVERDUE_REMEMBERED = 100_000
 
 
@@ -89,7 +91,7 @@ class Pipeline:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
         offer = Offer(self._context.index, names)
         try:
-            decision = await self._settled_decision(pod, offer)
+            decision = await self._settled_decision(pod, offer, preempting=True)
         except ApiError as error:
             log.warning("cannot judge a preemption", pod=pod.key, error=str(error))
             self.waker.adopt(pod)
@@ -99,9 +101,9 @@ class Pipeline:
             self.waker.refused(pod, decision, widen=True)
         return offer.among(decision.passed)
 
-    async def _settled_decision(self, pod: Pod, offer: Offer) -> Decision:
+    async def _settled_decision(self, pod: Pod, offer: Offer, preempting: bool = False) -> Decision:
         clock = self._context.clock
-        deadline = clock() + PATIENCE
+        deadline = clock() + (PREEMPT_PATIENCE if preempting else PATIENCE)
         confirmed: set[Topic] = set()
         while True:
             decision = self.decide(pod, offer.mask())
@@ -112,8 +114,11 @@ class Pipeline:
             worth_waiting = decision.undecided or (pod.has_soft_wishes and decision.contended.any())
             if not worth_waiting or clock() >= deadline:
                 return decision
-            awaited = {topic for topic in decision.settling() if topic not in self._overdue}
-            if not awaited:
+            # Each of these gets one wait: the holds themselves, or the pod's preemption.
+            occasions = {("preemption", pod.uid)} if preempting else decision.settling()
+            occasions = {each for each in occasions if each not in self._overdue}
+            if not occasions:
                 return decision
+            awaited = decision.depends_on if preempting else occasions
             if not await self._context.signals.wait(awaited, deadline - clock()):
-                self._overdue.update(dict.fromkeys(awaited))
+                self._overdue.update(dict.fromkeys(occasions))

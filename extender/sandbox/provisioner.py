@@ -72,14 +72,17 @@ class Provisioner:
         return not self._reporting
 
     async def add_node(self, name: str, node: Json | None = None, **pools: int | Pool) -> None:
-        """A Node with a LocalStorageNode. Pools are given by class, such as `HDD=100 * GIB`."""
+        await self._api.create(node or objects.node(name))
+        await self.add_storage_node(name, **pools)
+
+    async def add_storage_node(self, name: str, **pools: int | Pool) -> None:
+        """Pools are given by class, such as `HDD=100 * GIB`."""
         self.pools[name] = {
             pool_class: pool if isinstance(pool, Pool) else Pool(pool)
             for pool_class, pool in pools.items()
         }
         self._reported[name] = copy.deepcopy(self.pools[name])
-        storage_node = objects.storage_node(name, self.pools[name])
-        await self._api.create(node or objects.node(name), storage_node)
+        await self._api.create(objects.storage_node(name, self.pools[name]))
 
     async def add_volume(self, claim: str, size: int, nodes: Sequence[str], **options: Any) -> str:
         """A Bound claim with its volume, which takes `objects.local_volume`'s options."""

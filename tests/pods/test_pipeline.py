@@ -139,3 +139,12 @@ async def test_bind_refuses_a_node_away_from_a_volume_matched_since_filter(world
     assert (world.client.created, dict(world.context.ledger.holds)) == ([], {})
     await world.service.binder.bind("default/data", "uid-data", "b")
     assert [body["target"]["name"] for _, body in world.client.created] == ["b"]
+
+
+async def test_preempt_waits_once_even_for_replica_holds_and_evicts_for_none(world, waits):
+    world.nodes()
+    await ask(world, "pair", storage_class="mirrored")
+    world.claim("urgent", 15)
+    pod = world.pod("urgent", "urgent")
+    assert [await world.pipeline.preempt(pod, NODES) for _ in range(2)] == [[], []]
+    assert waits.timeouts == [3]
