@@ -100,7 +100,7 @@ def test_a_shared_claim_counts_once_and_outlives_a_sharer_s_refusal(world):
     sharer = world.pod("sharer", "first")
     assert world.passing(pod=sharer, hold=True) == NODES
     assert world.passing("rest") == NODES
-    world.judge(pod=world.pod("refused", "first"), nodes=["diskless"], hold=True)
+    world.judge(pod=sharer, nodes=["diskless"], hold=True)
     assert rival_sees(world) == "???"
 
 

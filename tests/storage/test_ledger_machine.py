@@ -6,6 +6,7 @@ nothing that was queued at a restart outlasts the quiet period.
 """
 
 from collections import defaultdict, deque
+from random import Random
 
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -14,8 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from extender.kube.fields import Fields
 from extender.pods.pod import read_pod
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, SELECTED_NODE, Pool, merged
-from tests.support.world import NODES, World, volume_of
+from extender.sandbox.objects import GIB, MIB, SELECTED_NODE, Pool, merged
+from tests.support.world import NODES, World, volume_of, with_uid
 
 CLAIM = "PersistentVolumeClaim"
 TOTAL, SLOTS = 10, 3
@@ -80,9 +81,14 @@ class Cluster(RuleBasedStateMachine):
         for node in NODES:
             self.report_usage(node)
 
-    @initialize(mirrors=st.booleans())
-    def choose_classes(self, mirrors):
+    @initialize(mirrors=st.booleans(), sizes=st.lists(st.integers(2, 7), min_size=4, max_size=4))
+    def begin_with_a_burst(self, mirrors, sizes):
         self.mirrors = mirrors
+        for size in sizes:
+            self.create_pod([size], mirrored=size % 2)
+        self.catch_up()
+        for size in sizes[:2]:
+            self.schedule(size, set(NODES), size, proceeds=True)
 
     @rule(sizes=st.lists(st.integers(2, 7), min_size=1, max_size=2), mirrored=st.booleans())
     def create_pod(self, sizes, mirrored):
@@ -106,15 +112,13 @@ class Cluster(RuleBasedStateMachine):
     @precondition(lambda self: self.pods.keys() - self.binding.keys())
     @rule(
         which=picks,
-        offered=st.sets(st.sampled_from(NODES), min_size=1),
+        offered=st.just(set(NODES)) | st.sets(st.sampled_from(NODES), min_size=1),
         choice=picks,
         proceeds=st.sampled_from([True, True, True, False]),
     )
     def schedule(self, which, offered, choice, proceeds):
         name = pick(self.pods.keys() - self.binding.keys(), which)
         claims = self.pods[name]
-        if not self.claims.keys() >= set(claims):
-            return
         while not all(self.world.storage.claims.get(f"default/{claim}") for claim in claims):
             self.undelivered[CLAIM].popleft()()
         for claim in self.assumed.keys() & claims:
@@ -193,6 +197,9 @@ class Cluster(RuleBasedStateMachine):
             self.orphans.add(volume_of(claim))
         self.unbound.discard(claim)
         self.erase(CLAIM, claim)
+        for pod in [pod for pod, claims in self.pods.items() if claim in claims]:
+            del self.pods[pod]  # It can never be scheduled now.
+            self.binding.pop(pod, None)
 
     @precondition(lambda self: self.orphans)
     @rule(which=picks)
@@ -229,13 +236,55 @@ class Cluster(RuleBasedStateMachine):
         self.undelivered.clear()
         self.world.restart(order)
 
+    @rule(seed=st.integers(0, 2**32))
+    def keep_busy(self, seed):
+        """Left to single steps, few claims get to the end of their life."""
+        random = Random(seed)
+        for _ in range(12):
+            one, other, node = random.randrange(1000), random.randrange(1000), random.choice(NODES)
+            offered = set(NODES) if one % 3 else {node}
+            idle = self.pods.keys() - self.binding.keys()
+            steps = [
+                (not idle, self.create_pod, [2 + one % 6], other % 2),
+                (len(idle) < 2 and self.pods, self.share_claims, one),
+                *[(idle, self.schedule, one, offered, other, other % 4 > 0)] * 4,
+                (self.queued_writes, self.land_write, one),
+                (self.selected, self.provision, one, other),
+                (self.unbound, self.bind_claim, one),
+                (self.pods, self.delete_pod, one),
+                (len(self.claims) > 4, self.delete_claim, one),
+                (self.orphans, self.delete_volume, one),
+                (True, self.report_usage, node),
+                *[(any(self.undelivered.values()), self.deliver, one, 1 + other % 9)] * 4,
+            ]
+            _, step, *arguments = random.choice([each for each in steps if each[0]])
+            step(*arguments)
+            self.no_pool_is_promised_more_than_it_has()
+            self.nor_would_it_be_by_the_next_claim()
+
+    def promised(self, node):
+        """The sizes of the volumes that may yet be made on the node."""
+        return [
+            size * GIB
+            for claim, chosen in {**self.queued_writes, **self.selected}.items()
+            for size, replicas in [self.claims[claim]]
+            if node == chosen or (replicas > 1 and node in self.peers[claim])
+        ]
+
     @invariant()
     def no_pool_is_promised_more_than_it_has(self):
-        promised = {**self.queued_writes, **self.selected}
         for node, pool in self.pools.items():
-            sizes = [self.claims[claim][0] * GIB for claim in promised if promised[claim] == node]
-            assert sum(sizes) <= pool.free
-            assert len(sizes) + len(pool.volumes) <= SLOTS
+            assert sum(self.promised(node)) <= pool.free
+            assert len(self.promised(node)) + len(pool.volumes) <= SLOTS
+
+    @invariant()
+    def nor_would_it_be_by_the_next_claim(self):
+        for node, pool in self.pools.items():
+            slot_left = len(self.promised(node)) + len(pool.volumes) < SLOTS
+            too_much = (pool.free - sum(self.promised(node))) * slot_left + 4 * MIB
+            if not self.world.storage.claims.get(f"default/probe-{too_much}"):
+                self.world.show(with_uid(objects.claim(f"probe-{too_much}", too_much)))
+            assert not self.world.judge(f"probe-{too_much}", nodes=[node]).passed
 
     def teardown(self):
         self.land_all_writes()
@@ -253,4 +302,4 @@ class Cluster(RuleBasedStateMachine):
 
 
 TestCluster = Cluster.TestCase
-TestCluster.settings = settings(max_examples=150, stateful_step_count=60)
+TestCluster.settings = settings(max_examples=100, stateful_step_count=50)

@@ -1,0 +1,35 @@
+import re
+from pathlib import Path
+
+import pytest
+from pydantic.alias_generators import to_camel
+
+from extender.cli.settings import Settings
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def table(heading):
+    """The first two cells of each row of a table in the reference, without backticks."""
+    section = (ROOT / "docs/reference.md").read_text().split(f"\n## {heading}\n")[1].split("\n#")[0]
+    return {a: b.strip(" `") for a, b in re.findall(r"^\| `([^`]+)` \|([^|]*)", section, re.M)}
+
+
+def test_the_reference_has_every_setting_with_its_default():
+    assert table("Settings") == {
+        to_camel(name): "" if field.default is None else str(field.default)
+        for name, field in Settings.model_fields.items()
+    }
+
+
+def test_the_reference_has_every_metric(world):
+    families = world.context.metrics.collect()
+    names = {each.name + "_total" * (each.type == "counter") for each in families}
+    assert table("Metrics").keys() == names
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
