@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test lint bench pins
+.PHONY: demo test lint bench stubs pins
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
@@ -21,6 +21,10 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.bench $(ARGS)
+
+stubs: $(VENV)/.dev
+	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \
+		extender/pods/policies/wire/*.proto
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 pins:

@@ -51,5 +51,6 @@ extenders:
     nodeCacheCapable: true
     # While the extender is down pods must wait. Ignoring it would put them away from their data.
     ignorable: false
-    # Above the 8 s that the extender gives the API server, so a failed bind reports its cause.
-    httpTimeout: 10s
+    # Above the 8 s that bind gives the API server and the 15 s (callTimeout) that it gives an
+    # underlay controller, so that a failed bind reports its cause.
+    httpTimeout: 30s

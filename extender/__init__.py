@@ -1,1 +1,1 @@
-"""A kube-scheduler extender for HwameiStor volumes. Every module here is internal."""
+"""A kube-scheduler extender for volumes and policies. Every module here is internal."""

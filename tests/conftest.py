@@ -1,6 +1,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.providers import StandInServer, serving
 from tests.support.world import World
 
 settings.register_profile(
@@ -16,3 +17,9 @@ settings.load_profile("seeded")
 @pytest.fixture
 def world():
     return World()
+
+
+@pytest.fixture
+async def server():
+    async with serving(StandInServer()) as server:
+        yield server

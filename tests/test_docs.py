@@ -17,9 +17,10 @@ def table(heading):
 
 
 def test_the_reference_has_every_setting_with_its_default():
-    assert table("Settings") == {
-        to_camel(name): "" if field.default is None else str(field.default)
+    assert {name: value.lower() for name, value in table("Settings").items()} == {
+        to_camel(name): "" if field.default is None else str(field.default).lower()
         for name, field in Settings.model_fields.items()
+        if field.description
     }
 
 

@@ -63,6 +63,7 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
             plane.start_scheduler(extender.url)
             async with Provisioner(api).running() as storage:
                 say(f"Stand-in HwameiStor: {scenes.LAYOUT}")
+                say("Zones: node-a and node-c share one, and node-b has its own")
                 rows = await _play(plane, scenes.play(api, storage))
                 console.print("", _table(rows), "")
                 if keep:
@@ -90,7 +91,12 @@ async def _play(plane: ControlPlane, scene: AsyncIterator[scenes.Row]) -> list[s
 
 def _table(rows: list[scenes.Row]) -> Table:
     table = Table(
-        "Pod", "Its claim", "The API server says", "", box=box.SIMPLE_HEAD, show_edge=False
+        "Pod",
+        "Its claim or policy",
+        "The API server says",
+        "",
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
     )
     for row in rows:
         verdict = Text("ok", "green") if row.right else Text("WRONG", "bold red")

@@ -39,7 +39,7 @@ def _demo(arguments: argparse.Namespace) -> None:
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="extender",
-        description="A kube-scheduler extender that places pods with their HwameiStor volumes.",
+        description="A kube-scheduler extender that places pods by their volumes and policies.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action="version", version=version(DISTRIBUTION))

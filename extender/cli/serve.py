@@ -32,11 +32,21 @@ def options_of(settings: Settings) -> Options:
         wake_rate=settings.wake_rate,
         wake_burst=settings.wake_burst,
         max_waiting_pods=settings.max_waiting_pods,
+        providers={rule: str(address) for rule, address in settings.providers.items()},
+        underlay=str(settings.underlay or ""),
+        trusted_namespaces=frozenset(settings.trusted_namespaces),
+        cluster_domain=settings.cluster_domain,
+        fail_open_rules=frozenset(settings.fail_open_rules),
+        provider_budget=settings.provider_budget,
+        call_timeout=settings.call_timeout,
+        wait_for_offers=settings.retry_on_no_offers and not settings.fallback_on_no_offers,
     )
 
 
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_level)
+    for name in settings.ignored:
+        log.warning("this Turnbuckle option has no effect here", setting=name)
     try:
         uvloop.run(_serve(settings))
     except (CredentialsError, ListenError) as error:

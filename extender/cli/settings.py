@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import durationpy
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic.alias_generators import to_camel
 
 from extender.kube.quantity import parse_quantity
 
@@ -13,6 +14,9 @@ from extender.kube.quantity import parse_quantity
 class Address(NamedTuple):
     host: str
     port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
 def _text(value: Any) -> str:
@@ -25,6 +29,29 @@ def _address(value: Any) -> Address:
     if not match or not 0 < int(match[3]) < 2**16:
         raise ValueError("must be HOST:PORT, such as 127.0.0.1:8888")
     return Address(match[1] or match[2] or "0.0.0.0", int(match[3]))
+
+
+def _remote_address(value: Any) -> Address:
+    if _text(value).strip().startswith(":"):
+        raise ValueError("must be HOST:PORT, with the host")
+    return _address(_text(value).strip())
+
+
+def _providers(value: Any) -> Any:
+    """A mapping as it is; else RULE=HOST:PORT, listed or separated by commas."""
+    if isinstance(value, dict):
+        return value
+    providers: dict[str, str] = {}
+    for item in value if isinstance(value, list) else [value]:
+        if not isinstance(item, str):
+            raise ValueError("must be RULE=HOST:PORT")
+        for pair in _names(item):
+            rule, equals, address = (part.strip() for part in pair.partition("="))
+            if not rule or not equals:
+                raise ValueError("must be RULE=HOST:PORT")
+            if providers.setdefault(rule, address) != address:
+                raise ValueError(f"rule {rule} is given two providers")
+    return providers
 
 
 def _duration(value: Any) -> float:
@@ -58,6 +85,8 @@ def _lower_case(value: Any) -> Any:
 
 
 Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0)]
+Names = Annotated[list[str], BeforeValidator(_names)]
+Remote = Annotated[Address, BeforeValidator(_remote_address)]
 Count = Annotated[int, BeforeValidator(_number)]
 Level = Annotated[Literal["debug", "info", "warning", "error"], BeforeValidator(_lower_case)]
 
@@ -79,7 +108,7 @@ class Settings(BaseModel):
     max_body_size: Annotated[int, BeforeValidator(_size)] = _setting(
         "256Mi", "SIZE", "the largest request body", gt=0
     )
-    scheduler_names: Annotated[list[str], BeforeValidator(_names)] = _setting(
+    scheduler_names: Names = _setting(
         "hwameistor-scheduler,constraint-policy-scheduler",
         "NAMES",
         "the profiles whose waiting pods are taken over at start-up",
@@ -107,6 +136,44 @@ class Settings(BaseModel):
         100, "COUNT", "wake-up patches allowed at once above that rate", ge=1, le=10**6
     )
     max_waiting_pods: Count = _setting(50_000, "COUNT", "the size of the requeue map", ge=1)
+
+    providers: Annotated[dict[str, Remote], BeforeValidator(_providers)] = _setting(
+        "",
+        "RULE=HOST:PORT",
+        "a rule's provider; repeatable",
+        json_schema_extra={"flag": "provider"},
+    )
+    underlay: Remote | None = _setting(None, "HOST:PORT", "the underlay controller")
+    trusted_namespaces: Names = _setting(
+        "", "NAMES", "namespaces whose provider and underlay Services count for all pods, or *"
+    )
+    cluster_domain: str = _setting(
+        "cluster.local", "DOMAIN", "the DNS suffix of Services", pattern=r"^[a-zA-Z0-9.-]+$"
+    )
+    fail_open_rules: Names = _setting(
+        "", "NAMES", "rules to skip when their provider is missing or failing, or *"
+    )
+    provider_budget: Duration = _setting(
+        "250ms", "DURATION", "how long filter waits for a provider", le=2
+    )
+    call_timeout: Duration = _setting(
+        "15s", "DURATION", "how long a provider or the underlay controller may take", gt=0
+    )
+    retry_on_no_offers: bool = _setting(
+        False, "BOOL", "constraint-policy-scheduler's pods wait a few retries for an offer"
+    )
+    fallback_on_no_offers: bool = _setting(False, "BOOL", "overrides retryOnNoOffers")
+
+    # Turnbuckle's, accepted so that its arguments can be pasted in.
+    requeue_period: Any = _setting(None, "", "")
+    update_worker_period: Any = _setting(None, "", "")
+    planner_node_queue_size: Any = _setting(None, "", "")
+    debug: Any = _setting(None, "", "")
+
+    @property
+    def ignored(self) -> list[str]:
+        fields = type(self).model_fields
+        return sorted(to_camel(name) for name in self.model_fields_set if not fields[name].title)
 
     @model_validator(mode="after")
     def _delays_are_ordered(self) -> Self:

@@ -1,7 +1,6 @@
 """Gathers settings from a YAML file, the environment and flags. Later ones win."""
 
 import argparse
-import difflib
 import re
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -11,11 +10,13 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
 from extender.cli.errors import CommandError
+from extender.engine.spelling import suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -44,8 +45,10 @@ class _Given:
     """As the user wrote it, and where."""
 
 
-def flag_of(field: str) -> str:
-    return "--" + field.replace("_", "-")
+def flag_of(name: str, field: FieldInfo) -> str:
+    """A field that names its own flag is one to which each use of the flag adds."""
+    extra = field.json_schema_extra
+    return f"--{extra['flag'] if isinstance(extra, dict) else name.replace('_', '-')}"
 
 
 def variable_of(field: str) -> str:
@@ -55,9 +58,17 @@ def variable_of(field: str) -> str:
 def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel]) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     for name, field in model.model_fields.items():
-        default = "" if field.default is None else f" (default: {field.default})"
+        if not field.description:
+            continue
+        default = f" (default: {field.default})" if field.default else ""
+        form: dict[str, Any] = {}
+        if field.json_schema_extra:
+            form = {"action": "append"}
+        elif field.annotation is bool:
+            form = {"nargs": "?", "const": "true"}
+        help_text = field.description + default
         parser.add_argument(
-            flag_of(name), metavar=field.title, help=f"{field.description}{default}"
+            flag_of(name, field), dest=name, metavar=field.title, help=help_text, **form
         )
 
 
@@ -68,7 +79,7 @@ def load(model: type[Model], flags: Mapping[str, Any], environ: Mapping[str, str
         *(_from_file(Path(file).expanduser(), fields) if file else ()),
         *_from_environment(environ, fields),
         *(
-            _Given(name, flags[name], flag_of(name))
+            _Given(name, flags[name], flag_of(name, fields[name]))
             for name in fields
             if flags.get(name) is not None
         ),
@@ -93,10 +104,7 @@ def _field_for(key: str, fields: Iterable[str], spell: Callable[[str], str], whe
     known = {spell(field): field for field in fields}
     if key in known:
         return known[key]
-    by_letters = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(key.lower(), by_letters, n=1, cutoff=0.7)
-    hint = f"; did you mean {by_letters[close[0]]}?" if close else ""
-    raise SettingsError(f"unknown setting {key[:100]!r} in {where}{hint}")
+    raise SettingsError(f"unknown setting {key[:100]!r} in {where}{suggestion(key, known, 0.7)}")
 
 
 def _from_environment(environ: Mapping[str, str], fields: Iterable[str]) -> Iterator[_Given]:

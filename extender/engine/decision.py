@@ -4,9 +4,15 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from extender.engine.ledger import Until
 from extender.engine.nodes import Mask, Offer
-from extender.engine.plugins import Assessment, Refusal
+from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.scores import stretch
 from extender.engine.signals import Topic
+
+
+def _meeting(nodes: Mask, conditions: Iterable[Condition]) -> Mask:
+    for condition in conditions:
+        nodes = nodes & condition.passes
+    return nodes
 
 
 class Decision:
@@ -14,17 +20,16 @@ class Decision:
         self.offered = offered
         self.assessments = [assessment for assessment in assessments if assessment]
         conditions = [each for assessment in self.assessments for each in assessment.conditions]
-        self._firm = [each for each in conditions if not each.provisional]
+        self._firm = [each for each in conditions if not (each.provisional or each.unanswered)]
+        self._unanswered = [each for each in conditions if each.unanswered]
         self._provisional = [each for each in conditions if each.provisional]
 
-        fits = offered.copy()
-        for condition in self._firm:
-            fits &= condition.passes
-        self.passed = fits.copy()
-        for condition in self._provisional:
-            self.passed &= condition.passes
+        possible = _meeting(offered, self._firm)
+        fits = _meeting(possible, self._unanswered)
+        self.passed = _meeting(fits, self._provisional)
         self.contended = fits & ~self.passed
         """Nodes that only a provisional condition keeps out."""
+        self.awaits_answers = bool(self._unanswered and (possible & ~fits).any())
 
     @property
     def undecided(self) -> Refusal | None:
@@ -46,13 +51,16 @@ class Decision:
     def retry_on_timer(self) -> bool:
         return any(assessment.retry_on_timer for assessment in self.assessments)
 
+    def ask(self) -> set[Topic]:
+        return {topic for assessment in self.assessments for topic in assessment.ask()}
+
     def settling(self) -> set[Topic]:
         return {topic for each in self.assessments for topic in each.settling(self.contended)}
 
     def refusals(self) -> Iterator[tuple[Refusal, Mask]]:
         """Each refusal with the nodes for which it is the first."""
         unexplained = self.offered & ~self.passed
-        for condition in (*self._firm, *self._provisional):
+        for condition in (*self._firm, *self._unanswered, *self._provisional):
             refused = unexplained & ~condition.passes
             if refused.any():
                 yield condition.refusal, refused

@@ -14,6 +14,8 @@ Scalar = TypeVar("Scalar", bound=np.generic)
 
 UNKNOWN = 0
 """The position shared by every name that the index has not been given."""
+MOST_NODES = 100_000
+"""Beyond this many, a name is no longer added merely for being offered."""
 
 
 class _Positions(dict[str, int]):
@@ -39,6 +41,18 @@ class NodeIndex:
 
     def positions(self, names: Sequence[str]) -> NDArray[np.intp]:
         return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))
+
+    def admit(self, names: Sequence[str]) -> NDArray[np.intp]:
+        """Their positions, adding those that no watch has shown us yet."""
+        positions = self.positions(names)
+        for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
+            positions[at] = self.add(names[at])
+        return positions
+
+    def known(self) -> Mask:
+        mask = np.ones(len(self), np.bool_)
+        mask[UNKNOWN] = False
+        return mask
 
     def nowhere(self) -> Mask:
         return np.zeros(len(self), np.bool_)
@@ -72,15 +86,7 @@ class Offer:
     def __init__(self, index: NodeIndex, names: Sequence[str]) -> None:
         self.names = names
         self._index = index
-        self._located_at = 0
-        self._positions = np.zeros(0, np.intp)
-
-    @property
-    def positions(self) -> NDArray[np.intp]:
-        if self._located_at != len(self._index):  # A name may have become known meanwhile.
-            self._positions = self._index.positions(self.names)
-            self._located_at = len(self._index)
-        return self._positions
+        self.positions = index.admit(names)
 
     @cached_property
     def _name_array(self) -> NDArray[np.object_]:

@@ -1,5 +1,6 @@
 """What a plugin says about a workload."""
 
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -24,6 +25,8 @@ class Condition:
     refusal: Refusal
     provisional: bool = False
     """Failing this means "not yet known", where failing any other means "does not fit"."""
+    unanswered: bool = False
+    """The nodes that fail this are refused until someone whom `ask` calls has answered."""
 
 
 class Assessment:
@@ -43,6 +46,10 @@ class Assessment:
         """Higher is better, on any scale. None means no preference."""
         return None
 
+    def ask(self) -> set[Topic]:
+        """Start the calls that unanswered conditions need. Returns those worth a short wait."""
+        return set()
+
     def settling(self, contended: Mask) -> set[Topic]:
         """What is likely to resolve the provisional conditions on these nodes within moments."""
         return set()
@@ -52,5 +59,6 @@ class Assessment:
 
 
 class Plugin(Protocol[Workload_contra]):
-    def assess(self, workload: Workload_contra) -> Assessment | None:
+    @abstractmethod
+    def assess(self, workload: Workload_contra, offered: Mask) -> Assessment | None:
         """Reads memory and changes nothing. None means the workload is no concern of ours."""

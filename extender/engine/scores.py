@@ -26,4 +26,5 @@ def stretch(rankings: Sequence[Values]) -> Values:
 
 def _spread(values: Values, top: int) -> Values:
     above_worst: Values = values - values.min()
+    above_worst >>= max(int(above_worst.max()).bit_length() - 32, 0)  # Or the product overflows.
     return above_worst * top // max(int(above_worst.max()), 1)

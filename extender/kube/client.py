@@ -24,6 +24,7 @@ log = structlog.get_logger()
 # Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
 REQUEST_TIMEOUT = 8.0
 UNREACHABLE = 0
+JSON = "application/json"
 
 
 class CredentialsError(Exception):
@@ -59,7 +60,11 @@ class KubeClient:
         return await self._call("POST", path, body=body)
 
     async def merge_patch(self, path: str, body: Json) -> Json:
-        return await self._call("PATCH", path, body=body)
+        return await self._call("PATCH", path, body=body, media="application/merge-patch+json")
+
+    async def strategic_patch(self, path: str, body: Json) -> Json:
+        media = "application/strategic-merge-patch+json"
+        return await self._call("PATCH", path, body=body, media=media)
 
     async def watch(
         self, path: str, query: Mapping[str, str], silence: float
@@ -78,8 +83,9 @@ class KubeClient:
         query: Mapping[str, str] | None = None,
         body: Json | None = None,
         timeout: float = REQUEST_TIMEOUT,
+        media: str = JSON,
     ) -> Json:
-        async with self._open(method, path, query, body, timeout) as response:
+        async with self._open(method, path, query, body, timeout, media) as response:
             reply: Json = orjson.loads(await response.read())
             return reply
 
@@ -91,14 +97,14 @@ class KubeClient:
         query: Mapping[str, str] | None,
         body: Json | None,
         timeout: float | tuple[float, float],
+        media: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         try:
             response = await self._api.call_api(
                 path,
                 method,
                 query_params=list((query or {}).items()),
-                header_params={"Accept": "application/json", "Content-Type": content_type},
+                header_params={"Accept": JSON, "Content-Type": media},
                 body=body,
                 auth_settings=["BearerToken"],
                 _preload_content=False,

@@ -23,6 +23,9 @@ class Resource:
 
 
 PODS = Resource("Pod", "v1", "pods")
+NODES = Resource("Node", "v1", "nodes")
+SERVICES = Resource("Service", "v1", "services")
+ENDPOINTS = Resource("Endpoints", "v1", "endpoints")
 EVENTS = Resource("Event", "v1", "events")
 CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 PERSISTENT_VOLUMES = Resource("PersistentVolume", "v1", "persistentvolumes")

@@ -1,6 +1,6 @@
 """The cached objects of one kind, as small typed records."""
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, ItemsView, Iterator
 from typing import Generic, TypeVar
 
 import structlog
@@ -37,6 +37,9 @@ class Store(Generic[T]):
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._records.values())
+
+    def items(self) -> ItemsView[str, T]:
+        return self._records.items()
 
     def get(self, key: str) -> T | None:
         return self._records.get(key)

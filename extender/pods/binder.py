@@ -1,6 +1,7 @@
 """bind: a last check, then the Binding."""
 
 from collections.abc import Sequence
+from contextlib import AsyncExitStack
 from http import HTTPStatus
 
 import structlog
@@ -12,7 +13,7 @@ from extender.kube.client import ApiError
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
 from extender.pods.context import Context
-from extender.pods.plugin import PodPlugin
+from extender.pods.plugin import BindError, PodPlugin
 from extender.pods.pod import Pod, read_pod
 
 log = structlog.get_logger()
@@ -20,8 +21,9 @@ log = structlog.get_logger()
 REFRESH_TIMEOUT = 2.0
 
 
-class BindError(Exception):
-    """The pod is not bound to the node that was asked for."""
+def _require(bound_to: str, node: str) -> None:
+    if bound_to != node:
+        raise BindError(f"it is already bound to {bound_to}")
 
 
 class Binder:
@@ -34,13 +36,16 @@ class Binder:
             pod = self._context.pods.get(key)
             if not pod or pod.uid != uid or pod.node:
                 pod = await self._current(key, uid)
-            if not pod.node:
-                await self._check(pod, node)
-            bound_to = pod.node or await self._create_binding(pod, node)
+            if pod.node:
+                _require(pod.node, node)
+                return
+            await self._check(pod, node)
+            async with AsyncExitStack() as stack:
+                for plugin in self._plugins:
+                    await stack.enter_async_context(plugin.binding(pod, node))
+                _require(await self._create_binding(pod, node), node)
         except ApiError as error:
             raise BindError(str(error)) from error
-        if bound_to != node:
-            raise BindError(f"it is already bound to {bound_to}")
         log.info("bound", pod=key, node=node)
 
     async def _current(self, key: str, uid: str) -> Pod:

@@ -1,5 +1,7 @@
 """What the pod pipeline and its plugins share."""
 
+import time
+
 from prometheus_client import CollectorRegistry
 
 from extender.engine.ledger import Ledger
@@ -8,7 +10,9 @@ from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
 from extender.kube.events import EventPoster
-from extender.kube.resources import PODS
+from extender.kube.resources import CLAIMS, NODES, PODS
+from extender.pods.claims import read_claim
+from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
 
@@ -18,6 +22,7 @@ class Context:
         self.client = client
         self.options = options
         self.clock = clock
+        self.unix_time = time.time
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
@@ -25,3 +30,5 @@ class Context:
         self.events = EventPoster(client)
         self.metrics = CollectorRegistry()
         self.pods = self.cache.watch(PODS, read_pod)
+        self.claims = self.cache.watch(CLAIMS, read_claim)
+        self.nodes = self.cache.watch(NODES, read_node)

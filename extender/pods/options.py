@@ -1,5 +1,6 @@
 """The settings that the pod pipeline uses. Times are in seconds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from extender.engine.pacing import Backoff
@@ -14,3 +15,12 @@ class Options:
     wake_rate: float
     wake_burst: int
     max_waiting_pods: int
+    providers: Mapping[str, str]
+    """HOST:PORT by rule name."""
+    underlay: str
+    trusted_namespaces: frozenset[str]
+    cluster_domain: str
+    fail_open_rules: frozenset[str]
+    provider_budget: float
+    call_timeout: float
+    wait_for_offers: bool

@@ -61,7 +61,7 @@ class Pipeline:
 
     def decide(self, pod: Pod, offered: Mask) -> Decision:
         """Reads memory and changes nothing."""
-        return Decision(offered, [plugin.assess(pod) for plugin in self._plugins])
+        return Decision(offered, [plugin.assess(pod, offered) for plugin in self._plugins])
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         offer = Offer(self._context.index, names)
@@ -72,6 +72,8 @@ class Pipeline:
         # No await from the decision to here, so no change can fall between it and its record.
         decision.hold(Until.CHOSEN)
         result = Filtered.of(decision, offer)
+        for plugin in self._plugins:
+            plugin.filtered(pod, result.passed)
         if result.error:
             self.waker.pause(pod)
         elif result.refused and not result.passed:
@@ -83,9 +85,9 @@ class Pipeline:
         log.debug("filtered", pod=pod.key, passed=len(result.passed), error=result.error)
         return result
 
-    def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
+    async def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
         offer = Offer(self._context.index, names)
-        return self.decide(pod, offer.mask()).scores(offer)
+        return (await self._answered_decision(pod, offer)).scores(offer)
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
@@ -101,12 +103,24 @@ class Pipeline:
             self.waker.refused(pod, decision, widen=True)
         return offer.among(decision.passed)
 
+    async def _answered_decision(self, pod: Pod, offer: Offer) -> Decision:
+        """Calls that outlast the budget run on, and their answers wake the pod."""
+        clock = self._context.clock
+        deadline = clock() + self._context.options.provider_budget
+        while True:
+            decision = self.decide(pod, offer.mask())
+            awaited = decision.ask() if decision.awaits_answers else None
+            if not awaited or clock() >= deadline:
+                return decision
+            if not await self._context.signals.wait(awaited, deadline - clock()):
+                deadline = clock()
+
     async def _settled_decision(self, pod: Pod, offer: Offer, preempting: bool = False) -> Decision:
         clock = self._context.clock
         deadline = clock() + (PREEMPT_PATIENCE if preempting else PATIENCE)
         confirmed: set[Topic] = set()
         while True:
-            decision = self.decide(pod, offer.mask())
+            decision = await self._answered_decision(pod, offer)
             if unconfirmed := decision.unconfirmed - confirmed:
                 confirmed |= unconfirmed
                 await self._context.cache.refresh(unconfirmed, PATIENCE)

@@ -1,23 +1,41 @@
 """What the pod pipeline asks of a plugin, and how a plugin reads the cache."""
 
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import TypeVar
 
-from extender.engine.plugins import Assessment, Plugin, Refusal
+from extender.engine.nodes import NodeIndex
+from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
 from extender.kube.store import Store
 from extender.pods.pod import Pod
 
 T = TypeVar("T")
 
 
-class PodPlugin(Plugin[Pod], Protocol):
+class PodPlugin(Plugin[Pod]):
     def assess_binding(self, pod: Pod, node: str) -> Assessment | None:
         """What can have gone wrong for this node since filter passed it."""
+        return None
+
+    def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
+        """filter has answered for a pod, whether or not the plugin had anything to say."""
+
+    def binding(self, pod: Pod, node: str) -> AbstractAsyncContextManager[None]:
+        """Surrounds the creation of the Binding. Raises BindError to prevent it."""
+        return nullcontext()
 
     def start(self) -> None:
         """The caches are filled."""
 
     def tick(self) -> None:
         """Time has passed."""
+
+    async def run(self) -> None:
+        """Background work, from `start` until it is cancelled."""
+
+
+class BindError(Exception):
+    """The pod is not bound to the node that was asked for."""
 
 
 class Blocked(Exception):
@@ -26,6 +44,11 @@ class Blocked(Exception):
     def __init__(self, refusal: Refusal, *, provisional: bool = False) -> None:
         self.refusal = refusal
         self.provisional = provisional
+
+    def close(self, assessment: Assessment, index: NodeIndex) -> Assessment:
+        """Make this the assessment's one reason, for every node."""
+        assessment.conditions = [Condition(index.nowhere(), self.refusal, self.provisional)]
+        return assessment
 
 
 class Lookup:

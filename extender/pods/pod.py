@@ -1,9 +1,14 @@
 """What we read of a pod, whether it comes from a verb or from the watch."""
 
+import functools
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from extender.kube.fields import Fields
+
+ANNOTATION_PREFIX = "scheduling.extender/"
+WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,6 +30,23 @@ class Pod:
     waiting: bool
     """Pending, unbound and not being deleted."""
     unschedulable: bool
+    live: bool
+    """Neither finished nor being deleted."""
+    deleting: bool
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str]
+    """Those under our prefix, but for the wake-up."""
+    finalizers: tuple[str, ...]
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+
+# Cached so that the pods of one workload share one mapping.
+@functools.lru_cache(maxsize=4096)
+def _shared(*items: tuple[str, str]) -> Mapping[str, str]:
+    return {sys.intern(key): sys.intern(value) for key, value in items}
 
 
 def read_pod(pod: Fields) -> Pod:
@@ -32,8 +54,10 @@ def read_pod(pod: Fields) -> Pod:
     name = metadata.required_text("name")
     namespace = metadata.text("namespace") or "default"
     node = sys.intern(spec.text("nodeName"))
-    pending = status.text("phase") in ("", "Pending")
-    waiting = pending and not node and not metadata.has("deletionTimestamp")
+    phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
+    waiting = phase in ("", "Pending") and not node and not deleting
+    annotations = metadata.child("annotations")
+    ours = (key for key in annotations.data if key.startswith(ANNOTATION_PREFIX))
     return Pod(
         key=f"{namespace}/{name}",
         uid=metadata.text("uid") or f"{namespace}/{name}",
@@ -45,6 +69,11 @@ def read_pod(pod: Fields) -> Pod:
         nominated_node=status.text("nominatedNodeName"),
         waiting=waiting,
         unschedulable=waiting and _unschedulable(status),
+        live=not deleting and phase not in ("Succeeded", "Failed"),
+        deleting=deleting,
+        labels=_shared(*metadata.text_map("labels").items()),
+        annotations=_shared(*((k, annotations.text(k)) for k in ours if k != WAKE_ANNOTATION)),
+        finalizers=metadata.texts("finalizers"),
     )
 
 

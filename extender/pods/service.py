@@ -13,6 +13,7 @@ from extender.pods.context import Context
 from extender.pods.options import Options
 from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
+from extender.pods.policies.plugin import PolicyPlugin
 from extender.pods.storage.plugin import StoragePlugin
 
 log = structlog.get_logger()
@@ -23,8 +24,11 @@ TICK = 0.1
 class PodService:
     def __init__(self, client: KubeClient, options: Options, clock: Clock = time.monotonic) -> None:
         self.context = context = Context(client, options, clock)
-        self.plugins: list[PodPlugin] = [StoragePlugin(context)]
-        self.pipeline = Pipeline(context, self.plugins)
+        self.plugins: list[PodPlugin] = [
+            StoragePlugin(context),
+            PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod)),
+        ]
+        self.pipeline: Pipeline = Pipeline(context, self.plugins)
         self.binder = Binder(context, self.plugins)
         self._started = False
         Gauge(
@@ -60,6 +64,8 @@ class PodService:
             self.start()
             log.info("ready")
             tasks.create_task(self.pipeline.waker.run())
+            for plugin in self.plugins:
+                tasks.create_task(plugin.run())
             while True:
                 await asyncio.sleep(TICK)
                 self.tick()

@@ -20,11 +20,10 @@ from extender.kube.client import ApiError
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.pod import WAKE_ANNOTATION, Pod
 
 log = structlog.get_logger()
 
-WAKE_ANNOTATION = "scheduling.extender/woken-at"
 # Longer than the pod watch can trail kube-scheduler's, so a pod still unseen is gone.
 UNSEEN_POD_LIMIT = 60.0
 THROTTLED_PAUSE = 1.0
@@ -35,6 +34,8 @@ class Waiter:
     pod: Pod
     nodes: Remembered
     """Where a change can help. kube-scheduler retries by itself when its own refusals end."""
+    awaits_answers: bool = False
+    """Even a refusal is worth a wake-up then, since the pod's reason says that it is waiting."""
 
 
 class Waker:
@@ -77,16 +78,15 @@ class Waker:
         nodes = decision.offered
         if widen and (entry := self.waiting.get(pod.uid)):
             nodes = nodes | entry.item.nodes.mask(self._context.index)
-        self._record(Waiter(pod, Remembered(nodes)), decision)
-        if widen:  # The decision covered only the added nodes.
+        self._record(Waiter(pod, Remembered(nodes), decision.awaits_answers), decision)
+        if widen and not decision.awaits_answers:  # The decision covered only the added nodes.
             self.waiting.make_due(pod.uid, Cause.CHANGE)
 
     def adopt(self, pod: Pod) -> None:
         """Take in a pod whose refusal we have no record of, and wake it if it can run anywhere."""
-        decision = self._decide(pod, ~self._context.index.nowhere())
-        if decision.assessments:
-            self._record(Waiter(pod, Remembered(decision.offered)), decision)
-            self.waiting.make_due(pod.uid, Cause.CHANGE)
+        decision = self._decide(pod, self._context.index.known())
+        self._record(Waiter(pod, Remembered(decision.offered)), decision)
+        self.waiting.make_due(pod.uid, Cause.CHANGE)
 
     def pause(self, pod: Pod) -> None:
         """kube-scheduler will ask again by itself."""
@@ -98,6 +98,10 @@ class Waker:
         self._inherited.discard(pod.uid)
         self._unseen.pop(pod.uid, None)
         self.waiting.forget(pod.uid)
+
+    def tries(self, pod: Pod) -> int:
+        entry = self.waiting.get(pod.uid)
+        return entry.tries if entry else 0
 
     def tick(self) -> None:
         now = self._context.clock()
@@ -128,7 +132,7 @@ class Waker:
             # Judged as late as possible: a pod woken just before may have taken the room.
             waiter = entry.item
             decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
-            if not decision.passed.any():
+            if not (decision.passed.any() or decision.awaits_answers or waiter.awaits_answers):
                 self._record(waiter, decision)
                 return 0
             self.waiting.watch(entry, frozenset())

@@ -14,10 +14,13 @@ Json = dict[str, Any]
 
 _HWAMEISTOR = "hwameistor.io/v1alpha1"
 _SNAPSHOTS = "snapshot.storage.k8s.io/v1"
+_TURNBUCKLE = "constraint.ciena.com/v1alpha1"
 API_VERSIONS = {
     "Pod": "v1",
     "Node": "v1",
     "Event": "v1",
+    "Service": "v1",
+    "Endpoints": "v1",
     "Namespace": "v1",
     "PersistentVolume": "v1",
     "PersistentVolumeClaim": "v1",
@@ -28,8 +31,19 @@ API_VERSIONS = {
     "LocalVolume": _HWAMEISTOR,
     "LocalVolumeSnapshot": _HWAMEISTOR,
     "VolumeSnapshot": _SNAPSHOTS,
+    "ConstraintPolicy": _TURNBUCKLE,
+    "ConstraintPolicyOffer": _TURNBUCKLE,
 }
-NAMESPACED = {"Pod", "Event", "PersistentVolumeClaim", "VolumeSnapshot"}
+NAMESPACED = {
+    "Pod",
+    "Event",
+    "Service",
+    "Endpoints",
+    "PersistentVolumeClaim",
+    "VolumeSnapshot",
+    "ConstraintPolicy",
+    "ConstraintPolicyOffer",
+}
 # A misspelt field is an error, not silently dropped.
 _STRICT = {"fieldValidation": "Strict"}
 
@@ -41,7 +55,8 @@ class Rejected(SandboxError):
 
 
 def plural(kind: str) -> str:
-    return kind.lower() + ("es" if kind.endswith("s") else "s")
+    irregular = {"Endpoints": "endpoints", "ConstraintPolicy": "constraintpolicies"}
+    return irregular.get(kind) or kind.lower() + ("es" if kind.endswith("s") else "s")
 
 
 def path_of(kind: str, name: str = "", namespace: str = "default") -> str:

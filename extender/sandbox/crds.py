@@ -8,7 +8,7 @@ from extender.sandbox.process import until
 CUSTOM_KINDS = [
     kind
     for kind, version in API_VERSIONS.items()
-    if version.startswith(("hwameistor.io/", "snapshot.storage.k8s.io/"))
+    if version.startswith(("hwameistor.io/", "snapshot.storage.k8s.io/", "constraint.ciena.com/"))
 ]
 
 

@@ -46,9 +46,21 @@ def node(name: str, cpu: str = "64", labels: Mapping[str, str] | None = None) ->
     )
 
 
+def zoned_node(name: str, zone: str, region: str = "earth") -> Json:
+    labels = {"topology.kubernetes.io/zone": zone, "topology.kubernetes.io/region": region}
+    return node(name, labels=labels)
+
+
 def pod(
-    name: str, *claims: str, cpu: str = "10m", labels: Mapping[str, str] | None = None, **spec: Any
+    name: str,
+    *claims: str,
+    cpu: str = "10m",
+    labels: Mapping[str, str] | None = None,
+    wishes: Mapping[str, str] | None = None,
+    **spec: Any,
 ) -> Json:
+    """`wishes` are our annotations, without their prefix."""
+    annotations = {f"scheduling.extender/{key}": value for key, value in (wishes or {}).items()}
     volumes = [
         {"name": f"v{at}", "persistentVolumeClaim": {"claimName": claim}}
         for at, claim in enumerate(claims)
@@ -59,7 +71,8 @@ def pod(
         "volumes": volumes,
         "terminationGracePeriodSeconds": 0,  # No kubelet would confirm that it has stopped.
     }
-    return new("Pod", name, metadata={"labels": dict(labels or {})}, spec=merged(defaults, spec))
+    metadata = {"labels": dict(labels or {}), "annotations": annotations}
+    return new("Pod", name, metadata=metadata, spec=merged(defaults, spec))
 
 
 def storage_class(
@@ -205,3 +218,24 @@ def local_snapshot(name: str, source_volume: str, size: int, nodes: Sequence[str
     }
     status = {"state": "Ready", "allocatedCapacityBytes": size}
     return new("LocalVolumeSnapshot", f"snapcontent-{name}", spec=spec, status=status)
+
+
+def policy(name: str, *rules: tuple[str, str, str]) -> Json:
+    """Each rule is its name, request and limit."""
+    listed = [dict(zip(("name", "request", "limit"), rule, strict=True)) for rule in rules]
+    return new("ConstraintPolicy", name, spec={"rules": listed})
+
+
+def target(kind: str = "Pod", **labels: str) -> Json:
+    return {"kind": kind, "labelSelector": {"matchLabels": labels}}
+
+
+def offer(name: str, policies: Sequence[str], *targets: Json) -> Json:
+    spec = {
+        "targets": [{"name": f"t{at}", **each} for at, each in enumerate(targets)],
+        "policies": list(policies),
+        "period": "5s",
+        "grace": "1m",
+        "violationPolicy": "Ignore",
+    }
+    return new("ConstraintPolicyOffer", name, spec=spec)

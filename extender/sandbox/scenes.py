@@ -14,6 +14,7 @@ from extender.sandbox.process import SandboxError
 from extender.sandbox.provisioner import Provisioner
 
 NODES = {"node-a": 100 * GIB, "node-b": 100 * GIB, "node-c": 500 * GIB}
+ZONES = {"node-a": "east", "node-b": "west", "node-c": "east"}
 SSD_POOL = 100 * GIB
 LAYOUT = "HDD pools of 100Gi on node-a and node-b and 500Gi on node-c; SSD pools of 100Gi on each"
 
@@ -28,7 +29,7 @@ class Row:
 
 async def play(api: Api, storage: Provisioner) -> AsyncIterator[Row]:
     await _set_up(api, storage)
-    for scene in (_placements, _wake_up, _burst):
+    for scene in (_placements, _policies, _wake_up, _burst):
         async for row in scene(api, storage):
             yield row
 
@@ -36,7 +37,7 @@ async def play(api: Api, storage: Provisioner) -> AsyncIterator[Row]:
 async def _set_up(api: Api, storage: Provisioner) -> None:
     await api.create(objects.storage_class("hdd"), objects.storage_class("ssd", poolClass="SSD"))
     for name, size in NODES.items():
-        await storage.add_node(name, HDD=size, SSD=SSD_POOL)
+        await storage.add_node(name, objects.zoned_node(name, ZONES[name]), HDD=size, SSD=SSD_POOL)
     await storage.add_volume("db", 10 * GIB, ["node-b"])
     await storage.add_volume("logs", 10 * GIB, ["node-a"])
     await storage.add_volume("mirror", 10 * GIB, ["node-a", "node-c"], published="node-a")
@@ -55,12 +56,11 @@ async def _set_up(api: Api, storage: Provisioner) -> None:
 def _describe(outcome: Outcome) -> str:
     if outcome.node:
         return outcome.node
-    ours = re.search(r"node\(s\) refused (.*?)\.(?: |$)", outcome.refusal)
-    return f"waits: {ours[1] if ours else outcome.refusal}"
+    ours = re.findall(r"node\(s\) refused (?:by )?(.*?)(?=, \d+ node|\. |\.$)", outcome.refusal)
+    return f"waits: {'; '.join(ours) or outcome.refusal}"
 
 
 async def _placements(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
-    # The node that each pod belongs on, or words from the reason why it must wait.
     cases = {
         "db": ("volume on node-b", "node-b"),
         "mirror": ("on a and c, attached to a", "node-a"),
@@ -71,7 +71,31 @@ async def _placements(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
         "moving": ("volume is migrating", "is migrating"),
         "early": ("snapshot not ready", "is not ready"),
     }
-    await api.create(*(objects.pod(name, name) for name in cases))
+    await api.create(*(objects.pod(name, name, labels={"app": name}) for name in cases))
+    async for row in _judge(api, cases):
+        yield row
+
+
+async def _policies(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
+    await api.create(
+        objects.policy("same-zone", ("topology-distance", "node", "zone")),
+        objects.offer("api-db", ["same-zone"], objects.target(app="api"), objects.target(app="db")),
+        objects.pod("cache", wishes={"policies": "same-zone", "peers": "app=mirror"}),
+        objects.pod("torn", "logs", wishes={"policies": "same-zone", "peers": "app=db"}),
+    )
+    cases = {
+        "cache": ("policy: near mirror", "node-a"),
+        "torn": ("on a; policy: in db's zone", "topology-distance"),
+    }
+    async for row in _judge(api, cases):
+        yield row
+    await api.create(objects.pod("api", labels={"app": "api"}))
+    async for row in _judge(api, {"api": ("offer: in db's zone", "node-b")}):
+        yield row
+
+
+async def _judge(api: Api, cases: dict[str, tuple[str, str]]) -> AsyncIterator[Row]:
+    """Each case is a situation, and the right node or words from the reason why there is none."""
     for name, outcome in (await decided(api, cases)).items():
         situation, expected = cases[name]
         right = outcome.node == expected if expected in NODES else expected in outcome.refusal

@@ -8,7 +8,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from extender.pods.binder import BindError
+from extender.pods.plugin import BindError
 from extender.pods.service import PodService
 from extender.server import wire
 
@@ -75,10 +75,9 @@ class Verbs:
 
     async def prioritize(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.NodesRequest)
-        scores = zip(
-            call.names, self._service.pipeline.prioritize(call.pod, call.names), strict=True
-        )
-        return reply([{"Host": name, "Score": score} for name, score in scores])
+        scores = await self._service.pipeline.prioritize(call.pod, call.names)
+        scored = zip(call.names, scores, strict=True)
+        return reply([{"Host": name, "Score": score} for name, score in scored])
 
     async def preempt(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.PreemptRequest)

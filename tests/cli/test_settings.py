@@ -114,3 +114,29 @@ def test_start_up_stops_with_one_line(capsys, flag):
     (line,) = (capsys.readouterr().err or stop.value.code).splitlines()
     assert stop.value.code
     assert flag.partition("=")[0] in line
+
+
+def test_providers_read_the_same_from_every_source(load):
+    expected = {"latency": ("one", 1), "jitter": ("::1", 2)}
+    assert load("--provider=latency=one:1", "--provider", "jitter=[::1]:2").providers == expected
+    assert load(EXTENDER_PROVIDERS="latency = one:1, jitter=[::1]:2,").providers == expected
+    assert load(file="providers:\n  latency: one:1\n  jitter: '[::1]:2'").providers == expected
+    for wrong, words in [("one:1", "RULE=HOST:PORT"), ("a=:1", "host"), ("a=b:1,a=c:1", "two")]:
+        with pytest.raises(sources.SettingsError, match=f"--provider .*{words}"):
+            load("--provider", wrong)
+
+
+def test_turnbuckle_s_arguments_can_be_pasted_in(load):
+    settings = load(
+        file="debug: true\nminDelayOnFailure: 30s\nmaxDelayOnFailure: 60s\nnumRetriesOnFailure: 3\n"
+        "fallbackOnNoOffers: false\nretryOnNoOffers: true\ncallTimeout: 15s\nrequeuePeriod: 5s\n"
+        "updateWorkerPeriod: 5s\nplannerNodeQueueSize: 300\n"
+    )
+    assert settings.ignored == [
+        "debug",
+        "plannerNodeQueueSize",
+        "requeuePeriod",
+        "updateWorkerPeriod",
+    ]
+    assert settings.retry_on_no_offers is load("--retry-on-no-offers").retry_on_no_offers is True
+    assert load().ignored == []

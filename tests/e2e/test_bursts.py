@@ -230,11 +230,7 @@ async def test_replicas_that_are_never_placed_give_their_room_back_with_an_event
     await cluster.start("--hold-timeout=2s")
     await cluster.submit(claims_of(1, "60Gi", "pair", "mirrored"))
 
-    async def events():
-        return [e for e in await cluster.api.items("Event") if e["reason"] == "ReplicaHoldExpired"]
-
-    (event,) = await eventually(events)
-    assert event["involvedObject"]["name"] == "pair0"
+    assert (await cluster.event("ReplicaHoldExpired"))["involvedObject"]["name"] == "pair0"
     await cluster.api.create(objects.claim("rival", "60Gi"))
     reply = await cluster.post(
         "filter", Pod=objects.pod("r", "rival"), NodeNames=["n0", "n1", "n2"]

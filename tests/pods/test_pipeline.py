@@ -3,7 +3,7 @@ import asyncio
 import pytest
 
 from extender.kube.client import UNREACHABLE, ApiError
-from extender.pods.binder import BindError
+from extender.pods.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import BIND_COMPLETED, GIB, merged
 from tests.support.world import NODES

@@ -5,7 +5,9 @@ import pytest
 from extender.engine.pacing import Backoff
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.kube.client import ApiError
-from extender.pods.waker import UNSEEN_POD_LIMIT, WAKE_ANNOTATION
+from extender.pods.plugin import PodPlugin
+from extender.pods.pod import WAKE_ANNOTATION
+from extender.pods.waker import UNSEEN_POD_LIMIT
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, Pool
 from tests.support.world import NODES, World, volume_of
@@ -254,15 +256,12 @@ async def test_a_cause_that_cannot_be_watched_is_retried_until_the_tries_run_out
     world = World(min_delay_on_failure="2s", max_delay_on_failure="3s", num_retries_on_failure=2)
     assert world.context.options.backoff == Backoff(2, 3, 2)
 
-    class Unwatchable:
-        def assess(self, _pod):
+    class Unwatchable(PodPlugin):
+        def assess(self, _pod, _offered):
             assessment = Assessment()
             assessment.conditions = [Condition(world.context.index.nowhere(), Refusal("x", "no"))]
             assessment.retry_on_timer = True
             return assessment
-
-        def tick(self):
-            pass
 
     world.service.plugins[:] = [Unwatchable()]
     woken_at = []

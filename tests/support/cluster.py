@@ -73,6 +73,12 @@ class Cluster:
             float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))
         )
 
+    async def event(self, reason):
+        async def posted():
+            return [each for each in await self.api.items("Event") if each["reason"] == reason]
+
+        return (await eventually(posted, f"a {reason} Event"))[0]
+
     async def metric_reaches(self, name, value):
         async def reached():
             return await self.metric(name) == value

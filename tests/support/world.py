@@ -1,6 +1,7 @@
 """The pod pipeline over objects that a test feeds by hand, with a clock that it steps."""
 
 import itertools
+from dataclasses import replace
 from http import HTTPStatus
 
 from extender.cli.serve import options_of
@@ -57,6 +58,8 @@ class StandInClient:
         self._maybe_fail()
         self.patched.append((path, body))
 
+    strategic_patch = merge_patch
+
 
 def _path(raw):
     return path_of(raw["kind"], raw["metadata"]["name"], raw["metadata"].get("namespace"))
@@ -75,6 +78,8 @@ class World:
         self.clock = ManualClock()
         self.client = StandInClient()
         self._options = options_of(Settings(**{"startup_quiet": 0, **settings}))
+        if "provider_budget" not in settings:  # So that a busy machine changes no answer.
+            self._options = replace(self._options, provider_budget=60)
         self._versions = itertools.count(1)
         self._boot()
         self.add(
@@ -90,6 +95,7 @@ class World:
         self.context = self.service.context
         self.pipeline = self.service.pipeline
         self.storage = self.service.plugins[0].state
+        self.pricers = self.service.plugins[1].pricers
         self.notices = []
         self.context.events.warn = self.notices.append
 
@@ -192,9 +198,10 @@ class World:
         (reason,) = set(result.refused.values())
         return reason
 
-    def scores(self, *claims, nodes=NODES):
-        pod = read_pod(Fields(objects.pod("scored", *claims)))
-        return self.pipeline.prioritize(pod, nodes)
+    def scores(self, *claims, nodes=NODES, **spec):
+        pod = read_pod(Fields(objects.pod("scored", *claims, **spec)))
+        offer = Offer(self.context.index, nodes)
+        return self.pipeline.decide(pod, offer.mask()).scores(offer)
 
     def metric(self, name, **labels):
         return self.context.metrics.get_sample_value(name, labels)

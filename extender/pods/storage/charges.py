@@ -5,10 +5,10 @@ from dataclasses import replace
 from extender.engine.ledger import Hold, Until
 from extender.kube.events import Notice
 from extender.kube.resources import CLAIMS
+from extender.pods.claims import Claim, StorageClass
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked
 from extender.pods.storage.capacity import Capacity
-from extender.pods.storage.claims import Claim, StorageClass
 from extender.pods.storage.demand import NewVolume, plan
 from extender.pods.storage.hwameistor import LVM_DRIVER, LocalVolume, StorageNode
 from extender.pods.storage.pools import amounts_of

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from extender.engine.ledger import Amounts
 from extender.engine.plugins import Refusal
 from extender.kube.quantity import format_bytes
+from extender.pods.claims import Claim, StorageClass
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import ClaimUse, Pod
 from extender.pods.storage import pools
-from extender.pods.storage.claims import Claim, StorageClass
 from extender.pods.storage.hwameistor import DISK_DRIVER, LVM_DRIVER
 from extender.pods.storage.reasons import blocked, not_yet
 from extender.pods.storage.state import StorageState

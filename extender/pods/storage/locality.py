@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from extender.engine.plugins import Condition
+from extender.pods.claims import SELECTED_NODE, Claim
 from extender.pods.plugin import Lookup
-from extender.pods.storage.claims import SELECTED_NODE, Claim
 from extender.pods.storage.demand import ExistingVolume, NewVolume
 from extender.pods.storage.hwameistor import MIGRATE_STATE
 from extender.pods.storage.reasons import blocked, refusal

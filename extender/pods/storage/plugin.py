@@ -5,7 +5,7 @@ from extender.engine.nodes import Mask, Values
 from extender.engine.plugins import Assessment, Condition
 from extender.engine.signals import Topic
 from extender.pods.context import Context
-from extender.pods.plugin import Blocked, Lookup
+from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.storage import locality
 from extender.pods.storage.capacity import Capacity
@@ -40,7 +40,7 @@ class StorageAssessment(Assessment):
             self._holds.take(self._pod, self.demand.new, self.capacity, passed, until)
 
 
-class StoragePlugin:
+class StoragePlugin(PodPlugin):
     def __init__(self, context: Context) -> None:
         self._context = context
         self.state = StorageState(context)
@@ -64,7 +64,7 @@ class StoragePlugin:
             self._starting_since = None
             self._context.signals.emit(STARTED)
 
-    def assess(self, pod: Pod) -> Assessment | None:
+    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         if not pod.claims:
             return None
         assessment = StorageAssessment(pod, self.state, self._holds)
@@ -82,7 +82,7 @@ class StoragePlugin:
                 conditions += locality.started_volume_conditions(new, self.state, lookup)
                 conditions += source_conditions(new.claim, self.state, lookup)
         except Blocked as blocked:
-            return self._block(assessment, blocked)
+            return blocked.close(assessment, self.state.index)
         if demand.new:
             self._assess_room(pod, assessment)
         return assessment
@@ -105,7 +105,7 @@ class StoragePlugin:
                         existing, self.state, lookup
                     )
         except Blocked as blocked:
-            return self._block(assessment, blocked)
+            return blocked.close(assessment, self.state.index)
         return assessment
 
     def _assess_room(self, pod: Pod, assessment: StorageAssessment) -> None:
@@ -119,8 +119,3 @@ class StoragePlugin:
         since = self._context.clock() - self._context.options.hold_timeout
         assessment.conditions += capacity.conditions(since)
         assessment.depends_on.update(capacity.topics())
-
-    def _block(self, assessment: Assessment, blocked: Blocked) -> Assessment:
-        nowhere = self.state.index.nowhere()
-        assessment.conditions = [Condition(nowhere, blocked.refusal, blocked.provisional)]
-        return assessment

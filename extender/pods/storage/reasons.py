@@ -7,8 +7,8 @@ a node's name or figures.
 from collections.abc import Iterable
 
 from extender.engine.plugins import Refusal
+from extender.pods.claims import Claim
 from extender.pods.plugin import Blocked
-from extender.pods.storage.claims import Claim
 
 
 def named(claims: Claim | Iterable[Claim]) -> str:

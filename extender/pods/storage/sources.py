@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from extender.engine.plugins import Condition
+from extender.pods.claims import SNAPSHOT_GROUP, Claim
 from extender.pods.plugin import Lookup
-from extender.pods.storage.claims import SNAPSHOT_GROUP, Claim
 from extender.pods.storage.hwameistor import LVM_DRIVER, READY
 from extender.pods.storage.reasons import blocked, refusal
 from extender.pods.storage.state import StorageState

@@ -6,8 +6,9 @@ import numpy as np
 
 from extender.engine.nodes import Column
 from extender.kube import resources
+from extender.pods import claims
 from extender.pods.context import Context
-from extender.pods.storage import claims, hwameistor
+from extender.pods.storage import hwameistor
 from extender.pods.storage.hwameistor import StorageNode
 from extender.pods.storage.pools import supplies_of
 
@@ -22,7 +23,7 @@ class StorageState:
         self.index = index
         self.ledger = context.ledger
 
-        self.claims = watch(resources.CLAIMS, claims.read_claim)
+        self.claims = context.claims
         self.persistent_volumes = watch(resources.PERSISTENT_VOLUMES, claims.read_persistent_volume)
         self.classes = watch(resources.STORAGE_CLASSES, claims.read_storage_class)
         self.snapshots = watch(claims.SNAPSHOTS, claims.read_snapshot)

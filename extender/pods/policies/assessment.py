@@ -1,0 +1,204 @@
+"""Prices the offered nodes under one pod's constraints."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from extender.engine.ledger import Until
+from extender.engine.nodes import Mask, Values
+from extender.engine.plugins import Assessment, Condition, Refusal
+from extender.engine.signals import Topic
+from extender.engine.spelling import suggestion
+from extender.pods.context import Context
+from extender.pods.plugin import Blocked
+from extender.pods.pod import Pod
+from extender.pods.policies import topology
+from extender.pods.policies.calls import Call, Caller, answer_to
+from extender.pods.policies.constraints import Constraint, refusal
+from extender.pods.policies.directory import DIRECTORY, PROVIDER_LABEL, Directory
+from extender.pods.policies.peers import PeerTracker, arrival_of
+from extender.pods.policies.questions import CostQuestion, Path, PathQuestion, Question
+from extender.pods.policies.records import Rule
+from extender.pods.policies.underlay import Underlay
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class Pricers:
+    context: Context
+    peers: PeerTracker
+    topology: topology.Topology
+    directory: Directory
+    caller: Caller
+    underlay: Underlay
+
+
+@dataclass(frozen=True, slots=True)
+class _Quote:
+    rule: Rule
+    costs: Values
+    """Negative where the rule refuses the node, or has not priced it."""
+    answered: Mask
+
+
+class _Failed(Exception):
+    """There is nobody to ask, or they failed."""
+
+
+class PolicyAssessment(Assessment):
+    def __init__(self, pod: Pod, offered: Mask, pricers: Pricers) -> None:
+        super().__init__()
+        self._pod = pod
+        self._offered = offered
+        self._pricers = pricers
+        self._index = pricers.context.index
+        self._options = pricers.context.options
+        self._costs: list[Values] = []
+        self._arriving: set[str] = set()
+        self._unanswered: list[Question[Any]] = []
+        self._used: list[Call[Any]] = []
+        self._paths: list[dict[str, Path]] = []
+
+    def add(self, constraint: Constraint) -> None:
+        """Raises Blocked."""
+        peers = self._pricers.peers.find(self._pod, constraint.peers)
+        self.depends_on |= peers.topics
+        if peers.arriving and constraint.rules:
+            self._arriving |= peers.arriving
+            why = f"cannot apply {constraint.origin} yet: a peer is being placed"
+            self.conditions.append(Condition(self._index.nowhere(), Refusal("peer", why), True))
+            return
+        nodes = tuple(sorted(peers.nodes))
+        # An underlay path can stand in for providers' rules, but it moves no node to another zone.
+        fixed, provided = [], []
+        for rule in constraint.rules:
+            if rule.name == topology.RULE_NAME and rule.name not in self._options.providers:
+                fixed.append(self._built_in(constraint, rule, nodes))
+            elif quote := self._provided(constraint, rule, nodes):
+                provided.append(quote)
+        self._require(constraint, fixed)
+        if (path_costs := self._underlay_costs(constraint, provided, nodes)) is None:
+            self._require(constraint, provided)
+            costs = [quote.costs for quote in (*fixed, *provided)]
+        else:
+            costs = [*(quote.costs for quote in fixed), path_costs]
+        if costs:
+            self._costs.append(np.sum(costs, axis=0) // len(costs))
+
+    def scores(self) -> Values | None:
+        """By the mean of the constraints' costs, which ranks as their sum does."""
+        passes = np.logical_and.reduce([self._offered, *(each.passes for each in self.conditions)])
+        if not self._costs or not passes.any():
+            return None
+        total = np.sum(self._costs, axis=0)
+        scores: Values = np.where(passes, -total, -total[passes].max() - 1)
+        return scores
+
+    def ask(self) -> set[Topic]:
+        caller = self._pricers.caller
+        return {answer_to(each) for each in self._unanswered if caller.ask(each, self._offered)}
+
+    def settling(self, contended: Mask) -> set[Topic]:
+        return set(map(arrival_of, self._arriving))
+
+    def hold(self, passed: Mask, until: Until) -> None:
+        for call in self._used:
+            self._pricers.caller.use(call)
+        if until is Until.CHOSEN and passed.any():
+            self._pricers.underlay.plan(self._pod, self._paths)
+
+    def _require(self, constraint: Constraint, quotes: list[_Quote]) -> None:
+        for quote in quotes:
+            met = (quote.costs >= 0) | ~quote.answered
+            unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
+            self.conditions.append(Condition(met, unmet))
+
+    def _built_in(self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]) -> _Quote:
+        self.depends_on.add(topology.TOPOLOGY)
+        try:
+            costs = self._pricers.topology.costs(rule, peers)
+        except ValueError as error:
+            raise Blocked(refusal("policy", constraint.origin, str(error))) from error
+        return _Quote(rule, costs, ~self._index.nowhere())
+
+    def _provided(
+        self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]
+    ) -> _Quote | None:
+        self.depends_on.add(DIRECTORY)
+        try:
+            question = CostQuestion(self._provider(rule), self._pod.key, self._pod.uid, rule, peers)
+            calls, answered = self._answers(
+                question, constraint, f"the provider of rule {rule.name}"
+            )
+        except _Failed as failure:
+            if self._options.fail_open_rules & {rule.name, "*"}:
+                return None
+            self.retry_on_timer = True
+            raise Blocked(refusal("provider", constraint.origin, str(failure))) from failure
+        costs = np.full(len(self._index), -1, np.int64)
+        for call, answer in calls:
+            costs[call.positions] = answer
+        self.retry_on_timer |= bool((self._offered & (costs < 0)).any())
+        return _Quote(rule, costs, answered)
+
+    def _provider(self, rule: Rule) -> str:
+        directory, namespace = self._pricers.directory, self._pod.namespace
+        if address := directory.provider(rule.name, namespace):
+            return address
+        hint = suggestion(rule.name, [topology.RULE_NAME, *directory.rules(namespace)])
+        label = f"{PROVIDER_LABEL}{rule.name}=enabled"
+        advice = f"; label a Service in {namespace} or a trusted namespace {label}"
+        raise _Failed(f"rule {rule.name} has no provider{hint or advice}")
+
+    def _answers(
+        self, question: Question[T], constraint: Constraint, server: str
+    ) -> tuple[list[tuple[Call[T], T]], Mask]:
+        """The answers so far, and the nodes that they cover. The rest are refused meanwhile."""
+        caller = self._pricers.caller
+        self.depends_on.add(answer_to(question))
+        calls = caller.calls(question)
+        answers = [(call, call.answer) for call in calls if call.answer is not None]
+        answered = self._index.nowhere()
+        for call, _ in answers:
+            answered[call.positions] = True
+            self._used.append(call)
+        if (self._offered & ~answered).any():
+            if failure := (calls and calls[-1].failure) or caller.resting(question):
+                raise _Failed(f"{server} failed: {failure}")
+            self._unanswered.append(question)
+            waiting = refusal("provider", constraint.origin, f"waiting for {server}")
+            self.conditions.append(Condition(answered, waiting, unanswered=True))
+        return answers, answered
+
+    def _underlay_costs(
+        self, constraint: Constraint, quotes: list[_Quote], peers: tuple[str, ...]
+    ) -> Values | None:
+        """If no offered node meets the quotes and there is a controller, its paths replace them."""
+        address = self._pricers.directory.underlay(self._pod.namespace)
+        if not address or not quotes or not constraint.is_offer:
+            return None
+        may_meet = [(quote.costs >= 0) | ~quote.answered for quote in quotes]
+        if np.logical_and.reduce([self._offered, *may_meet]).any():
+            return None
+        rules = tuple(quote.rule for quote in quotes)
+        unmet = f"no node meets {' and '.join(map(str, rules))}"
+        question = PathQuestion(address, self._pod.uid, constraint.origin, rules, peers)
+        try:
+            calls, answered = self._answers(question, constraint, "the underlay controller")
+        except _Failed as failure:
+            raise Blocked(
+                refusal("underlay", constraint.origin, f"{unmet}, and {failure}")
+            ) from None
+        now = self._pricers.context.unix_time()
+        usable = (path for _, paths in calls for path in paths if path.expires > now)
+        cheapest = {path.node: path for path in sorted(usable, key=lambda path: -path.cost)}
+        self._paths.append(cheapest)
+        costs = np.full(len(self._index), -1, np.int64)
+        costs[self._index.positions(list(cheapest))] = [path.cost for path in cheapest.values()]
+        why = f"{unmet}, and the underlay has no path there"
+        self.conditions.append(
+            Condition((costs >= 0) | ~answered, refusal("underlay", constraint.origin, why))
+        )
+        return costs

@@ -1,0 +1,53 @@
+"""How a pod records the underlay paths that were allocated for it."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+
+from extender.kube.fields import Json
+from extender.pods.pod import ANNOTATION_PREFIX, Pod
+
+TURNBUCKLE_PREFIX = "constraint.ciena.com/remove-underlay_"
+# Turnbuckle's descheduler writes this one, and nothing of Turnbuckle's removes it.
+DESCHEDULER_PREFIX = "constraint.ciena.io/remove-underlay_"
+OUR_PREFIX = f"{ANNOTATION_PREFIX}underlay-"
+"""For an id that cannot be in a finalizer: an annotation named like the finalizer has it."""
+
+_FITS_A_FINALIZER = re.compile(r"[-\w.]{0,46}[A-Za-z0-9]", re.ASCII)
+
+
+def finalizer_for(path_id: str) -> str:
+    if _FITS_A_FINALIZER.fullmatch(path_id):
+        return TURNBUCKLE_PREFIX + path_id
+    return OUR_PREFIX + hashlib.sha256(path_id.encode()).hexdigest()[:32]
+
+
+def recorded_paths(pod: Pod) -> dict[str, str]:
+    """Path ids by finalizer. The id is empty if its annotation has been removed."""
+    paths = {}
+    for finalizer in pod.finalizers:
+        if finalizer.startswith((TURNBUCKLE_PREFIX, DESCHEDULER_PREFIX)):
+            paths[finalizer] = finalizer.partition("_")[2]
+        elif finalizer.startswith(OUR_PREFIX):
+            paths[finalizer] = pod.annotations.get(finalizer, "")
+    return paths
+
+
+# Strategic merge patches touch only the finalizers that they name, so no other writer is undone.
+
+
+def recording_patch(pod: Pod, path_id: str) -> Json:
+    finalizer = finalizer_for(path_id)
+    annotations = {finalizer: path_id} if finalizer.startswith(OUR_PREFIX) else {}
+    return {"metadata": {"uid": pod.uid, "finalizers": [finalizer], "annotations": annotations}}
+
+
+def erasing_patch(pod: Pod, finalizers: Iterable[str]) -> Json:
+    names = list(finalizers)
+    return {
+        "metadata": {
+            "uid": pod.uid,
+            "$deleteFromPrimitiveList/finalizers": names,
+            "annotations": {name: None for name in names if name.startswith(OUR_PREFIX)},
+        }
+    }

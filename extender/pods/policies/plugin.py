@@ -1,0 +1,96 @@
+"""Constraint policies, applied to one pod."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Sequence
+
+from cachetools import TTLCache
+
+from extender.engine.nodes import Mask
+from extender.engine.plugins import Assessment, Refusal
+from extender.pods.context import Context
+from extender.pods.plugin import Blocked, Lookup, PodPlugin
+from extender.pods.pod import Pod
+from extender.pods.policies.assessment import PolicyAssessment, Pricers
+from extender.pods.policies.calls import Caller
+from extender.pods.policies.channels import Channels
+from extender.pods.policies.constraints import Constraints, offers_in
+from extender.pods.policies.directory import Directory
+from extender.pods.policies.peers import PeerTracker
+from extender.pods.policies.topology import Topology
+from extender.pods.policies.underlay import Underlay
+
+TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
+TRIES_FOR_AN_OFFER = 3
+
+
+class PolicyPlugin(PodPlugin):
+    def __init__(self, context: Context, tries: Callable[[Pod], int]) -> None:
+        """`tries` counts a pod's timed retries."""
+        self._context = context
+        self._tries = tries
+        self._constraints = Constraints(context)
+        self._channels = Channels(context.clock, context.options.call_timeout)
+        directory = Directory(context)
+        self.pricers = Pricers(
+            context=context,
+            peers=PeerTracker(context),
+            topology=Topology(context),
+            directory=directory,
+            caller=Caller(context, self._channels),
+            underlay=Underlay(context, directory, self._channels),
+        )
+        # The count of tries goes when a pod passes filter, and it must not wait a second time.
+        self._done_waiting: TTLCache[str, None] = TTLCache(100_000, 3600, context.clock)
+
+    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+        assessment = PolicyAssessment(pod, offered, self.pricers)
+        assessment.depends_on.add(offers_in(pod.namespace))
+        try:
+            constraints = self._constraints.of(pod, Lookup(assessment))
+            if not constraints and self._waits_for_an_offer(pod):
+                assessment.retry_on_timer = True
+                why = "node(s) refused: waiting for a ConstraintPolicyOffer (retryOnNoOffers)"
+                raise Blocked(Refusal("no-offer", why))
+            for constraint in constraints:
+                assessment.add(constraint)
+        except Blocked as blocked:
+            return blocked.close(assessment, self._context.index)
+        return assessment if constraints else None
+
+    def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
+        self.pricers.peers.filtered(pod, passed)
+        if passed and self._context.options.wait_for_offers:
+            self._done_waiting[pod.uid] = None
+
+    @contextlib.asynccontextmanager
+    async def binding(self, pod: Pod, node: str) -> AsyncIterator[None]:
+        self.pricers.peers.expect(pod, node)
+        try:
+            async with self.pricers.underlay.binding(pod, node, self._constraints.has_offer(pod)):
+                yield
+        except Exception:
+            self.pricers.peers.withdraw(pod)
+            raise
+
+    def tick(self) -> None:
+        self.pricers.peers.tick()
+        self.pricers.underlay.tick()
+
+    async def run(self) -> None:
+        try:
+            await self._channels.run()
+        finally:
+            tasks = self.pricers.caller.tasks | self.pricers.underlay.tasks
+            for task in tasks:
+                task.cancel()
+            await asyncio.gather(*tasks, return_exceptions=True)
+
+    def _waits_for_an_offer(self, pod: Pod) -> bool:
+        options = self._context.options
+        return (
+            options.wait_for_offers
+            and pod.scheduler == TURNBUCKLE_PROFILE
+            and pod.uid not in self._done_waiting
+            and self._tries(pod) < (options.backoff.tries or TRIES_FOR_AN_OFFER)
+        )

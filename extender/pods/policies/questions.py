@@ -1,0 +1,124 @@
+"""What we ask of providers and of the underlay controller, and how their replies are read."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+import grpc
+import numpy as np
+
+from extender.engine.nodes import Values
+from extender.pods.policies.records import Rule
+from extender.pods.policies.wire import (
+    ruleprovider_pb2,
+    ruleprovider_pb2_grpc,
+    underlay_pb2,
+    underlay_pb2_grpc,
+)
+
+Answer_co = TypeVar("Answer_co", covariant=True)
+
+HIGHEST_COST = 2**55
+"""Higher costs count as this, so that a pod's 64 rules can be summed in 64 bits."""
+
+
+class Question(Hashable, Protocol[Answer_co]):
+    """Equal questions share their answers."""
+
+    @property
+    def address(self) -> str: ...
+
+    @property
+    def subject(self) -> Hashable:
+        """What stops being asked when it keeps failing."""
+
+    async def put(
+        self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
+    ) -> Answer_co: ...
+
+
+@dataclass(frozen=True, slots=True)
+class CostQuestion:
+    address: str
+    pod_key: str
+    pod_uid: str
+    rule: Rule
+    peers: tuple[str, ...]
+
+    @property
+    def subject(self) -> Hashable:
+        # With the namespace, so that one tenant's errors do not cut another off.
+        return self.address, self.rule, self.pod_key.partition("/")[0]
+
+    async def put(self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float) -> Values:
+        """The nodes' costs in order, with -1 for any that the provider left out."""
+        namespace, _, name = self.pod_key.partition("/")
+        request = ruleprovider_pb2.EndpointCostRequest(
+            source={"namespace": namespace, "apiVersion": "v1", "kind": "Pod", "name": name},
+            rule={"name": self.rule.name, "request": self.rule.request, "limit": self.rule.limit},
+            peerNodes=self.peers,
+            eligibleNodes=nodes,
+        )
+        stub = ruleprovider_pb2_grpc.RuleProviderStub(channel)
+        reply = _decoded(await stub.EndpointCost(request, timeout=timeout))
+        costs = {each.node: each.cost for each in reply.nodeAndCost}
+        return np.array([costs.get(node, -1) for node in nodes], np.int64).clip(-1, HIGHEST_COST)
+
+
+@dataclass(frozen=True, slots=True)
+class Path:
+    id: str
+    node: str
+    cost: int
+    expires: float
+    """Unix time."""
+
+
+@dataclass(frozen=True, slots=True)
+class PathQuestion:
+    address: str
+    pod_uid: str
+    origin: str
+    rules: tuple[Rule, ...]
+    peers: tuple[str, ...]
+
+    @property
+    def subject(self) -> Hashable:
+        return self.address
+
+    async def put(
+        self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
+    ) -> list[Path]:
+        request = underlay_pb2.DiscoverRequest(
+            rules=[underlay_pb2.PolicyRule() for _ in self.rules],
+            peerNodes=self.peers or nodes,  # As Turnbuckle's controllers expect.
+            eligibleNodes=nodes,
+        )
+        stub = underlay_pb2_grpc.UnderlayControllerStub(channel)
+        reply = _decoded(await stub.Discover(request, timeout=timeout))
+        asked = set(nodes)
+        return [
+            Path(offer.id, offer.node.name, min(offer.cost, HIGHEST_COST), _expiry(offer))
+            for offer in reply.offers
+            if offer.id and offer.cost >= 0 and offer.node.name in asked
+        ]
+
+
+class Undecodable(Exception):
+    """The reply is not the message that the contract promises."""
+
+
+Reply = TypeVar("Reply")
+
+
+def _decoded(reply: Reply | None) -> Reply:
+    if reply is None:  # How grpc.aio reports it.
+        raise Undecodable
+    return reply
+
+
+def _expiry(offer: underlay_pb2.Offer) -> float:
+    return (
+        offer.expires.seconds + offer.expires.nanos / 1e9 if offer.HasField("expires") else math.inf
+    )

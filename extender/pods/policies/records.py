@@ -1,0 +1,63 @@
+"""What we read of Turnbuckle's objects."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from extender.kube.fields import Fields
+from extender.kube.resources import Resource
+from extender.kube.selectors import Selector, read_selector
+
+_API = "constraint.ciena.com/v1alpha1"
+POLICIES = Resource("ConstraintPolicy", _API, "constraintpolicies", custom=True)
+OFFERS = Resource("ConstraintPolicyOffer", _API, "constraintpolicyoffers", custom=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str
+    request: str
+    limit: str
+
+    def __str__(self) -> str:
+        return f"rule {self.name}" + (f" (limit {self.limit})" if self.limit else "")
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    rules: tuple[Rule, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    kind: str
+    selector: Selector
+
+
+@dataclass(frozen=True, slots=True)
+class PolicyOffer:
+    targets: tuple[Target, ...]
+    policies: tuple[str, ...]
+
+
+def read_policy(policy: Fields) -> Policy:
+    return Policy(
+        tuple(
+            Rule(rule.required_text("name"), rule.text("request"), rule.text("limit"))
+            for rule in policy.child("spec").children("rules")
+        )
+    )
+
+
+def read_offer(offer: Fields) -> PolicyOffer:
+    spec = offer.child("spec")
+    targets = tuple(
+        Target(target.text("kind"), read_selector(target.child("labelSelector")))
+        for target in spec.children("targets")
+        # An absent selector selects nothing, and other kinds say nothing about nodes.
+        if target.has("labelSelector") and target.text("kind") in ("Pod", "Endpoint")
+    )
+    return PolicyOffer(targets, spec.texts("policies"))
+
+
+def read_labels(anything: Fields) -> Mapping[str, str]:
+    return anything.child("metadata").text_map("labels")
