@@ -51,8 +51,8 @@ class Decision:
     def retry_on_timer(self) -> bool:
         return any(assessment.retry_on_timer for assessment in self.assessments)
 
-    def ask(self) -> set[Topic]:
-        return {topic for assessment in self.assessments for topic in assessment.ask()}
+    def ask(self, until: Until) -> set[Topic]:
+        return {topic for assessment in self.assessments for topic in assessment.ask(until)}
 
     def settling(self) -> set[Topic]:
         return {topic for each in self.assessments for topic in each.settling(self.contended)}

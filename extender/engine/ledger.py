@@ -12,10 +12,11 @@ older report turns up. Every method is idempotent.
 
 import enum
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from extender.engine.nodes import Column, Mask, NodeIndex, Values
 from extender.engine.signals import Clock, Signals, Topic
@@ -83,6 +84,14 @@ class Room:
 
 
 @dataclass(frozen=True, slots=True)
+class Promise:
+    amount: int
+    positions: Sequence[int] | NDArray[np.intp]
+    firm: bool
+    """A charge or a nomination, and not a hold."""
+
+
+@dataclass(frozen=True, slots=True)
 class _Charge:
     amounts: Amounts
     positions: tuple[int, ...]
@@ -99,6 +108,8 @@ class _Account:
     def __init__(self, index: NodeIndex) -> None:
         self.free = Column(index, np.int64)
         self.charged = Column(index, np.int64)
+        self.unreported: dict[tuple[str, int], int] = {}
+        """The parts of `charged`, by key and position."""
         self.held = Column(index, np.int64)
         self.listed: dict[int, frozenset[str]] = {}
         self.listed_on: dict[str, tuple[int, ...]] = {}
@@ -181,6 +192,22 @@ class Ledger:
         resources = dict.fromkeys(resource for amounts in needs.values() for resource in amounts)
         return {resource: self._room(resource, needs, priority) for resource in resources}
 
+    def promises(
+        self, resource: str, needs: Mapping[str, Amounts], priority: int
+    ) -> Iterator[Promise]:
+        """What `room` deducts, one by one: for a resource that comes in indivisible pieces."""
+        firm = self._accounts[resource].unreported | self._nominated(resource, priority)
+        for (key, position), amount in firm.items():
+            if amount and key not in needs:
+                yield Promise(amount, [position], firm=True)
+        for key, hold in self._holds.items():
+            if resource in hold.amounts and key not in needs:
+                positions = np.flatnonzero(self._held_nodes(key, hold))
+                yield Promise(hold.amounts[resource], positions, firm=False)
+
+    def listed_on(self, resource: str, key: str) -> Sequence[int]:
+        return self._accounts[resource].listed_on.get(key, ())
+
     def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> set[Topic]:
         """The end of each brief hold that competes with these needs on one of these nodes."""
         resources = {resource for amounts in needs.values() for resource in amounts}
@@ -242,7 +269,7 @@ class Ledger:
             charge = self._charges.get(key)
             if charge and position in charge.positions:
                 amount = charge.amounts.get(resource, 0)
-                self._add_charged(resource, position, -amount if key in listed else amount)
+                self._add_charged(resource, key, position, -amount if key in listed else amount)
 
     def _replace_charge(self, key: str, new: _Charge | None) -> None:
         old = self._charges.get(key)
@@ -263,12 +290,15 @@ class Ledger:
                 for position in self._accounts[resource].unlisted(key, charge.positions):
                     change[resource, position] += sign * amount
         for (resource, position), amount in change.items():
-            self._add_charged(resource, position, amount)
+            self._add_charged(resource, key, position, amount)
             if amount < 0:
                 self._signals.emit(more_room(resource))
 
-    def _add_charged(self, resource: str, position: int, amount: int) -> None:
-        self._accounts[resource].charged.values[position] += amount
+    def _add_charged(self, resource: str, key: str, position: int, amount: int) -> None:
+        account = self._accounts[resource]
+        account.charged.values[position] += amount
+        if remaining := account.unreported.pop((key, position), 0) + amount:
+            account.unreported[key, position] = remaining
         if amount > 0:
             self._charged_at.values[position] = self._clock()
 

@@ -46,7 +46,7 @@ class Assessment:
         """Higher is better, on any scale. None means no preference."""
         return None
 
-    def ask(self) -> set[Topic]:
+    def ask(self, until: Until) -> set[Topic]:
         """Start the calls that unanswered conditions need. Returns those worth a short wait."""
         return set()
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 from collections.abc import Callable, Set
 
 Topic = tuple[str, str]
@@ -9,6 +10,15 @@ Topic = tuple[str, str]
 
 Clock = Callable[[], float]
 """Monotonic seconds."""
+
+
+async def pause_until(event: asyncio.Event, timeout: float) -> None:
+    """Always yields to other tasks, even for no time at all. The time may be infinite."""
+    await asyncio.sleep(0)
+    with contextlib.suppress(TimeoutError):
+        if timeout > 0:
+            async with asyncio.timeout(None if math.isinf(timeout) else timeout):
+                await event.wait()
 
 
 class Signals:
@@ -34,9 +44,7 @@ class Signals:
 
         self.subscribe(listener)
         try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout):
-                    await changed.wait()
+            await pause_until(changed, timeout)
         finally:
             self._listeners.remove(listener)
         return changed.is_set()

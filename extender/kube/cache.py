@@ -52,7 +52,8 @@ class Cache:
         ]
 
     async def refresh(self, references: Iterable[Reference], timeout: float) -> None:
-        """Read these objects from the API server now. Raises ApiError."""
+        """Read these objects from the API server now, skipping other names. Raises ApiError."""
+        watched = [(kind, key) for kind, key in references if kind in self._informers]
         await asyncio.gather(
-            *(self._informers[kind].refresh(key, timeout) for kind, key in references)
+            *(self._informers[kind].refresh(key, timeout) for kind, key in watched)
         )

@@ -1,8 +1,12 @@
 """What we read of Kubernetes' own storage objects."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import orjson
 
 from extender.kube.fields import Fields
 from extender.kube.quantity import parse_quantity
@@ -10,10 +14,40 @@ from extender.kube.resources import Resource
 
 SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 SNAPSHOTS = Resource("VolumeSnapshot", f"{SNAPSHOT_GROUP}/v1", "volumesnapshots", custom=True)
+SNAPSHOT_CONTENTS = Resource(
+    "VolumeSnapshotContent", f"{SNAPSHOT_GROUP}/v1", "volumesnapshotcontents", custom=True
+)
 
+AFFINITY = "hwameistor.io/affinity-annotations"
+TOLERATIONS = "hwameistor.io/tolerations-annotations"
+SKIP_PREFERENCES = "hwameistor.io/skip-affinity-annotations"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 # Deprecated, but Kubernetes still lets it override spec.storageClassName.
 CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
+
+
+class Preferences(NamedTuple):
+    """A pod's affinity and tolerations, as JSON with sorted keys. Each is empty if not set."""
+
+    affinity: str = ""
+    tolerations: str = ""
+
+    def over(self, other: Self) -> Self:
+        return type(self)(self.affinity or other.affinity, self.tolerations or other.tolerations)
+
+
+@functools.lru_cache(maxsize=4096)
+def preferences_of(affinity: str | bytes, tolerations: str | bytes) -> Preferences:
+    """Cached so that the pods and claims of one workload share one copy."""
+    return Preferences(_canonical(affinity), _canonical(tolerations))
+
+
+def _canonical(text: str | bytes) -> str:
+    try:
+        value = orjson.loads(text)
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS).decode() if value else ""
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return str(text)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +69,8 @@ class Claim:
     source: DataSource | None
     owner_uid: str
     terminating: bool
+    preferences: Preferences
+    skips_preferences: bool
 
     @property
     def name(self) -> str:
@@ -82,6 +118,8 @@ def read_claim(claim: Fields) -> Claim:
         source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
         owner_uid=next((owner.text("uid") for owner in owners if owner.flag("controller")), ""),
         terminating=metadata.has("deletionTimestamp"),
+        preferences=preferences_of(annotations.text(AFFINITY), annotations.text(TOLERATIONS)),
+        skips_preferences=annotations.text(SKIP_PREFERENCES) == "true",
     )
 
 
@@ -104,3 +142,8 @@ def read_storage_class(storage_class: Fields) -> StorageClass:
 def read_snapshot(snapshot: Fields) -> Snapshot:
     status = snapshot.child("status")
     return Snapshot(status.flag("readyToUse"), status.text("boundVolumeSnapshotContentName"))
+
+
+def read_snapshot_handle(content: Fields) -> str:
+    given = content.child("spec").child("source").text("snapshotHandle")
+    return content.child("status").text("snapshotHandle") or given

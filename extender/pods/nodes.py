@@ -7,9 +7,23 @@ from extender.kube.fields import Fields
 
 
 @dataclass(frozen=True, slots=True)
+class Taint:
+    key: str
+    value: str
+    effect: str
+
+
+@dataclass(frozen=True, slots=True)
 class Node:
     labels: Mapping[str, str]
+    taints: tuple[Taint, ...]
+    """Only those that keep pods off."""
 
 
 def read_node(node: Fields) -> Node:
-    return Node(node.child("metadata").text_map("labels"))
+    taints = tuple(
+        Taint(taint.text("key"), taint.text("value"), taint.text("effect"))
+        for taint in node.child("spec").children("taints")
+        if taint.text("effect") in ("NoSchedule", "NoExecute")
+    )
+    return Node(node.child("metadata").text_map("labels"), taints)

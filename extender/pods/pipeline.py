@@ -66,7 +66,7 @@ class Pipeline:
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         offer = Offer(self._context.index, names)
         try:
-            decision = await self._settled_decision(pod, offer)
+            decision = await self._settled_decision(pod, offer, Until.CHOSEN)
         except ApiError as error:
             return Filtered(error=f"cannot read the objects of pod {pod.key}: {error}")
         # No await from the decision to here, so no change can fall between it and its record.
@@ -87,13 +87,13 @@ class Pipeline:
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
         offer = Offer(self._context.index, names)
-        return (await self._answered_decision(pod, offer)).scores(offer)
+        return (await self._answered_decision(pod, offer, Until.CHOSEN)).scores(offer)
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
         offer = Offer(self._context.index, names)
         try:
-            decision = await self._settled_decision(pod, offer, preempting=True)
+            decision = await self._settled_decision(pod, offer, Until.NOMINATED)
         except ApiError as error:
             log.warning("cannot judge a preemption", pod=pod.key, error=str(error))
             self.waker.adopt(pod)
@@ -103,24 +103,25 @@ class Pipeline:
             self.waker.refused(pod, decision, widen=True)
         return offer.among(decision.passed)
 
-    async def _answered_decision(self, pod: Pod, offer: Offer) -> Decision:
+    async def _answered_decision(self, pod: Pod, offer: Offer, until: Until) -> Decision:
         """Calls that outlast the budget run on, and their answers wake the pod."""
         clock = self._context.clock
         deadline = clock() + self._context.options.provider_budget
         while True:
             decision = self.decide(pod, offer.mask())
-            awaited = decision.ask() if decision.awaits_answers else None
+            awaited = decision.ask(until) if decision.awaits_answers else None
             if not awaited or clock() >= deadline:
                 return decision
             if not await self._context.signals.wait(awaited, deadline - clock()):
                 deadline = clock()
 
-    async def _settled_decision(self, pod: Pod, offer: Offer, preempting: bool = False) -> Decision:
+    async def _settled_decision(self, pod: Pod, offer: Offer, until: Until) -> Decision:
+        preempting = until is Until.NOMINATED
         clock = self._context.clock
         deadline = clock() + (PREEMPT_PATIENCE if preempting else PATIENCE)
         confirmed: set[Topic] = set()
         while True:
-            decision = await self._answered_decision(pod, offer)
+            decision = await self._answered_decision(pod, offer, until)
             if unconfirmed := decision.unconfirmed - confirmed:
                 confirmed |= unconfirmed
                 await self._context.cache.refresh(unconfirmed, PATIENCE)

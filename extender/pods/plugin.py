@@ -1,11 +1,12 @@
 """What the pod pipeline asks of a plugin, and how a plugin reads the cache."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TypeVar
 
 from extender.engine.nodes import NodeIndex
 from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.kube.indexes import Index
 from extender.kube.store import Store
 from extender.pods.pod import Pod
 
@@ -64,6 +65,10 @@ class Lookup:
             reason = f"node(s) refused: {kind} {key} cannot be read: {problem}"
             raise Blocked(Refusal("unreadable", reason))
         return store.get(key)
+
+    def all(self, index: Index[T], term: str) -> Mapping[str, T]:
+        self._assessment.depends_on.add((index.name, term))
+        return index[term]
 
     def expect(self, store: Store[T], key: str) -> T | None:
         """Find an object that kube-scheduler has seen, so that a miss means our cache trails."""

@@ -5,10 +5,14 @@ import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from extender.kube.fields import Fields
+import orjson
+
+from extender.kube.fields import FieldError, Fields
+from extender.pods.claims import Preferences, preferences_of
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
+_NO_PREFERENCES = Preferences()
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +28,8 @@ class Pod:
     scheduler: str
     priority: int
     claims: tuple[ClaimUse, ...]
+    preferences: Preferences
+    """Read only if it has claims."""
     has_soft_wishes: bool
     node: str
     nominated_node: str
@@ -58,12 +64,14 @@ def read_pod(pod: Fields) -> Pod:
     waiting = phase in ("", "Pending") and not node and not deleting
     annotations = metadata.child("annotations")
     ours = (key for key in annotations.data if key.startswith(ANNOTATION_PREFIX))
+    claims = _claims(spec, namespace, name)
     return Pod(
         key=f"{namespace}/{name}",
         uid=metadata.text("uid") or f"{namespace}/{name}",
         scheduler=sys.intern(spec.text("schedulerName")),
         priority=spec.integer("priority"),
-        claims=_claims(spec, namespace, name),
+        claims=claims,
+        preferences=_preferences(spec) if claims else _NO_PREFERENCES,
         has_soft_wishes=waiting and _has_soft_wishes(spec),
         node=node,
         nominated_node=status.text("nominatedNodeName"),
@@ -88,6 +96,14 @@ def _claims(spec: Fields, namespace: str, pod_name: str) -> tuple[ClaimUse, ...]
             name = f"{pod_name}-{volume.required_text('name')}"
             uses[name] = ClaimUse(f"{namespace}/{name}", ephemeral=True)
     return tuple(uses.values())
+
+
+def _preferences(spec: Fields) -> Preferences:
+    tolerations = [toleration.data for toleration in spec.children("tolerations")]
+    try:
+        return preferences_of(orjson.dumps(spec.child("affinity").data), orjson.dumps(tolerations))
+    except orjson.JSONEncodeError as error:
+        raise FieldError("the pod's affinity or tolerations are nested too deeply") from error
 
 
 def _has_soft_wishes(spec: Fields) -> bool:

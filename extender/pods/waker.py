@@ -1,8 +1,6 @@
 """Gets kube-scheduler to try a refused pod again, by patching an annotation on it."""
 
 import asyncio
-import contextlib
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,7 +13,7 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, Remembered
 from extender.engine.pacing import TokenBucket
 from extender.engine.requeue import Cause, Entry, RequeueMap
-from extender.engine.signals import Topic
+from extender.engine.signals import Topic, pause_until
 from extender.kube.client import ApiError
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
@@ -112,13 +110,7 @@ class Waker:
     async def run(self) -> None:
         while True:
             self._work.clear()
-            pause = await self.step()
-            if not pause:
-                await asyncio.sleep(0)
-                continue
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(None if math.isinf(pause) else pause):
-                    await self._work.wait()
+            await pause_until(self._work, await self.step())
 
     async def step(self) -> float:
         """Deal with one due pod. Returns how long there will be nothing to do, barring changes."""

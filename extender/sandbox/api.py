@@ -30,6 +30,11 @@ API_VERSIONS = {
     "LocalStorageNode": _HWAMEISTOR,
     "LocalVolume": _HWAMEISTOR,
     "LocalVolumeSnapshot": _HWAMEISTOR,
+    "LocalVolumeReplica": _HWAMEISTOR,
+    "LocalVolumeGroup": _HWAMEISTOR,
+    "LocalDiskNode": _HWAMEISTOR,
+    "LocalDiskVolume": _HWAMEISTOR,
+    "VolumeSnapshotContent": _SNAPSHOTS,
     "VolumeSnapshot": _SNAPSHOTS,
     "ConstraintPolicy": _TURNBUCKLE,
     "ConstraintPolicyOffer": _TURNBUCKLE,
@@ -44,6 +49,7 @@ NAMESPACED = {
     "ConstraintPolicy",
     "ConstraintPolicyOffer",
 }
+STATUS_AT_CREATION = {"Node", "LocalDiskVolume"}
 # A misspelt field is an error, not silently dropped.
 _STRICT = {"fieldValidation": "Strict"}
 
@@ -104,7 +110,7 @@ class Api:
             kind, metadata = each["kind"], each["metadata"]
             namespace = metadata.get("namespace", "default")
             created = await self.call("POST", path_of(kind, "", namespace), each, **_STRICT)
-            if "status" in each and kind != "Node":  # A Node's is accepted at creation.
+            if "status" in each and kind not in STATUS_AT_CREATION:
                 status = {"status": each["status"]}
                 created = await self.patch(kind, f"{metadata['name']}/status", status, namespace)
         return created

@@ -2,7 +2,15 @@
 
 from collections.abc import Iterable
 
-from extender.sandbox.api import API_VERSIONS, NAMESPACED, Api, Json, Rejected, plural
+from extender.sandbox.api import (
+    API_VERSIONS,
+    NAMESPACED,
+    STATUS_AT_CREATION,
+    Api,
+    Json,
+    Rejected,
+    plural,
+)
 from extender.sandbox.process import until
 
 CUSTOM_KINDS = [
@@ -32,7 +40,7 @@ def definition(kind: str) -> Json:
                     "name": version,
                     "served": True,
                     "storage": True,
-                    "subresources": {"status": {}},
+                    "subresources": {} if kind in STATUS_AT_CREATION else {"status": {}},
                     "schema": {"openAPIV3Schema": schema},
                 }
             ],

@@ -1,7 +1,6 @@
 """Builders of the objects that the demo and the tests create."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from extender.sandbox.api import API_VERSIONS, NAMESPACED, Json
@@ -9,6 +8,7 @@ from extender.sandbox.api import API_VERSIONS, NAMESPACED, Json
 MIB = 2**20
 GIB = 2**30
 LVM_DRIVER = "lvm.hwameistor.io"
+DISK_DRIVER = "disk.hwameistor.io"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 MIGRATE_STATE = "hwameistor.io/volume-migrate-state"
 BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
@@ -87,6 +87,11 @@ def storage_class(
     )
 
 
+def disk_class(name: str = "raw", **parameters: str | None) -> Json:
+    given = {"poolClass": None, "replicaNumber": None, "diskType": "HDD", **parameters}
+    return storage_class(name, DISK_DRIVER, **given)
+
+
 def claim(name: str, size: int | str, storage_class: str = "hdd", **spec: Any) -> Json:
     defaults = {
         "accessModes": ["ReadWriteOnce"],
@@ -121,41 +126,6 @@ def persistent_volume(
     return new("PersistentVolume", name, spec=spec)
 
 
-@dataclass
-class Pool:
-    total: int
-    volumes: dict[str, int] = field(default_factory=dict)
-    """Bytes by name."""
-    slots: int = 1000
-
-    @property
-    def free(self) -> int:
-        return self.total - sum(self.volumes.values())
-
-    def fits(self, size: int) -> bool:
-        return size <= self.free and len(self.volumes) < self.slots
-
-
-def storage_node(name: str, pools: Mapping[str, Pool], state: str = "Ready") -> Json:
-    described = {
-        f"LocalStorage_Pool{pool_class}": {
-            "class": pool_class,
-            "type": "REGULAR",
-            "totalCapacityBytes": pool.total,
-            "usedCapacityBytes": pool.total - pool.free,
-            "freeCapacityBytes": pool.free,
-            "volumeCapacityBytesLimit": pool.total,
-            "totalVolumeCount": pool.slots,
-            "usedVolumeCount": len(pool.volumes),
-            "freeVolumeCount": pool.slots - len(pool.volumes),
-            "volumes": list(pool.volumes),
-        }
-        for pool_class, pool in pools.items()
-    }
-    status = {"state": state, "pools": described}
-    return new("LocalStorageNode", name, spec={"hostname": name}, status=status)
-
-
 def replica_config(name: str, size: int, nodes: Iterable[str]) -> Json:
     replicas = [
         {"id": at + 1, "hostname": node, "ip": "127.0.0.1", "primary": at == 0}
@@ -183,11 +153,15 @@ def local_volume(
     state: str = "Ready",
     published: str = "",
     migrating: bool = False,
+    thin: bool = False,
+    group: str = "",
 ) -> Json:
     spec = {
         "poolName": f"LocalStorage_Pool{pool_class}",
         "requiredCapacityBytes": size,
         "replicaNumber": len(nodes) or 1,
+        "thin": thin,
+        "volumegroup": group,
         "accessibility": {"nodes": list(nodes)},
         **({"config": replica_config(name, size, nodes)} if placed else {}),
     }
@@ -200,6 +174,40 @@ def local_volume(
     )
 
 
+def replica(volume: str, node: str, *, state: str = "Ready", synced: bool = True) -> Json:
+    spec, status = {"volumeName": volume, "nodeName": node}, {"state": state, "synced": synced}
+    return new("LocalVolumeReplica", f"{volume}-{node}", spec=spec, status=status)
+
+
+def volume_group(name: str, claims: Iterable[str], nodes: Sequence[str]) -> Json:
+    spec = {
+        "namespace": "default",
+        "volumes": [{"pvc": claim} for claim in claims],
+        "accessibility": {"nodes": list(nodes)},
+    }
+    return new("LocalVolumeGroup", name, spec=spec)
+
+
+def disk_volume(name: str, size: int, node: str, disk_class: str = "HDD") -> Json:
+    spec = {
+        "diskType": disk_class,
+        "requiredCapacityBytes": size,
+        "accessibility": {"nodes": [node]},
+    }
+    return new("LocalDiskVolume", name, spec=spec, status={"devPath": "/dev/stand-in"})
+
+
+def snapshot_content(name: str, handle: str) -> Json:
+    """One made by hand, for the VolumeSnapshot of that name."""
+    spec = {
+        "deletionPolicy": "Retain",
+        "driver": LVM_DRIVER,
+        "source": {"snapshotHandle": handle},
+        "volumeSnapshotRef": {"name": name, "namespace": "default"},
+    }
+    return new("VolumeSnapshotContent", f"snapcontent-{name}", spec=spec)
+
+
 def snapshot(name: str, source_claim: str, *, ready: bool = True) -> Json:
     return new(
         "VolumeSnapshot",
@@ -209,10 +217,13 @@ def snapshot(name: str, source_claim: str, *, ready: bool = True) -> Json:
     )
 
 
-def local_snapshot(name: str, source_volume: str, size: int, nodes: Sequence[str]) -> Json:
+def local_snapshot(
+    name: str, source_volume: str, size: int, nodes: Sequence[str], *, thin: bool = False
+) -> Json:
     """The LocalVolumeSnapshot behind the VolumeSnapshot of that name."""
     spec = {
         "sourceVolume": source_volume,
+        "thin": thin,
         "requiredCapacityBytes": size,
         "accessibility": {"nodes": list(nodes)},
     }

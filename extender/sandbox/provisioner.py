@@ -17,10 +17,11 @@ import aiohttp
 
 from extender.sandbox import objects
 from extender.sandbox.api import Api, Json, Rejected
-from extender.sandbox.objects import LVM_DRIVER, MIB, SELECTED_NODE, Pool
+from extender.sandbox.candidates import acceptable_nodes
+from extender.sandbox.objects import DISK_DRIVER, LVM_DRIVER, SELECTED_NODE
+from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
 from extender.sandbox.process import POLL_INTERVAL
 
-EXTENT = 4 * MIB
 CONCURRENCY = 16
 
 
@@ -32,15 +33,14 @@ def bytes_in(quantity: str) -> int:
     return int(Decimal(quantity))
 
 
-def _rounded(size: int) -> int:
-    return -(-size // EXTENT) * EXTENT
-
-
 class Provisioner:
     def __init__(self, api: Api, report_delay: float = 0.3) -> None:
         self.report_delay = report_delay
         self.pools: dict[str, dict[str, Pool]] = {}
         """The truth, by node and pool class."""
+        self.disks: dict[str, dict[str, Disks]] = {}
+        self.pinned: list[str] = []
+        """The claims whose replicas the storage controller refused. They keep their node."""
         self.overfills: list[str] = []
         """The claims that were sent to a node without room."""
         self.working = asyncio.Event()
@@ -48,6 +48,7 @@ class Provisioner:
         self.working.set()
         self._api = api
         self._reported: dict[str, dict[str, Pool]] = {}
+        self._unreported: set[str] = set()
         self._reporting: set[str] = set()
         self._provisioning: dict[str, asyncio.Task[None]] = {}
         self._volume_of: dict[str, str] = {}
@@ -67,10 +68,6 @@ class Provisioner:
             if self._failures:
                 raise self._failures[0]
 
-    @property
-    def reports_are_current(self) -> bool:
-        return not self._reporting
-
     async def add_node(self, name: str, node: Json | None = None, **pools: int | Pool) -> None:
         await self._api.create(node or objects.node(name))
         await self.add_storage_node(name, **pools)
@@ -82,7 +79,11 @@ class Provisioner:
             for pool_class, pool in pools.items()
         }
         self._reported[name] = copy.deepcopy(self.pools[name])
-        await self._api.create(objects.storage_node(name, self.pools[name]))
+        await self._api.create(storage_node(name, self.pools[name]))
+
+    async def add_disk_node(self, name: str, **sizes: list[int]) -> None:
+        self.disks[name] = {disk_class: Disks(each) for disk_class, each in sizes.items()}
+        await self._api.create(disk_node(name, self.disks[name]))
 
     async def add_volume(self, claim: str, size: int, nodes: Sequence[str], **options: Any) -> str:
         """A Bound claim with its volume, which takes `objects.local_volume`'s options."""
@@ -90,6 +91,7 @@ class Provisioner:
         await self._occupy(name, size, nodes, options.get("pool_class", "HDD"))
         created = await self._api.create(
             objects.local_volume(name, size, nodes, **options),
+            *(objects.replica(name, node) for node in nodes),
             objects.persistent_volume(name, size),
             objects.bound_claim(claim, size, name),
         )
@@ -108,14 +110,17 @@ class Provisioner:
 
     async def report(self, node: str) -> None:
         """Write a node's true usage to its status, now."""
-        pools = copy.deepcopy(self.pools[node])
-        status = {"pools": objects.storage_node(node, pools)["status"]["pools"]}
-        await self._api.patch("LocalStorageNode", f"{node}/status", {"status": status})
+        pools = copy.deepcopy(self.pools.get(node, {}))
+        reports = [storage_node(node, pools)] if node in self.pools else []
+        reports += [disk_node(node, self.disks[node])] if node in self.disks else []
+        for each in reports:
+            patch = {"status": {"pools": each["status"]["pools"]}}
+            await self._api.patch(each["kind"], f"{node}/status", patch)
         self._reported[node] = pools
 
     async def _occupy(self, name: str, size: int, nodes: Iterable[str], pool_class: str) -> None:
         for node in nodes:
-            self.pools[node][pool_class].volumes[name] = _rounded(size)
+            self.pools[node][pool_class].put(name, size)
             await self.report(node)
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -147,45 +152,65 @@ class Provisioner:
         await self.working.wait()
         async with self._slots:
             storage_class = await self._api.get("StorageClass", claim["spec"]["storageClassName"])
-            if storage_class["provisioner"] != LVM_DRIVER:
-                return
-            parameters = storage_class["parameters"]
-            pool_class, replicas = parameters["poolClass"], int(parameters["replicaNumber"])
             size = bytes_in(claim["spec"]["resources"]["requests"]["storage"])
-            nodes = [selected, *self._best_peers(selected, pool_class, size)[: replicas - 1]]
-            pools = [self.pools.get(node, {}).get(pool_class, Pool(0)) for node in nodes]
-            if len(nodes) < replicas or not all(pool.fits(_rounded(size)) for pool in pools):
-                self.overfills.append(claim["metadata"]["name"])
-                await self._patch_claim(claim, {"metadata": {"annotations": {SELECTED_NODE: None}}})
+            if storage_class["provisioner"] == LVM_DRIVER:
+                await self._provision_lvm(claim, selected, size, storage_class["parameters"])
+            elif storage_class["provisioner"] == DISK_DRIVER:
+                await self._provision_disk(claim, selected, size, storage_class["parameters"])
+
+    async def _provision_lvm(self, claim: Json, selected: str, size: int, parameters: Json) -> None:
+        pool_class, replicas = parameters["poolClass"], int(parameters["replicaNumber"])
+        thin = parameters.get("thin", "").lower() == "true"
+        nodes = [selected]
+        if replicas > 1:
+            acceptable = await acceptable_nodes(self._api, claim)
+            nodes += self._emptiest(acceptable - {selected}, pool_class, size)[: replicas - 1]
+            if selected not in acceptable or len(nodes) < replicas:
+                self.pinned.append(claim["metadata"]["name"])
                 return
-            name = self._volume_of[claim["metadata"]["uid"]] = f"pvc-{claim['metadata']['uid']}"
-            for pool in pools:
-                pool.volumes[name] = _rounded(size)
-            await self._describe_volume(name, size, nodes, pool_class)
-            await self._bind(claim, name, size)
-
-    def _best_peers(self, selected: str, pool_class: str, size: int) -> list[str]:
-        """The real controller, too, knows only what the nodes have reported."""
-        free = {
-            node: pools[pool_class].free
-            for node, pools in self._reported.items()
-            if node != selected and pools.get(pool_class, Pool(0)).fits(_rounded(size))
-        }
-        return sorted(free, key=lambda node: -free[node])
-
-    async def _describe_volume(
-        self, name: str, size: int, nodes: Sequence[str], pool_class: str
-    ) -> None:
-        volume = objects.local_volume(name, size, nodes, pool_class=pool_class, placed=False)
+        pools = [self.pools.get(node, {}).get(pool_class, Pool(0)) for node in nodes]
+        if not (name := await self._take(claim, pools, size, thin)):
+            return
+        volume = objects.local_volume(
+            name, size, nodes, pool_class=pool_class, placed=False, thin=thin
+        )
         status = volume.pop("status")
         await self._api.create(volume)
         config = objects.replica_config(name, size, nodes)
         await self._api.patch("LocalVolume", name, {"spec": {"config": config}})
         self._report_late(nodes)
         await self._api.patch("LocalVolume", f"{name}/status", {"status": status})
+        await self._bind(claim, name, size, LVM_DRIVER)
 
-    async def _bind(self, claim: Json, name: str, size: int) -> None:
-        volume = objects.persistent_volume(name, size, claim["spec"]["storageClassName"])
+    async def _provision_disk(
+        self, claim: Json, selected: str, size: int, parameters: Json
+    ) -> None:
+        disk_class, size = parameters["diskType"], max(size, int(parameters.get("minCap", 0)))
+        disks = self.disks.get(selected, {}).get(disk_class, Disks([]))
+        if name := await self._take(claim, [disks], size, thin=False):
+            await self._api.create(objects.disk_volume(name, size, selected, disk_class))
+            self._report_late([selected])
+            await self._bind(claim, name, size, DISK_DRIVER)
+
+    def _emptiest(self, nodes: Iterable[str], pool_class: str, size: int) -> list[str]:
+        """The real controller, too, knows only what the nodes have reported."""
+        pools = {node: self._reported.get(node, {}).get(pool_class, Pool(0)) for node in nodes}
+        fitting = (node for node in sorted(pools) if pools[node].fits(size))
+        return sorted(fitting, key=lambda node: -pools[node].free)
+
+    async def _take(self, claim: Json, pools: Sequence[Pool | Disks], size: int, thin: bool) -> str:
+        """Returns the new volume's name, or nothing after sending the claim back."""
+        if not all(pool.fits(size, thin) for pool in pools):
+            self.overfills.append(claim["metadata"]["name"])
+            await self._patch_claim(claim, {"metadata": {"annotations": {SELECTED_NODE: None}}})
+            return ""
+        name = self._volume_of[claim["metadata"]["uid"]] = f"pvc-{claim['metadata']['uid']}"
+        for pool in pools:
+            pool.put(name, size, thin)
+        return name
+
+    async def _bind(self, claim: Json, name: str, size: int, driver: str) -> None:
+        volume = objects.persistent_volume(name, size, claim["spec"]["storageClassName"], driver)
         reference = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
         await self._api.create(objects.merged(volume, {"spec": {"claimRef": reference}}))
         bound = {"metadata": {"annotations": objects.BIND_COMPLETED}, "spec": {"volumeName": name}}
@@ -201,23 +226,27 @@ class Provisioner:
         if provisioning := self._provisioning.pop(uid, None):
             await asyncio.wait([provisioning])
         if name := self._volume_of.pop(uid, None):
-            for node, pools in self.pools.items():
-                if any(pool.volumes.pop(name, None) for pool in pools.values()):
-                    self._report_late([node])
-            for kind in ("PersistentVolume", "LocalVolume"):
+            for nodes in (self.pools, self.disks):
+                for node, pools in nodes.items():
+                    if any(pool.remove(name) for pool in pools.values()):
+                        self._report_late([node])
+            for kind in ("PersistentVolume", "LocalVolume", "LocalDiskVolume"):
                 with _unless_gone():
                     await self._api.delete(kind, name)
 
     def _report_late(self, nodes: Iterable[str]) -> None:
-        for node in set(nodes) - self._reporting:
-            self._reporting.add(node)
-            self._spawn(self._catch_up(node))
+        for node in nodes:
+            self._unreported.add(node)
+            if node not in self._reporting:
+                self._reporting.add(node)
+                self._spawn(self._catch_up(node))
 
     async def _catch_up(self, node: str) -> None:
-        while self._reported[node] != self.pools[node]:
+        while node in self._unreported:
             await asyncio.sleep(self.report_delay)
+            self._unreported.remove(node)
             await self.report(node)
-        self._reporting.discard(node)
+        self._reporting.remove(node)
 
 
 @contextlib.contextmanager

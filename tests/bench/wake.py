@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE
@@ -56,7 +57,7 @@ async def measure(cluster, rounds):
     )
     samples = []
     for number in range(rounds):
-        new, old = f"new{number}", f"old{number}"
+        new, old, pair = f"new{number}", f"old{number}", f"pair{number}"
         await cluster.submit([objects.claim(new, "10Gi")])
 
         async def grow():
@@ -65,16 +66,21 @@ async def measure(cluster, rounds):
 
         times = await _time(cluster, new, grow, selected, bound)
 
-        volume = await storage.add_volume(old, 4 * objects.MIB, ["n1"], migrating=True)
+        size, nodes = 4 * objects.MIB, ["n1", "n2"]
+        volume = await storage.add_volume(old, size, nodes, migrating=True)
         await api.create(objects.pod(old, old))
+        finish = partial(api.patch, "LocalVolume", volume, {"metadata": {"annotations": None}})
+        times += await _time(cluster, old, finish, bound)
 
-        async def finish(volume=volume):
-            await api.patch("LocalVolume", volume, {"metadata": {"annotations": None}})
-
-        samples.append([*times, *await _time(cluster, old, finish, bound)])
+        volume = await storage.add_volume(pair, size, nodes, published="n1")
+        await api.create(objects.pod(pair, pair, nodeSelector={"kubernetes.io/hostname": "n2"}))
+        detached = {"status": {"publishedNode": None}}
+        detach = partial(api.patch, "LocalVolume", f"{volume}/status", detached)
+        samples.append([*times, *await _time(cluster, pair, detach, bound)])
     names = [
         "room appears to node selected",
         "room appears to pod bound",
         "migration ends to pod bound",
+        "detach to pod bound",
     ]
     return dict(zip(names, zip(*samples, strict=True), strict=True))

@@ -46,7 +46,7 @@ async def settle(cluster, replicas, size):
         return None
 
     nodes = await eventually(settled, "every pod that fits to be bound", 180)
-    assert cluster.storage.overfills == []
+    assert cluster.storage.overfills + cluster.storage.pinned == []
     await cluster.metric_reaches("extender_holds", 0)
     return nodes
 

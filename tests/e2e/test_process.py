@@ -11,6 +11,7 @@ from yarl import URL
 from extender.sandbox import crds, objects, scenes
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
+from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
 from extender.sandbox.provisioner import Provisioner
 from tests.support.cluster import Cluster
 from tests.support.waiting import eventually
@@ -82,5 +83,14 @@ async def test_the_objects_that_we_build_are_valid_under_upstream_s_crds(bare_pl
         async with Provisioner(api).running() as storage:
             await Cluster(bare_plane, api, storage).start()
             rows = [row async for row in scenes.play(api, storage)]
+        await api.create(
+            storage_node("thin", {"HDD": Pool(GIB, thin_size=GIB, thin_volumes={"v": GIB})}),
+            disk_node("raw", {"NVMe": Disks([GIB, GIB], {"v": 0})}),
+            objects.disk_volume("v", GIB, "raw"),
+            objects.local_volume("v", GIB, ["thin"], thin=True, group="g", placed=False),
+            objects.local_snapshot("s", "v", GIB, ["thin"], thin=True),
+            objects.snapshot_content("s", "handle"),
+            objects.volume_group("g", ["claim"], ["thin"]),
+        )
     assert rows
     assert [row for row in rows if not row.right] == []

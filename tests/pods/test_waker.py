@@ -9,7 +9,8 @@ from extender.pods.plugin import PodPlugin
 from extender.pods.pod import WAKE_ANNOTATION
 from extender.pods.waker import UNSEEN_POD_LIMIT
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, Pool
+from extender.sandbox.objects import GIB
+from extender.sandbox.pools import Pool, storage_node
 from tests.support.world import NODES, World, volume_of
 
 UNSCHEDULABLE = {
@@ -44,7 +45,7 @@ CAUSES = {
     ),
     "a free slot": (
         lambda w: (
-            w.add(objects.storage_node("a", {"HDD": Pool(GIB, slots=0)})),
+            w.add(storage_node("a", {"HDD": Pool(GIB, slots=0)})),
             w.claim("data", 1),
         ),
         lambda w: w.node("a", 1),

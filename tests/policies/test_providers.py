@@ -75,6 +75,7 @@ async def test_runners_up_are_ranked_whatever_the_size_of_the_costs(priced, serv
 
 async def test_rules_of_one_name_are_each_asked_and_repeats_once(priced, server):
     world = priced()
+    server.costs["latency"] = FREE
     world.add(policy("loose", ("latency", "1", "9")), policy("strict", ("latency", "1", "2")))
     await ask(
         world,

@@ -2,12 +2,13 @@ import pytest
 
 from extender.engine.scores import WHOLE
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, MIB, Pool
+from extender.sandbox.objects import GIB, MIB
+from extender.sandbox.pools import Pool, storage_node
 from tests.support.world import NODES, volume_of
 
 
 def fits(world, pool, *sizes):
-    world.add(objects.storage_node("a", {"HDD": pool}))
+    world.add(storage_node("a", {"HDD": pool}))
     world.add(*(objects.claim(f"c{at}", size) for at, size in enumerate(sizes)))
     return world.passing(*(f"c{at}" for at in range(len(sizes))), nodes=["a"]) == ["a"]
 
@@ -38,9 +39,9 @@ def test_new_claims_fit_or_not(world, pool, sizes, expected):
 
 def test_each_limit_has_its_own_reason(world):
     world.add(
-        objects.storage_node("full", {"HDD": Pool(GIB)}),
-        objects.storage_node("crowded", {"HDD": Pool(20 * GIB, slots=0)}),
-        objects.storage_node("ssd-only", {"SSD": Pool(20 * GIB)}),
+        storage_node("full", {"HDD": Pool(GIB)}),
+        storage_node("crowded", {"HDD": Pool(20 * GIB, slots=0)}),
+        storage_node("ssd-only", {"SSD": Pool(20 * GIB)}),
     )
     world.nodes(names=["limited"])
     limit = {"LocalStorage_PoolHDD": {"volumeCapacityBytesLimit": GIB}}
@@ -61,9 +62,9 @@ def test_each_limit_has_its_own_reason(world):
 
 def test_each_pool_is_summed_by_itself(world):
     world.add(
-        objects.storage_node("a", {"HDD": Pool(20 * GIB)}),
-        objects.storage_node("b", {"SSD": Pool(20 * GIB)}),
-        objects.storage_node("c", {"HDD": Pool(20 * GIB), "SSD": Pool(20 * GIB)}),
+        storage_node("a", {"HDD": Pool(20 * GIB)}),
+        storage_node("b", {"SSD": Pool(20 * GIB)}),
+        storage_node("c", {"HDD": Pool(20 * GIB), "SSD": Pool(20 * GIB)}),
     )
     world.claim("slow", 15)
     world.claim("fast", 15, "ssd")
@@ -149,6 +150,11 @@ def test_replicas_need_enough_nodes_anywhere_in_the_cluster(world, claims):
         ({"replicaNumber": "0"}, "from 1 to 4"),
         ({"replicaNumber": "5"}, "from 1 to 4"),
         ({"replicaNumber": " 1"}, "from 1 to 4"),
+        (
+            {"thin": "true", "replicaNumber": "2"},
+            "replicaNumber of StorageClass odd is '2'; with thin",
+        ),
+        ({"thin": "TRUE", "convertible": "True"}, "convertible of StorageClass odd is 'True'"),
         ({"poolClass": None}, "poolClass of StorageClass odd is missing"),
         ({"poolClass": "hdd"}, "poolClass of StorageClass odd is 'hdd'"),
     ],
@@ -192,7 +198,7 @@ def test_the_raw_score_is_the_share_left_free(world, free, sizes, expected):
 
 
 def test_the_raw_score_is_the_mean_over_pools(world):
-    world.add(objects.storage_node("a", {"HDD": Pool(8 * GIB), "SSD": Pool(8 * GIB)}))
+    world.add(storage_node("a", {"HDD": Pool(8 * GIB), "SSD": Pool(8 * GIB)}))
     world.claim("slow", 2)
     world.claim("fast", 6, "ssd")
     assert raw_scores(world, "slow", "fast") == [50]

@@ -3,7 +3,8 @@
 import pytest
 
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, Pool
+from extender.sandbox.objects import GIB
+from extender.sandbox.pools import Pool, storage_node
 from tests.support.world import NODES, World, volume_of
 
 CLAIM = "PersistentVolumeClaim"
@@ -73,7 +74,7 @@ def test_binding_keeps_the_charge_while_the_volume_watch_trails(world):
 
 
 def test_volume_slots_are_held_too(world):
-    world.add(objects.storage_node("a", {"HDD": Pool(100 * GIB, slots=1)}))
+    world.add(storage_node("a", {"HDD": Pool(100 * GIB, slots=1)}))
     filter_first(world, ["a"])
     assert rival_sees(world) == "?++"
     world.select("first", "a")

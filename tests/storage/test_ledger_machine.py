@@ -15,7 +15,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 from extender.kube.fields import Fields
 from extender.pods.pod import read_pod
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, MIB, SELECTED_NODE, Pool, merged
+from extender.sandbox.objects import GIB, MIB, SELECTED_NODE, merged
+from extender.sandbox.pools import Pool, storage_node
 from tests.support.world import NODES, World, volume_of, with_uid
 
 CLAIM = "PersistentVolumeClaim"
@@ -64,7 +65,7 @@ class Cluster(RuleBasedStateMachine):
 
     def report(self, node, volumes):
         self.reports[node].append(dict(volumes))
-        self.write(objects.storage_node(node, {"HDD": Pool(TOTAL * GIB, dict(volumes), SLOTS)}))
+        self.write(storage_node(node, {"HDD": Pool(TOTAL * GIB, dict(volumes), SLOTS)}))
 
     def catch_up(self):
         for events in self.undelivered.values():

@@ -64,6 +64,18 @@ def test_only_an_offline_node_turns_away_an_existing_volume(world, state, expect
     assert world.passing("data") == expected
 
 
+@pytest.mark.parametrize("lag", [{"state": "NotReady"}, {"synced": False}])
+async def test_a_degraded_volume_runs_only_beside_a_sound_replica(world, lag):
+    world.nodes()
+    world.bound("data", ["a", "b"], state="NotReady")
+    world.add(objects.replica("lv-data", "a"), objects.replica("lv-data", "b", **lag))
+    assert world.passing("data") == ["a"]
+    refused = (await world.pipeline.filter(world.pod("p", "data"), ["b"])).refused
+    assert refused["b"].endswith("the replica of its volume there is not Ready and synced")
+    world.add(objects.replica("lv-data", "b"))
+    assert await world.woken() == ["p"]
+
+
 def test_a_full_node_still_takes_the_volume_that_it_has(world):
     world.node("a", 10, **{"lv-data": 10})
     world.bound("data", ["a"], 10)

@@ -1,8 +1,9 @@
 import pytest
 
 from extender.sandbox import objects
-from extender.sandbox.objects import clone_source, merged, snapshot_source
-from tests.support.world import NODES
+from extender.sandbox.objects import GIB, clone_source, merged, snapshot_source
+from extender.sandbox.pools import Pool, storage_node
+from tests.support.world import NODES, volume_of
 
 
 @pytest.fixture
@@ -104,3 +105,102 @@ def test_a_finished_restore_no_longer_needs_its_snapshot(world):
     world.bound("done", ["b"])
     world.patch("PersistentVolumeClaim", "done", spec={"dataSource": snapshot_source("deleted")})
     assert world.passing("done") == ["b"]
+
+
+@pytest.fixture(params=["restore", "clone"])
+def copy(request, world):
+    """Makes a claim `copy` of the volume `origin`, by either route."""
+    source = snapshot_source("nightly") if request.param == "restore" else clone_source("origin")
+    return lambda gib, storage_class="hdd": world.claim(
+        "copy", gib, storage_class, dataSource=source
+    )
+
+
+def test_a_copy_must_be_as_large_as_its_source_is_now(world, copy):
+    world.bound("origin", ["a"], 5)
+    copy(4)
+    assert "it requests 4Gi, less than the 5Gi of" in world.reason("copy")
+    copy(5)
+    assert world.passing("copy") == ["a"]
+
+
+@pytest.mark.parametrize("storage_class", ["ssd", "mirrored"])
+def test_a_thick_copy_takes_its_source_s_pool_and_replica_count(world, copy, storage_class):
+    for name in ("b", "c"):
+        world.delete("LocalStorageNode", name)
+    world.claim("rival", 10)
+    copy(10, storage_class)
+    assert world.passing("copy", hold=True) == ["a"]
+    assert world.judge("rival").error
+    world.select("copy", "a")
+    world.restart(reversed)
+    assert "not enough free space" in world.reason("rival", nodes=["a"])
+
+
+def test_a_source_with_several_replicas_cannot_be_copied(world, copy):
+    world.bound("origin", ["a", "b"])
+    copy(1)
+    assert "has 2 replicas, and the driver copies only volumes with one" in world.reason("copy")
+
+
+def test_a_thick_restore_needs_its_source_beside_the_snapshot(world):
+    world.bound("origin", ["b"])
+    assert "lv-origin of its snapshot default/nightly has left" in world.reason("restore")
+    world.delete("LocalVolume", "lv-origin")
+    assert "no longer exists, and a thick restore needs it" in world.reason("restore")
+
+
+def test_a_thick_clone_needs_and_keeps_a_gibibyte_more_until_its_node_reports_it(world):
+    world.claim("clone", 19, dataSource=clone_source("origin"))
+    assert "for 20Gi, of which 1Gi is needed only while" in world.reason("clone", nodes=["a"])
+    world.claim("clone", 18, dataSource=clone_source("origin"))
+    world.claim("rival", 1)
+    assert world.passing("clone") == ["a"]
+    world.select("clone", "a")
+    world.add(objects.local_volume(volume_of("clone"), 18 * GIB, ["a"]))
+    assert world.passing("rival", nodes=["a"]) == []
+    world.node("a", 20, **{"lv-origin": 1, volume_of("clone"): 18})
+    assert world.passing("rival", nodes=["a"]) == ["a"]
+
+
+class TestThin:
+    @pytest.fixture(autouse=True)
+    def _thin_pools(self, world):
+        for name in NODES:
+            world.add(storage_node(name, {"HDD": Pool(20 * GIB, thin_size=20 * GIB)}))
+        world.bound("origin", ["a"], thin=True)
+        world.snapshot("nightly", "origin", ["a"], thin=True)
+
+    def test_a_copy_goes_to_its_source_and_needs_no_thick_space(self, world, copy):
+        copy(19, "thin")
+        assert world.passing("copy") == ["a"]
+
+    def test_the_source_must_be_thin(self, world, copy):
+        world.bound("origin", ["a"])
+        world.snapshot("nightly", "origin", ["a"])
+        copy(1, "thin")
+        assert "is thick, and thin StorageClass thin needs a thin one" in world.reason("copy")
+
+    def test_and_in_the_same_pool(self, world, copy):
+        world.bound("origin", ["a"], thin=True, pool_class="SSD")
+        copy(1, "thin")
+        assert "is in the SSD pool, and thin StorageClass thin is not" in world.reason("copy")
+
+    def test_a_restore_follows_the_snapshot_alone(self, world):
+        world.snapshot("nightly", "origin", ["b"], 2, thin=True)
+        world.bound("origin", ["a"], 9, thin=True)
+        world.claim("restore", 1, "thin", dataSource=snapshot_source("nightly"))
+        assert "less than the 2Gi of its snapshot" in world.reason("restore")
+        world.claim("restore", 2, "thin", dataSource=snapshot_source("nightly"))
+        assert world.passing("restore") == ["b"]
+        world.delete("LocalVolume", "lv-origin")
+        assert world.passing("restore") == ["b"]
+
+
+def test_a_hand_made_content_leads_to_its_snapshot_by_handle(world):
+    world.add(objects.snapshot("imported", "origin"))
+    world.add(objects.snapshot_content("imported", "snapcontent-nightly"))
+    world.claim("restore", 1, dataSource=snapshot_source("imported"))
+    assert world.passing("restore") == ["a"]
+    world.add(objects.local_snapshot("imported", "lv-origin", GIB, ["b"]))
+    assert "has left the snapshot's node" in world.reason("restore"), "the name comes first"

@@ -93,7 +93,10 @@ async def borrowed(plane):
     async with plane.api() as api:
         try:
             await api.create(
-                objects.storage_class("hdd"), objects.storage_class("mirrored", replicaNumber="2")
+                objects.storage_class("hdd"),
+                objects.storage_class("thin", thin="true"),
+                objects.disk_class("raw"),
+                objects.storage_class("mirrored", replicaNumber="2"),
             )
             async with Provisioner(api).running() as storage:
                 yield Cluster(plane, api, storage)

@@ -16,7 +16,8 @@ from extender.pods.pod import read_pod
 from extender.pods.service import PodService
 from extender.sandbox import objects
 from extender.sandbox.api import path_of
-from extender.sandbox.objects import GIB, SELECTED_NODE, Pool, merged
+from extender.sandbox.objects import GIB, SELECTED_NODE, merged
+from extender.sandbox.pools import Pool, storage_node
 
 NODES = ["a", "b", "c"]
 
@@ -86,6 +87,8 @@ class World:
             objects.storage_class("hdd"),
             objects.storage_class("ssd", poolClass="SSD"),
             objects.storage_class("mirrored", replicaNumber="2"),
+            objects.storage_class("thin", thin="True"),
+            objects.disk_class("raw"),
         )
         if started:
             self.service.start()
@@ -95,6 +98,7 @@ class World:
         self.context = self.service.context
         self.pipeline = self.service.pipeline
         self.storage = self.service.plugins[0].state
+        self.annotator = self.service.plugins[0].annotator
         self.pricers = self.service.plugins[1].pricers
         self.notices = []
         self.context.events.warn = self.notices.append
@@ -140,7 +144,7 @@ class World:
     def node(self, name, gib=20, state="Ready", **volumes):
         """A storage node with one HDD pool, whose status lists these volumes of so many GiB."""
         pool = Pool(gib * GIB, {volume: size * GIB for volume, size in volumes.items()})
-        self.add(objects.storage_node(name, {"HDD": pool}, state))
+        self.add(storage_node(name, {"HDD": pool}, state))
 
     def nodes(self, gib=20, names=NODES):
         for name in names:
@@ -157,10 +161,10 @@ class World:
             objects.bound_claim(claim, gib * GIB, f"pv-{claim}"),
         )
 
-    def snapshot(self, name, claim, nodes, gib=1, **options):
+    def snapshot(self, name, claim, nodes, gib=1, thin=False, **options):
         self.add(
             objects.snapshot(name, claim, **options),
-            objects.local_snapshot(name, f"lv-{claim}", gib * GIB, nodes),
+            objects.local_snapshot(name, f"lv-{claim}", gib * GIB, nodes, thin=thin),
         )
 
     def select(self, claim, node):

@@ -96,8 +96,9 @@ class PolicyAssessment(Assessment):
         scores: Values = np.where(passes, -total, -total[passes].max() - 1)
         return scores
 
-    def ask(self) -> set[Topic]:
+    def ask(self, until: Until) -> set[Topic]:
         caller = self._pricers.caller
+        self.retry_on_timer |= bool(self._unanswered)
         return {answer_to(each) for each in self._unanswered if caller.ask(each, self._offered)}
 
     def settling(self, contended: Mask) -> set[Topic]:
@@ -140,7 +141,7 @@ class PolicyAssessment(Assessment):
         costs = np.full(len(self._index), -1, np.int64)
         for call, answer in calls:
             costs[call.positions] = answer
-        self.retry_on_timer |= bool((self._offered & (costs < 0)).any())
+        self.retry_on_timer |= bool((self._offered & answered & (costs < 0)).any())
         return _Quote(rule, costs, answered)
 
     def _provider(self, rule: Rule) -> str:

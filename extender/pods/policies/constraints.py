@@ -4,9 +4,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from extender.engine.plugins import Refusal
-from extender.engine.signals import Topic
 from extender.engine.spelling import suggestion
-from extender.kube.namespaces import ByNamespace, name_of, namespace_of
+from extender.kube.indexes import by_namespace, name_of
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
@@ -17,10 +16,6 @@ from extender.pods.policies.records import Rule, Target
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
 ANNOTATED = "the pod's annotations"
-
-
-def offers_in(namespace: str) -> Topic:
-    return ("offers", namespace)
 
 
 def refusal(rule: str, origin: str, why: str) -> Refusal:
@@ -43,10 +38,9 @@ class Constraint:
 class Constraints:
     def __init__(self, context: Context) -> None:
         self._policies = context.cache.watch(records.POLICIES, records.read_policy)
-        self._policies_in = ByNamespace(self._policies)
+        self._policies_in = by_namespace(self._policies)
         offers = context.cache.watch(records.OFFERS, records.read_offer)
-        self._offers_in = ByNamespace(offers)
-        offers.subscribe(lambda key, *_: context.signals.emit(offers_in(namespace_of(key))))
+        self._offers_in = by_namespace(offers, context.signals.emit)
 
     def has_offer(self, pod: Pod) -> bool:
         return any(self._offers_for(pod))
@@ -54,6 +48,7 @@ class Constraints:
     def of(self, pod: Pod, lookup: Lookup) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []
+        lookup.all(self._offers_in, pod.namespace)
         for origin, offer, peers in self._offers_for(pod):
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal("policy", origin, f"a labelSelector is invalid: {problem}"))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from extender.engine.signals import Topic
-from extender.kube.namespaces import ByNamespace, name_of, namespace_of
+from extender.kube.indexes import by_namespace, name_of
 from extender.kube.resources import ENDPOINTS
 from extender.kube.selectors import Selector
 from extender.pods.claims import Claim
@@ -67,16 +67,15 @@ class _Group:
 class PeerTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._pods_in = ByNamespace(context.pods)
+        self._pods_in = by_namespace(context.pods)
         endpoints = context.cache.watch(ENDPOINTS, read_labels)
-        self._endpoints_in = ByNamespace(endpoints)
+        self._endpoints_in = by_namespace(endpoints, context.signals.emit)
         self._groups: dict[str, dict[Selector, _Group]] = {}
         self._arrivals: dict[str, _Arrival] = {}
         self._arriving_with: dict[str, set[str]] = {}
         self._next_sweep = 0.0
         context.pods.subscribe(self._on_pod)
         context.claims.subscribe(self._on_claim)
-        endpoints.subscribe(lambda key, *_: context.signals.emit(("endpoints", namespace_of(key))))
 
     def find(self, pod: Pod, targets: Iterable[Target]) -> Peers:
         peers = Peers()
@@ -85,7 +84,7 @@ class PeerTracker:
                 # Turnbuckle's convention: an Endpoints object is named after its node.
                 named = self._endpoints_in[pod.namespace].items()
                 peers.nodes.update(name_of(k) for k, v in named if target.selector.matches(v))
-                peers.topics.add(("endpoints", pod.namespace))
+                peers.topics.add((self._endpoints_in.name, pod.namespace))
                 continue
             group = self._group(pod.namespace, target.selector)
             own = group.node_of.get(pod.uid)

@@ -14,7 +14,7 @@ from extender.pods.pod import Pod
 from extender.pods.policies.assessment import PolicyAssessment, Pricers
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
-from extender.pods.policies.constraints import Constraints, offers_in
+from extender.pods.policies.constraints import Constraints
 from extender.pods.policies.directory import Directory
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.topology import Topology
@@ -45,7 +45,6 @@ class PolicyPlugin(PodPlugin):
 
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         assessment = PolicyAssessment(pod, offered, self.pricers)
-        assessment.depends_on.add(offers_in(pod.namespace))
         try:
             constraints = self._constraints.of(pod, Lookup(assessment))
             if not constraints and self._waits_for_an_offer(pod):

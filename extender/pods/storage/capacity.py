@@ -12,60 +12,85 @@ from extender.engine.scores import share_left
 from extender.engine.signals import Topic
 from extender.kube.quantity import format_bytes
 from extender.pods.storage import pools
-from extender.pods.storage.demand import NewVolume
 from extender.pods.storage.reasons import not_yet, refusal
 from extender.pods.storage.state import StorageState
+from extender.pods.storage.volumes import NewVolume
 
 
 class Capacity:
     """The room for a set of new volumes, which go to a node all together or not at all."""
 
-    def __init__(self, volumes: Sequence[NewVolume], priority: int, state: StorageState) -> None:
+    def __init__(
+        self,
+        volumes: Sequence[NewVolume],
+        priority: int,
+        state: StorageState,
+        group: Mask | None = None,
+    ) -> None:
+        """`group` is the nodes that they inherit, if they join a LocalVolumeGroup."""
         self._state = state
-        self._volumes = volumes
         self._claims = [volume.claim for volume in volumes]
         self._rooms = state.ledger.room({each.name: each.amounts for each in volumes}, priority)
-        self._by_pool: dict[str, list[NewVolume]] = defaultdict(list)
+        self._by_pool: dict[tuple[str, bool], list[NewVolume]] = defaultdict(list)
         for volume in volumes:
-            self._by_pool[volume.pool].append(volume)
+            self._by_pool[volume.pool, volume.thin].append(volume)
 
         self._suitable = state.ready.values.copy()
-        for pool, members in self._by_pool.items():
+        # A group with too few nodes leaves the controller to pick the rest from anywhere.
+        if group is not None and np.count_nonzero(group) >= max(v.replicas for v in volumes):
+            self._suitable &= group
+        for (pool, _), members in self._by_pool.items():
             self._suitable &= self._within_limit(pool, members)
         rooms = self._rooms.values()
         self.candidates = self._all([room.fits(room.reported) for room in rooms])
         """Where the storage controller, which sees only node status, may put a replica."""
-        self._fits = self._all([room.fits(room.firm) for room in rooms])
+        self.fits = self._all([room.fits(room.firm) for room in rooms])
         self._spare = self._all([room.fits(room.spare) for room in rooms])
 
     def needs_peers(self, volume: NewVolume) -> bool:
         """Whether the storage controller has yet to pick other nodes for its replicas."""
-        local = self._state.volumes.get(volume.name)
-        return volume.replicas > 1 and not (local and local.nodes)
+        return volume.replicas > 1 and not self._state.made(volume.name)
 
-    def conditions(self, charges_expected_since: float) -> Iterator[Condition]:
+    def conditions(self) -> Iterator[Condition]:
         why = "the LocalStorageNode is not Ready"
         yield Condition(self._state.ready.values, refusal("node", self._claims, why))
-        for pool, members in self._by_pool.items():
-            yield from self._pool_conditions(pool, members)
+        for (pool, thin), members in self._by_pool.items():
+            yield from self._pool_conditions(pool, thin, members)
         why = "the room is held for other claims that are being placed"
         yield Condition(self._spare, not_yet("held", self._claims, why), provisional=True)
-        if replicated := [volume for volume in self._volumes if self.needs_peers(volume)]:
-            widest = max(replicated, key=lambda volume: volume.replicas)
-            yield from self._peer_conditions(widest, charges_expected_since)
+
+    def enough_nodes(self, volume: NewVolume) -> Condition:
+        enough = np.count_nonzero(self.fits) >= volume.replicas
+        why = f"it needs {volume.replicas} replicas, and too few Ready nodes have room for one"
+        return Condition(self._everywhere(enough), refusal("replica-count", volume.claim, why))
+
+    def peers_are_safe(self, volume: NewVolume, accepted: Mask, since: float) -> Condition:
+        """The controller would overfill a candidate whose room we have promised away.
+
+        A charge from before `since` is stuck, and must not stop every replicated claim.
+        """
+        stuck = ~self.fits & ~self._state.ledger.charged_since(since)
+        exposed = self.candidates & accepted & ~self._spare & ~stuck
+        why = "a replica could be put where the room is held for other claims"
+        return Condition(
+            self._everywhere(not exposed.any()), not_yet("held", volume.claim, why), True
+        )
 
     def topics(self) -> Iterator[Topic]:
         yield from map(more_room, self._rooms)
         # Holds come and go all the time, so only pods that they obstruct hear of them.
-        if self._fits.any() and (self.candidates & ~self._spare).any():
+        if self.fits.any() and (self.candidates & ~self._spare).any():
             yield from map(fewer_holds, self._rooms)
 
     def scores(self) -> Values:
         """The mean over pools of the share of free space that would remain."""
-        rooms = [self._rooms[pools.bytes_of(pool)] for pool in self._by_pool]
+        rooms = [self._rooms[pools.space_of(*pool)] for pool in self._by_pool]
         shares = [share_left(room.spare >> 20, room.wanted >> 20) for room in rooms]
         mean: Values = np.sum(shares, axis=0) // len(shares)
         return mean
+
+    def _everywhere(self, passes: bool | np.bool_) -> Mask:
+        return np.full(len(self._state.index), passes)
 
     def _all(self, masks: Sequence[Mask]) -> Mask:
         combined: Mask = np.logical_and.reduce([self._suitable, *masks])
@@ -75,15 +100,25 @@ class Capacity:
         largest = max(pools.rounded(volume.claim.size) for volume in members)
         return self._state.largest_volume[pool].values >= largest
 
-    def _pool_conditions(self, pool: str, members: Sequence[NewVolume]) -> Iterator[Condition]:
+    def _pool_conditions(
+        self, pool: str, thin: bool, members: Sequence[NewVolume]
+    ) -> Iterator[Condition]:
         claims = [volume.claim for volume in members]
         name = f"{pools.pool_class(pool)} pool"
         present = self._state.largest_volume[pool].values > 0
         yield Condition(present, refusal("pool", claims, f"no {name}"))
 
-        space = self._rooms[pools.bytes_of(pool)]
-        total = format_bytes(sum(pools.rounded(claim.size) for claim in claims))
-        why = f"not enough free space in the {name} for {total}"
+        space_name = f"{pools.pool_class(pool)} thin pool" if thin else name
+        if thin:
+            why = f"no {space_name} with a size and a readable overProvisionRatio"
+            yield Condition(self._state.has_thin_pool[pool].values, refusal("pool", claims, why))
+
+        resource = pools.space_of(pool, thin)
+        space = self._rooms[resource]
+        total = format_bytes(sum(volume.amounts[resource] for volume in members))
+        why = f"not enough free space in the {space_name} for {total}"
+        if scratch := sum(volume.scratch for volume in members):
+            why += f", of which {format_bytes(scratch)} is needed only while cloning"
         yield Condition(space.fits(space.firm), refusal("capacity", claims, why))
 
         slots = self._rooms[pools.slots_of(pool)]
@@ -92,18 +127,3 @@ class Capacity:
 
         why = f"larger than the {name}'s limit for one volume"
         yield Condition(self._within_limit(pool, members), refusal("size", claims, why))
-
-    def _peer_conditions(self, volume: NewVolume, since: float) -> Iterator[Condition]:
-        everywhere = ~self._state.index.nowhere()
-        enough = np.count_nonzero(self._fits) >= volume.replicas
-        why = f"it needs {volume.replicas} replicas, and too few Ready nodes have room for one"
-        yield Condition(everywhere & enough, refusal("replica-count", volume.claim, why))
-
-        # The controller would overfill a candidate whose room we have promised away. A charge
-        # that has gone unreported for long is stuck, and must not stop every replicated claim.
-        stuck = ~self._fits & ~self._state.ledger.charged_since(since)
-        exposed = self.candidates & ~self._spare & ~stuck
-        why = "a replica could be put where the room is held for other claims"
-        yield Condition(
-            everywhere & ~exposed.any(), not_yet("held", volume.claim, why), provisional=True
-        )

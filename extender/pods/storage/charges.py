@@ -1,18 +1,29 @@
 """Follows each volume from its claim's selected node to its nodes' status, in the ledger."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 from extender.engine.ledger import Hold, Until
+from extender.engine.plugins import Assessment
 from extender.kube.events import Notice
 from extender.kube.resources import CLAIMS
 from extender.pods.claims import Claim, StorageClass
 from extender.pods.context import Context
-from extender.pods.plugin import Blocked
+from extender.pods.plugin import Blocked, Lookup
 from extender.pods.storage.capacity import Capacity
-from extender.pods.storage.demand import NewVolume, plan
-from extender.pods.storage.hwameistor import LVM_DRIVER, LocalVolume, StorageNode
-from extender.pods.storage.pools import amounts_of
+from extender.pods.storage.hwameistor import (
+    DISK_DRIVER,
+    LVM_DRIVER,
+    DiskVolume,
+    LocalVolume,
+    StorageNode,
+)
+from extender.pods.storage.pools import amounts_taken
+from extender.pods.storage.sources import follow_source
 from extender.pods.storage.state import StorageState
+from extender.pods.storage.volumes import NewDisk, NewVolume, plan_disk, plan_volume
+
+Made = LocalVolume | DiskVolume
 
 WATCH_SKEW = 0.5
 """How long to wait for one watch to report what another implies."""
@@ -32,8 +43,14 @@ class Charges:
         self.last_selection = float("-inf")
         state.claims.subscribe(self._on_claim)
         state.volumes.subscribe(self._on_volume)
+        state.disk_volumes.subscribe(self._on_volume)
         state.classes.subscribe(self._on_class)
         state.nodes.subscribe(self._on_node)
+
+    def start(self) -> None:
+        """A claim may have been listed before its source, which decides its pool."""
+        for name in self._selected:
+            self._settle(name)
 
     def is_selected(self, name: str) -> bool:
         return name in self._selected
@@ -81,7 +98,7 @@ class Charges:
             self.last_selection = self._context.clock()
         self._settle(name)
 
-    def _on_volume(self, name: str, old: LocalVolume | None, new: LocalVolume | None) -> None:
+    def _on_volume(self, name: str, old: Made | None, new: Made | None) -> None:
         had_nodes, has_nodes = bool(old and old.nodes), bool(new and new.nodes)
         if has_nodes and name in self._lingering:
             self._finish(name)
@@ -98,7 +115,9 @@ class Charges:
     def _on_node(self, _name: str, _old: StorageNode | None, _new: StorageNode | None) -> None:
         """A node that becomes a candidate can still be picked for a replica."""
         for name, hold in list(self._ledger.holds.items()):
-            if hold.until is Until.PEERS_CHOSEN and (planned := self._planned(name)):
+            if hold.until is Until.PEERS_CHOSEN and isinstance(
+                planned := self._planned(name), NewVolume
+            ):
                 nodes = Capacity([planned], 0, self._state).candidates
                 nodes[: len(hold.nodes)] |= hold.nodes
                 if nodes.sum() > hold.nodes.sum():
@@ -106,8 +125,7 @@ class Charges:
 
     def _wind_down(self, name: str, limit: float) -> None:
         """The claim has nothing more to say, but its LocalVolume may still be on the way to us."""
-        volume = self._state.volumes.get(name)
-        if name in self._selected and not (volume and volume.nodes):
+        if name in self._selected and not self._state.made(name):
             self._lingering[name] = self._context.clock() + limit
         else:
             self._finish(name)
@@ -122,7 +140,9 @@ class Charges:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
         self._recharge(name)
         planned = self._planned(name)
-        if planned and (capacity := Capacity([planned], 0, self._state)).needs_peers(planned):
+        if isinstance(planned, NewVolume) and (
+            capacity := Capacity([planned], 0, self._state)
+        ).needs_peers(planned):
             held = self._ledger.holds.get(name)
             nodes = held.nodes if held and held.until is Until.PEERS_CHOSEN else capacity.candidates
             expires = self._context.clock() + self._context.options.hold_timeout
@@ -132,21 +152,27 @@ class Charges:
             self._ledger.release(name)
 
     def _recharge(self, name: str) -> None:
-        volume = self._state.volumes.get(name)
-        if volume and volume.nodes and volume.state != "Deleted":
-            amounts = amounts_of(volume.pool, volume.size, volume.thin)
+        volume, planned = self._state.made(name), self._planned(name)
+        if volume and not (isinstance(volume, LocalVolume) and volume.state == "Deleted"):
+            cloning = isinstance(planned, NewVolume) and planned.scratch
+            amounts = planned.amounts if planned and cloning else amounts_taken(volume)
             self._ledger.charge(name, amounts, volume.nodes)
-        elif planned := self._planned(name):
+        elif planned:
             self._ledger.charge(name, planned.amounts, [planned.claim.selected_node])
         else:
             self._ledger.discharge(name)
 
-    def _planned(self, name: str) -> NewVolume | None:
+    def _planned(self, name: str) -> NewVolume | NewDisk | None:
         claim = self._selected.get(name)
         storage_class = claim and self._state.classes.get(claim.storage_class)
-        if not claim or not storage_class or storage_class.provisioner != LVM_DRIVER:
+        if not claim or not storage_class:
             return None
-        try:
-            return plan(claim, storage_class)
-        except Blocked:  # The driver will make no volume either.
-            return None
+        planned: NewVolume | NewDisk | None = None
+        # With a bad class the driver makes nothing. With a bad source it keeps trying.
+        with suppress(Blocked):
+            if storage_class.provisioner == DISK_DRIVER:
+                planned = plan_disk(claim, storage_class)
+            elif storage_class.provisioner == LVM_DRIVER:
+                planned = plan_volume(claim, storage_class)
+                planned = follow_source(planned, self._state, Lookup(Assessment()))
+        return planned

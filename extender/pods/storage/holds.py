@@ -1,6 +1,6 @@
 """Holds room for a pod's new volumes, from our answer until a node is chosen."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
 from extender.engine.ledger import Hold, Until
@@ -11,8 +11,9 @@ from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
 from extender.pods.storage.capacity import Capacity
 from extender.pods.storage.charges import WATCH_SKEW, Charges
-from extender.pods.storage.demand import NewVolume, resolve
+from extender.pods.storage.demand import Demand, resolve
 from extender.pods.storage.state import StorageState
+from extender.pods.storage.volumes import NewVolume
 
 # kube-scheduler writes the nomination straight after preempt, unless it drops the preemption.
 NOMINATION_LIMIT = 5.0
@@ -27,7 +28,7 @@ class Holds:
         self._nominees: dict[str, Pod] = {}
         context.pods.subscribe(self._on_pod)
         state.claims.subscribe(self._on_claim)
-        state.classes.subscribe(self._on_class)
+        state.classes.subscribe(lambda *_: self.renominate())
 
     def release(self, pod: Pod) -> None:
         """The pod is being scheduled again, so its last attempt has no write still to come."""
@@ -38,18 +39,19 @@ class Holds:
                 self._ledger.release(name)
 
     def take(
-        self, pod: Pod, volumes: Sequence[NewVolume], capacity: Capacity, nodes: Mask, until: Until
+        self, pod: Pod, demand: Demand, capacity: Capacity | None, nodes: Mask, until: Until
     ) -> None:
         preempting = until is Until.NOMINATED
         limit = NOMINATION_LIMIT if preempting else self._context.options.hold_timeout
         expires = self._context.clock() + limit
-        for volume in volumes:
+        for volume in demand.pending:
             shared = self._ledger.holds.get(volume.name)
             if preempting and shared:
                 continue  # Another pod with this claim is ahead, and its write may be under way.
             owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
             hold = Hold(volume.amounts, nodes, owners, expires, until)
-            if not preempting and capacity.needs_peers(volume):
+            spreads = capacity and isinstance(volume, NewVolume) and capacity.needs_peers(volume)
+            if capacity and spreads and not preempting:
                 hold = replace(hold, nodes=nodes | capacity.candidates, until=Until.PEERS_CHOSEN)
             self._ledger.hold(volume.name, hold)
 
@@ -89,7 +91,7 @@ class Holds:
             if any(use.key == key for use in pod.claims):
                 self._nominate(pod)
 
-    def _on_class(self, _key: str, _old: object, _new: object) -> None:
+    def renominate(self) -> None:
         for pod in list(self._nominees.values()):
             self._nominate(pod)
 

@@ -1,8 +1,10 @@
 """What we read of HwameiStor's objects."""
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from fractions import Fraction
 
 from extender.kube.fields import Fields
 from extender.kube.resources import Resource
@@ -26,6 +28,10 @@ def _resource(kind: str) -> Resource:
 STORAGE_NODES = _resource("LocalStorageNode")
 LOCAL_VOLUMES = _resource("LocalVolume")
 LOCAL_SNAPSHOTS = _resource("LocalVolumeSnapshot")
+REPLICAS = _resource("LocalVolumeReplica")
+GROUPS = _resource("LocalVolumeGroup")
+DISK_NODES = _resource("LocalDiskNode")
+DISK_VOLUMES = _resource("LocalDiskVolume")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +40,9 @@ class Pool:
     free_slots: int
     largest_volume: int
     volumes: frozenset[str]
+    thin_free: int | None
+    """None without a thin pool whose figures can be read."""
+    thin_volumes: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +56,8 @@ class LocalVolume:
     pool: str
     size: int
     thin: bool
+    replicas: int
+    group: str
     state: str
     replica_nodes: tuple[str, ...]
     """Empty until the volume is placed."""
@@ -64,6 +75,44 @@ class LocalVolume:
 @dataclass(frozen=True, slots=True)
 class LocalSnapshot:
     ready: bool
+    nodes: tuple[str, ...]
+    source_volume: str
+    thin: bool
+    size: int
+
+
+@dataclass(frozen=True, slots=True)
+class Replica:
+    volume: str
+    node: str
+    attachable: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    claims: frozenset[str]
+    """Their keys. There may be more claims than it lists."""
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DiskPool:
+    free_disks: tuple[int, ...]
+    """Their sizes, largest first."""
+    volumes: frozenset[str]
+
+
+@dataclass(frozen=True, slots=True)
+class DiskNode:
+    ready: bool
+    pools: Mapping[str, DiskPool]
+    """By disk class."""
+
+
+@dataclass(frozen=True, slots=True)
+class DiskVolume:
+    disk_class: str
+    size: int
     nodes: tuple[str, ...]
 
 
@@ -90,7 +139,17 @@ def _read_pool(pool: Fields) -> Pool:
         free_slots=_figure(pool, "totalVolumeCount") - _figure(pool, "usedVolumeCount"),
         largest_volume=_figure(pool, "volumeCapacityBytesLimit") or total,
         volumes=frozenset(pool.texts("volumes")),
+        thin_free=_thin_free(pool.child("thinPool")),
+        thin_volumes=frozenset(pool.child("thinPool").texts("thinVolumes")),
     )
+
+
+def _thin_free(thin_pool: Fields) -> int | None:
+    size, ratio = _figure(thin_pool, "size"), thin_pool.text("overProvisionRatio") or "1.0"
+    if not size or not re.fullmatch(r"(\d{1,9}(\.\d{0,20})?|\.\d{1,20})([eE][+-]?\d)?", ratio):
+        return None
+    total = min(int(size * Fraction(ratio)), LARGEST_FIGURE)
+    return total - _figure(thin_pool, "totalProvisionedSize")
 
 
 def read_local_volume(volume: Fields) -> LocalVolume:
@@ -101,6 +160,8 @@ def read_local_volume(volume: Fields) -> LocalVolume:
         pool=sys.intern(spec.text("poolName")),
         size=_figure(spec, "requiredCapacityBytes"),
         thin=spec.flag("thin"),
+        replicas=spec.integer("replicaNumber") or len(replicas),
+        group=spec.text("volumegroup"),
         state=sys.intern(status.text("state")),
         replica_nodes=tuple(sys.intern(each.required_text("hostname")) for each in replicas),
         accessible_nodes=_accessible_nodes(spec),
@@ -111,7 +172,47 @@ def read_local_volume(volume: Fields) -> LocalVolume:
 
 
 def read_local_snapshot(snapshot: Fields) -> LocalSnapshot:
+    spec, status = snapshot.child("spec"), snapshot.child("status")
     return LocalSnapshot(
-        ready=snapshot.child("status").text("state") == READY,
-        nodes=_accessible_nodes(snapshot.child("spec")),
+        ready=status.text("state") == READY,
+        nodes=_accessible_nodes(spec),
+        source_volume=spec.text("sourceVolume"),
+        thin=spec.flag("thin"),
+        size=_figure(status, "allocatedCapacityBytes"),
     )
+
+
+def read_replica(replica: Fields) -> Replica:
+    spec, status = replica.child("spec"), replica.child("status")
+    attachable = status.text("state") == READY and status.flag("synced")
+    return Replica(spec.text("volumeName"), sys.intern(spec.text("nodeName")), attachable)
+
+
+def read_group(group: Fields) -> Group:
+    spec = group.child("spec")
+    keys = (f"{spec.text('namespace')}/{each.text('pvc')}" for each in spec.children("volumes"))
+    return Group(frozenset(keys), _accessible_nodes(spec))
+
+
+def read_disk_node(node: Fields) -> DiskNode:
+    status = node.child("status")
+    pools = status.child("pools")
+    return DiskNode(
+        status.text("state") == READY,
+        {
+            name.removeprefix("LocalDisk_Pool"): _read_disk_pool(pools.child(name))
+            for name in pools.data
+        },
+    )
+
+
+def _read_disk_pool(pool: Fields) -> DiskPool:
+    free = (disk for disk in pool.children("disks") if disk.text("state") == "Available")
+    sizes = sorted((_figure(disk, "capacityBytes") for disk in free), reverse=True)
+    return DiskPool(tuple(sizes), frozenset(pool.texts("volumes")))
+
+
+def read_disk_volume(volume: Fields) -> DiskVolume:
+    spec = volume.child("spec")
+    size = max(_figure(spec, "requiredCapacityBytes"), 1)
+    return DiskVolume(sys.intern(spec.text("diskType")), size, _accessible_nodes(spec)[:1])

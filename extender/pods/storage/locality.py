@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from extender.engine.plugins import Condition
 from extender.pods.claims import SELECTED_NODE, Claim
 from extender.pods.plugin import Lookup
-from extender.pods.storage.demand import ExistingVolume, NewVolume
+from extender.pods.storage.groups import check_not_migrating
 from extender.pods.storage.hwameistor import MIGRATE_STATE
 from extender.pods.storage.reasons import blocked, refusal
 from extender.pods.storage.state import StorageState
+from extender.pods.storage.volumes import ExistingVolume
 
 
 def storage_node_conditions(claims: Sequence[Claim], state: StorageState) -> Iterator[Condition]:
@@ -30,6 +31,7 @@ def existing_volume_conditions(
     if volume.migrating:
         why = f"its volume {name} is migrating ({MIGRATE_STATE} is migrateStarted)"
         raise blocked("migration", claim, why)
+    check_not_migrating(claim, volume.group, state, lookup)
     if not volume.replica_nodes:
         raise blocked("volume", claim, f"its volume {name} has not been placed yet")
     if volume.dataset:
@@ -39,16 +41,24 @@ def existing_volume_conditions(
     if volume.published_node:
         why = "its volume is still attached (published) to another node"
         yield Condition(state.index.only([volume.published_node]), refusal("attached", claim, why))
+    if lagging := lookup.all(state.unattachable_by_volume, name):
+        for key in lagging:
+            lookup.find(state.replicas, key)  # So that bind reads it afresh before it refuses.
+        nodes = state.index.only(replica.node for replica in lagging.values())
+        why = "the replica of its volume there is not Ready and synced"
+        yield Condition(~nodes, refusal("replica-state", claim, why))
 
 
 def started_volume_conditions(
-    new: NewVolume, state: StorageState, lookup: Lookup
+    claim: Claim, state: StorageState, lookup: Lookup
 ) -> Iterator[Condition]:
     """A Pending claim stays where its provisioning has begun."""
-    volume = lookup.find(state.volumes, new.name)
+    name = claim.future_volume
+    volume = lookup.find(state.volumes, name) or lookup.find(state.disk_volumes, name)
     if volume and volume.nodes:
         why = "its volume is already being created on another node"
-        yield Condition(state.index.only(volume.nodes), refusal("replica", new.claim, why))
-    if node := new.claim.selected_node:
+        yield Condition(state.index.only(volume.nodes), refusal("replica", claim, why))
+    if claim.selected_node:
         why = f"its {SELECTED_NODE} annotation names another node"
-        yield Condition(state.index.only([node]), refusal("selected-node", new.claim, why))
+        selected = state.index.only([claim.selected_node])
+        yield Condition(selected, refusal("selected-node", claim, why))

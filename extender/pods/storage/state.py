@@ -6,14 +6,16 @@ import numpy as np
 
 from extender.engine.nodes import Column
 from extender.kube import resources
+from extender.kube.indexes import Index
 from extender.pods import claims
 from extender.pods.context import Context
 from extender.pods.storage import hwameistor
-from extender.pods.storage.hwameistor import StorageNode
+from extender.pods.storage.hwameistor import DiskNode, DiskVolume, LocalVolume, StorageNode
 from extender.pods.storage.pools import supplies_of
 
 NODE_STATES = ("storage nodes", "")
 """A storage node came or went, or changed in anything but its usage."""
+DISKS_CHANGED = ("free disks", "")
 
 
 class StorageState:
@@ -30,6 +32,23 @@ class StorageState:
         self.nodes = watch(hwameistor.STORAGE_NODES, hwameistor.read_storage_node)
         self.volumes = watch(hwameistor.LOCAL_VOLUMES, hwameistor.read_local_volume)
         self.local_snapshots = watch(hwameistor.LOCAL_SNAPSHOTS, hwameistor.read_local_snapshot)
+        self.snapshot_handles = watch(claims.SNAPSHOT_CONTENTS, claims.read_snapshot_handle)
+        self.replicas = watch(hwameistor.REPLICAS, hwameistor.read_replica)
+        self.groups = watch(hwameistor.GROUPS, hwameistor.read_group)
+        self.disk_nodes = watch(hwameistor.DISK_NODES, hwameistor.read_disk_node)
+        self.disk_volumes = watch(hwameistor.DISK_VOLUMES, hwameistor.read_disk_volume)
+
+        emit = context.signals.emit
+        self.groups_by_claim = Index(self.groups, "claim", lambda _, group: group.claims, emit)
+        self.migrating_by_group = Index(
+            self.volumes, "migrating group", lambda _, v: [v.group] if v.migrating else (), emit
+        )
+        self.unattachable_by_volume = Index(
+            self.replicas,
+            "unattachable volume",
+            lambda _, r: () if r.attachable else [r.volume],
+            emit,
+        )
 
         self.present = Column(index, np.bool_)
         self.ready = Column(index, np.bool_)
@@ -38,23 +57,55 @@ class StorageState:
             lambda: Column(index, np.int64)
         )
         """By pool; zero where a node lacks the pool."""
+        self.has_thin_pool: dict[str, Column[np.bool_]] = defaultdict(
+            lambda: Column(index, np.bool_)
+        )
+        self.disks_ready = Column(index, np.bool_)
+        self.free_disks: dict[str, list[Column[np.int64]]] = defaultdict(list)
+        """By class: each node's largest free disk, its second largest, and so on."""
         self.nodes.subscribe(self._on_node)
+        self.disk_nodes.subscribe(self._on_disk_node)
+
+    def made(self, name: str) -> LocalVolume | DiskVolume | None:
+        """The volume of that name, once it says which nodes it is on."""
+        volume = self.volumes.get(name) or self.disk_volumes.get(name)
+        return volume if volume and volume.nodes else None
+
+    def _report(self, name: str) -> int:
+        self.ledger.report(name, supplies_of(self.nodes.get(name), self.disk_nodes.get(name)))
+        return self.index.add(name)
 
     def _on_node(self, name: str, old: StorageNode | None, new: StorageNode | None) -> None:
-        at = self.index.add(name)
-        self.ledger.report(name, supplies_of(new) if new else {})
+        at = self._report(name)
         if _shape(old) == _shape(new):
             return
-        state, limits = _shape(new) or ("", {})
+        state, pools = _shape(new) or ("", {})
         self.present.values[at] = new is not None
         self.ready.values[at] = state == hwameistor.READY
         self.offline.values[at] = state == hwameistor.OFFLINE
-        for pool in {*self.largest_volume, *limits}:
-            self.largest_volume[pool].values[at] = limits.get(pool, 0)
+        for pool in {*self.largest_volume, *pools}:
+            limit, thin = pools.get(pool, (0, False))
+            self.largest_volume[pool].values[at] = limit
+            self.has_thin_pool[pool].values[at] = thin
         self._context.signals.emit(NODE_STATES)
 
+    def _on_disk_node(self, name: str, _old: DiskNode | None, new: DiskNode | None) -> None:
+        at = self._report(name)
+        pools = new.pools if new else {}
+        for disk_class in {*self.free_disks, *pools}:
+            sizes = pools[disk_class].free_disks if disk_class in pools else ()
+            columns = self.free_disks[disk_class]
+            columns += (Column(self.index, np.int64) for _ in sizes[len(columns) :])
+            for rank, column in enumerate(columns):
+                column.values[at] = sizes[rank] if rank < len(sizes) else 0
+        self._context.signals.emit(DISKS_CHANGED)
+        if self.disks_ready.values[at] != (ready := bool(new and new.ready)):
+            self.disks_ready.values[at] = ready
+            self._context.signals.emit(NODE_STATES)
 
-def _shape(node: StorageNode | None) -> tuple[str, dict[str, int]] | None:
+
+def _shape(node: StorageNode | None) -> tuple[str, dict[str, tuple[int, bool]]] | None:
     if not node:
         return None
-    return node.state, {name: pool.largest_volume for name, pool in node.pools.items()}
+    pools = node.pools.items()
+    return node.state, {name: (p.largest_volume, p.thin_free is not None) for name, p in pools}

@@ -1,0 +1,145 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from extender.sandbox import objects
+from extender.sandbox.objects import DISK_DRIVER, GIB
+from extender.sandbox.pools import Disks, disk_node
+from tests.support.world import NODES, World, volume_of
+
+
+def disks(world, name, *sizes, state="Ready", **taken):
+    world.add(disk_node(name, {"HDD": Disks([size * GIB for size in sizes], taken)}, state))
+
+
+def claims(world, *sizes, prefix="c"):
+    for at, size in enumerate(sizes):
+        world.claim(f"{prefix}{at}", size, "raw")
+    return [f"{prefix}{at}" for at in range(len(sizes))]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "requests", "fits"),
+    [
+        ([10], [10], True),
+        ([10], [11], False),
+        ([10, 10], [15], False),
+        ([100], [1, 1], False),
+        ([10, 50], [40, 10], True),
+        ([10, 50], [40, 20], False),
+        ([], [1], False),
+    ],
+)
+def test_each_claim_needs_a_whole_disk_and_no_storage_node(world, sizes, requests, fits):
+    disks(world, "a", *sizes)
+    assert world.passing(*claims(world, *requests), nodes=["a"]) == ["a"] * fits
+
+
+def test_each_node_is_told_why(world):
+    disks(world, "a", 5, 50, other=1)
+    disks(world, "b", 50, state="Offline")
+    world.add(disk_node("c", {"SSD": Disks([50 * GIB])}))
+    refused = world.judge(*claims(world, 10), nodes=[*NODES, "d"]).refused
+    assert [
+        reason.removeprefix("node(s) refused claim c0: ") for _, reason in sorted(refused.items())
+    ] == [
+        "not enough free HDD disks for 10Gi",
+        "no Ready LocalDiskNode",
+    ] * 2
+
+
+def test_a_claim_mounted_twice_needs_one_disk(world):
+    disks(world, "a", 10)
+    assert world.passing(*claims(world, 5) * 2) == ["a"]
+
+
+def test_min_cap_raises_the_request(world):
+    disks(world, "a", 10)
+    disks(world, "b", 50)
+    world.add(objects.disk_class("raw", minCap=str(20 * GIB)))
+    assert world.passing(*claims(world, 1)) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("parameters", "words"),
+    [
+        ({"diskType": None}, "diskType of StorageClass raw is missing"),
+        ({"diskType": "nvme"}, "diskType of StorageClass raw is 'nvme'"),
+        ({"minCap": "10Gi"}, "minCap of StorageClass raw is '10Gi'; it must be a plain number"),
+    ],
+)
+def test_a_bad_class_is_named(world, parameters, words):
+    world.add(objects.disk_class("raw", **parameters))
+    assert words in world.reason(*claims(world, 1))
+
+
+def bound_disk(world, claim, node):
+    world.add(
+        objects.disk_volume(f"disk-{claim}", GIB, node),
+        objects.persistent_volume(f"pv-{claim}", GIB, "raw", DISK_DRIVER, f"disk-{claim}"),
+        objects.bound_claim(claim, GIB, f"pv-{claim}", "raw"),
+    )
+
+
+def test_a_bound_disk_pins_its_pod(world):
+    for name in NODES:
+        disks(world, name, 10, **{"disk-data": 0})
+    bound_disk(world, "data", "b")
+    assert world.passing("data") == ["b"]
+    world.delete("LocalDiskVolume", "disk-data")
+    assert "LocalDiskVolume disk-data does not exist" in world.reason("data")
+
+
+def test_a_pod_may_mix_both_kinds_and_is_scored_by_its_lvm_claim_alone(world):
+    for name, size in zip(NODES, (10, 20, 100), strict=True):
+        world.node(name, size)
+    disks(world, "a", 10)
+    disks(world, "b", 10)
+    disks(world, "d", 10)
+    world.claim("lvm", 5)
+    (raw,) = claims(world, 5)
+    assert world.passing("lvm", raw, nodes=[*NODES, "d"]) == ["a", "b"]
+    assert (world.scores("lvm", raw), world.scores(raw)) == (world.scores("lvm"), [0, 0, 0])
+
+
+async def test_the_last_disk_is_promised_once_from_filter_to_node_status(world):
+    disks(world, "a", 10, 50)
+    first, rival, rest = claims(world, 20, 11, 10)
+    name = volume_of(first)
+    world.judge(first, hold=True)
+    assert "the disks are held" in world.judge(rival).error
+    for step in (
+        lambda: world.select(first, "a"),
+        lambda: world.add(objects.disk_volume(name, 20 * GIB, "a")),
+        world.restart,
+        lambda: disks(world, "a", 10, 50, **{name: 1}),
+    ):
+        step()
+        assert [world.passing(each) for each in (first, rival, rest)] == [["a"], [], ["a"]]
+
+    await world.pipeline.filter(world.pod("p", rival), NODES)
+    world.delete("PersistentVolumeClaim", first)
+    world.delete("LocalDiskVolume", name)
+    assert await world.woken() == []
+    disks(world, "a", 10, 50)
+    assert await world.woken() == ["p"]
+
+
+@given(
+    sizes=st.lists(st.integers(1, 6), max_size=5), requests=st.lists(st.integers(1, 6), max_size=6)
+)
+def test_a_claim_passes_exactly_when_the_driver_can_serve_it_and_those_before(sizes, requests):
+    world = World()
+    disks(world, "a", *sizes)
+    admitted = []
+    for claim, request in zip(claims(world, *requests), requests, strict=True):
+        passes = world.passing(claim, nodes=["a"]) == ["a"]
+        for order in (list, reversed, sorted):
+            driver, served = Disks(sizes), True
+            for at, size in enumerate(order([*admitted, request])):
+                if served := served and driver.fits(size):
+                    driver.put(str(at), size)
+            assert passes == served
+        if passes:
+            world.select(claim, "a")
+            admitted.append(request)
