@@ -5,13 +5,18 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test lint bench stubs pins
+.PHONY: demo test test-versions lint bench stubs overlays pins
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+test-versions: $(VENV)/.dev
+	for version in 1.30.3 1.32.3 1.34.3; do \
+		EXTENDER_SANDBOX_VERSION=$$version $(BIN)/pytest tests/e2e $(ARGS) || exit; \
+	done
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -26,9 +31,13 @@ stubs: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \
 		extender/pods/policies/wire/*.proto
 
+overlays: $(VENV)/.dev
+	$(BIN)/python -m tests.overlays
+
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 pins:
 	$(PIN) --extra demo --group dev --output-file requirements-dev.txt
+	$(PIN) --constraint requirements-dev.txt --output-file requirements.txt
 
 $(VENV)/.demo: pyproject.toml requirements-dev.txt
 	@echo "Installing Python packages into $(VENV)"

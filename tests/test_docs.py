@@ -5,6 +5,7 @@ import pytest
 from pydantic.alias_generators import to_camel
 
 from extender.cli.settings import Settings
+from extender.server.app import make_app
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,7 +14,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 def table(heading):
     """The first two cells of each row of a table in the reference, without backticks."""
     section = (ROOT / "docs/reference.md").read_text().split(f"\n## {heading}\n")[1].split("\n#")[0]
-    return {a: b.strip(" `") for a, b in re.findall(r"^\| `([^`]+)` \|([^|]*)", section, re.M)}
+    return {a: b.strip(" `") for a, b in re.findall(r"^\| `([^`]+)`[^|]*\|([^|]*)", section, re.M)}
 
 
 def test_the_reference_has_every_setting_with_its_default():
@@ -25,9 +26,27 @@ def test_the_reference_has_every_setting_with_its_default():
 
 
 def test_the_reference_has_every_metric(world):
+    make_app(world.service, 1)
     families = world.context.metrics.collect()
     names = {each.name + "_total" * (each.type == "counter") for each in families}
     assert table("Metrics").keys() == names
+    alerts = (ROOT / "manifests/monitoring/alerts.yaml").read_text()
+    assert set(re.findall(r"(extender_\w+?)(?:_bucket)?\b", alerts)) <= names
+
+
+@pytest.mark.parametrize(
+    ("heading", "pattern"),
+    [
+        ("Annotations", r'\{ANNOTATION_PREFIX\}([-\w]+)"'),
+        ("Events", r'(?:Notice\(|_warn\()[^"]*"(\w+)"'),
+    ],
+)
+def test_the_reference_has_every_annotation_and_event(heading, pattern):
+    source = "".join(file.read_text() for file in (ROOT / "extender/pods").rglob("*.py"))
+    listed = (name for name in table(heading) if not name.startswith("hwameistor.io/"))
+    assert {name.removeprefix("scheduling.extender/").rstrip("…") for name in listed} == set(
+        re.findall(pattern, source)
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

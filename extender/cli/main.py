@@ -4,6 +4,8 @@ import argparse
 import os
 import sys
 from collections.abc import Sequence
+from functools import partial
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
 from typing import NoReturn
@@ -36,6 +38,37 @@ def _demo(arguments: argparse.Namespace) -> None:
     demo(arguments.bin_dir, keep=arguments.keep)
 
 
+def _inspect(arguments: argparse.Namespace) -> None:
+    from extender.cli.inspection import inspect
+
+    inspect(arguments, partial(import_module(arguments.module).run, arguments))
+
+
+def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
+    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.add_argument("--kubeconfig", metavar="FILE")
+        command.add_argument("--context", metavar="NAME")
+        command.add_argument("-n", "--namespace", metavar="NAME")
+        command.add_argument("-o", "--output", choices=["table", "json"], default="table")
+        command.add_argument(
+            "--config", metavar="FILE", help="settings, instead of the installed ones"
+        )
+        command.add_argument(
+            "--provider", dest="providers", action="append", metavar="RULE=HOST:PORT"
+        )
+        command.set_defaults(run=_inspect, module=f"extender.cli.{module}")
+        return command
+
+    explain = add("explain", "explain", "say where a pod can run, and why not elsewhere")
+    which = explain.add_mutually_exclusive_group(required=True)
+    which.add_argument("pod", nargs="?", metavar="POD")
+    which.add_argument("-f", "--filename", metavar="FILE", help="manifests to judge; - for stdin")
+    add("capacity", "capacity", "show each pool's used, promised and free space")
+    doctor = add("doctor", "doctor.run", "check the installation and the cluster")
+    doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="extender",
@@ -54,6 +87,8 @@ def build_parser() -> argparse.ArgumentParser:
     )
     sources.add_flags(serve, Settings)
     serve.set_defaults(run=_serve)
+
+    _add_inspections(commands)
 
     demo = commands.add_parser(
         "demo", help="schedule some pods on a real local control plane", allow_abbrev=False

@@ -2,6 +2,8 @@
 
 import asyncio
 import signal
+import socket
+from contextlib import AsyncExitStack
 
 import structlog
 import uvloop
@@ -13,8 +15,9 @@ from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
 from extender.pods.options import Options
 from extender.pods.service import PodService
-from extender.server.app import make_app
+from extender.server.app import make_app, make_probe_app
 from extender.server.listener import ListenError, listening
+from extender.server.tls import RotatingTls, TlsError
 
 log = structlog.get_logger()
 
@@ -40,6 +43,9 @@ def options_of(settings: Settings) -> Options:
         provider_budget=settings.provider_budget,
         call_timeout=settings.call_timeout,
         wait_for_offers=settings.retry_on_no_offers and not settings.fallback_on_no_offers,
+        lease=settings.lease or "",
+        host=settings.scheduler_host or socket.gethostname(),
+        max_cache_age=settings.max_cache_age,
     )
 
 
@@ -49,7 +55,7 @@ def serve(settings: Settings) -> None:
         log.warning("this Turnbuckle option has no effect here", setting=name)
     try:
         uvloop.run(_serve(settings))
-    except (CredentialsError, ListenError) as error:
+    except (CredentialsError, ListenError, TlsError) as error:
         raise CommandError(str(error)) from error
     except Exception:
         log.exception("stopped by an internal error")
@@ -60,9 +66,20 @@ async def _serve(settings: Settings) -> None:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    tls = None
+    if settings.tls_cert_file and settings.tls_key_file:
+        tls = RotatingTls(
+            settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
+        ).context
     async with connect(settings.kubeconfig) as client:
         service = PodService(client, options_of(settings))
-        async with listening(make_app(service, settings.max_body_size), *settings.listen):
+        async with AsyncExitStack() as listeners:
+            if settings.probe_listen:
+                await listeners.enter_async_context(
+                    listening(make_probe_app(service), *settings.probe_listen)
+                )
+            app = make_app(service, settings.max_body_size)
+            await listeners.enter_async_context(listening(app, *settings.listen, tls))
             log.info("listening", host=settings.listen.host, port=settings.listen.port)
             # It outlives the listener: calls in flight may be waiting for the watches.
             running = asyncio.create_task(service.run())

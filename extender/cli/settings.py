@@ -1,5 +1,6 @@
 """The settings of `extender serve`. Each field is a file key, a flag and a variable."""
 
+import ipaddress
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
@@ -14,6 +15,13 @@ from extender.kube.quantity import parse_quantity
 class Address(NamedTuple):
     host: str
     port: int
+
+    @property
+    def is_loopback(self) -> bool:
+        try:
+            return ipaddress.ip_address(self.host).is_loopback
+        except ValueError:
+            return self.host == "localhost"
 
     def __str__(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
@@ -101,6 +109,29 @@ class Settings(BaseModel):
     listen: Annotated[Address, BeforeValidator(_address)] = _setting(
         "127.0.0.1:8888", "HOST:PORT", "where to serve"
     )
+    probe_listen: Annotated[Address, BeforeValidator(_address)] | None = _setting(
+        None, "HOST:PORT", "where to serve probes and metrics too, without the verbs or TLS"
+    )
+    tls_cert_file: Path | None = _setting(None, "FILE", "serve TLS with this certificate")
+    tls_key_file: Path | None = _setting(None, "FILE", "its private key")
+    tls_client_ca_file: Path | None = _setting(
+        None, "FILE", "require client certificates from this CA"
+    )
+    allow_unauthenticated: bool = _setting(
+        False, "BOOL", "serve the verbs off loopback without client certificates"
+    )
+    lease: str | None = _setting(
+        None,
+        "NAMESPACE/NAME",
+        "our kube-scheduler's Lease: act only while it leads",
+        pattern=r"^[a-z0-9-]+/[a-z0-9.-]+$",
+    )
+    scheduler_host: str | None = _setting(
+        None, "NAME", "that kube-scheduler's host name, if it is not ours"
+    )
+    max_cache_age: Duration = _setting(
+        "60s", "DURATION", "stop answering when cut off from the API server for this long", ge=4
+    )
     kubeconfig: Path | None = _setting(
         None, "FILE", "instead of $KUBECONFIG, in-cluster credentials or ~/.kube/config"
     )
@@ -174,6 +205,18 @@ class Settings(BaseModel):
     def ignored(self) -> list[str]:
         fields = type(self).model_fields
         return sorted(to_camel(name) for name in self.model_fields_set if not fields[name].title)
+
+    @model_validator(mode="after")
+    def _listener_is_safe(self) -> Self:
+        files = (self.tls_cert_file, self.tls_key_file)
+        if (any(files) or self.tls_client_ca_file) and not all(files):
+            raise ValueError("TLS needs both tlsCertFile and tlsKeyFile")
+        if not (self.listen.is_loopback or self.tls_client_ca_file or self.allow_unauthenticated):
+            raise ValueError(
+                f"listen is {self.listen}, where anyone could bind pods with our credentials: "
+                "set tlsClientCaFile, or --allow-unauthenticated"
+            )
+        return self
 
     @model_validator(mode="after")
     def _delays_are_ordered(self) -> Self:

@@ -57,13 +57,13 @@ class Decision:
     def settling(self) -> set[Topic]:
         return {topic for each in self.assessments for topic in each.settling(self.contended)}
 
-    def refusals(self) -> Iterator[tuple[Refusal, Mask]]:
-        """Each refusal with the nodes for which it is the first."""
+    def failures(self) -> Iterator[tuple[Condition, Mask]]:
+        """Each condition with the nodes for which it is the first to fail."""
         unexplained = self.offered & ~self.passed
         for condition in (*self._firm, *self._unanswered, *self._provisional):
             refused = unexplained & ~condition.passes
             if refused.any():
-                yield condition.refusal, refused
+                yield condition, refused
                 unexplained &= condition.passes
 
     def scores(self, offer: Offer) -> Sequence[int]:

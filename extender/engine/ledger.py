@@ -205,6 +205,12 @@ class Ledger:
                 positions = np.flatnonzero(self._held_nodes(key, hold))
                 yield Promise(hold.amounts[resource], positions, firm=False)
 
+    def charges_on(self, node: str, resource: str) -> list[int]:
+        """Those that the node has not reported yet."""
+        at = self._index.add(node)
+        unreported = self._accounts[resource].unreported.items()
+        return [amount for (_, position), amount in unreported if position == at]
+
     def listed_on(self, resource: str, key: str) -> Sequence[int]:
         return self._accounts[resource].listed_on.get(key, ())
 

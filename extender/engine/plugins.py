@@ -1,6 +1,7 @@
 """What a plugin says about a workload."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -27,6 +28,8 @@ class Condition:
     """Failing this means "not yet known", where failing any other means "does not fit"."""
     unanswered: bool = False
     """The nodes that fail this are refused until someone whom `ask` calls has answered."""
+    figures: Callable[[int], str] | None = None
+    """The numbers behind it for the node at a position, for people."""
 
 
 class Assessment:

@@ -20,18 +20,20 @@ class Cache:
         self,
         client: KubeClient,
         on_change: Callable[[Reference], None],
-        pacing: Pacing | None = None,
+        pacing: Pacing,
+        clock: Callable[[], float],
     ) -> None:
         self._client = client
         self._on_change = on_change
-        self._pacing = pacing or Pacing()
+        self._pacing = pacing
+        self._clock = clock
         self._informers: dict[str, Informer] = {}
         self.stores: dict[str, Store[Any]] = {}
 
     def watch(self, resource: Resource, read: Callable[[Fields], T]) -> Store[T]:
         store = self.stores[resource.kind] = Store(resource, read)
         store.subscribe(lambda key, _old, _new: self._on_change((resource.kind, key)))
-        self._informers[resource.kind] = Informer(self._client, store, self._pacing)
+        self._informers[resource.kind] = Informer(self._client, store, self._pacing, self._clock)
         return store
 
     async def run(self) -> None:
@@ -42,6 +44,19 @@ class Cache:
     async def filled(self) -> None:
         for informer in self._informers.values():
             await informer.synced.wait()
+
+    async def fill_once(self) -> None:
+        """Instead of `run`, for a single look. Raises ApiError."""
+        await asyncio.gather(*(informer.fill() for informer in self._informers.values()))
+
+    def ages(self) -> dict[str, float]:
+        """By kind: seconds since the API server last confirmed what we have."""
+        now = self._clock()
+        return {kind: now - informer.current_at for kind, informer in self._informers.items()}
+
+    def undefined(self) -> set[str]:
+        """The kinds whose CRD is not installed."""
+        return {kind for kind, informer in self._informers.items() if informer.undefined}
 
     def unfilled(self) -> list[str]:
         """The kinds not listed yet, each with its obstacle if there is one."""

@@ -48,7 +48,9 @@ class Silence(ApiError):
 
 
 class KubeClient:
-    def __init__(self, api: ApiClient) -> None:
+    def __init__(self, api: ApiClient, namespace: str) -> None:
+        self.namespace = namespace
+        """That of the kubeconfig's context."""
         self._api: Any = api
 
     async def get(
@@ -133,19 +135,19 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
 
 
 @contextlib.asynccontextmanager
-async def connect(kubeconfig: Path | None) -> AsyncIterator[KubeClient]:
+async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[KubeClient]:
     """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
     configuration = Configuration()
     loader = None
     files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-    in_cluster = not files and "KUBERNETES_SERVICE_HOST" in os.environ
+    in_cluster = not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ
     files = files or "~/.kube/config"
     try:
         if in_cluster:
             config.load_incluster_config(configuration)
         elif any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
             loader = await config.load_kube_config(
-                files, client_configuration=configuration, persist_config=False
+                files, context, client_configuration=configuration, persist_config=False
             )
         else:
             raise FileNotFoundError("no such file; name one with --kubeconfig")
@@ -156,7 +158,8 @@ async def connect(kubeconfig: Path | None) -> AsyncIterator[KubeClient]:
     api.user_agent = "kube-placement-extender"
     renewal = asyncio.create_task(_renew_token(loader, configuration))
     try:
-        yield KubeClient(api)
+        chosen = loader.current_context["context"] if loader and loader.current_context else {}
+        yield KubeClient(api, chosen.get("namespace") or "default")
     finally:
         renewal.cancel()
         await api.close()

@@ -1,10 +1,12 @@
 """Warning Events, posted in the background."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import structlog
+from cachetools import TTLCache
 
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.resources import EVENTS, Resource
@@ -13,6 +15,9 @@ log = structlog.get_logger()
 
 BACKLOG = 1000
 MESSAGE_LENGTH = 1024
+INTERVAL = 0.1
+REPEAT_AFTER = 600.0
+"""One object gets the same reason no more often than this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,11 +32,16 @@ class Notice:
 class EventPoster:
     """Best effort: every notice is logged too, so one that cannot be posted is not lost."""
 
-    def __init__(self, client: KubeClient) -> None:
+    def __init__(self, client: KubeClient, clock: Callable[[], float]) -> None:
+        self.muted = False
+        self._recent: TTLCache[tuple[str, str], None] = TTLCache(10_000, REPEAT_AFTER, clock)
         self._client = client
         self._backlog: asyncio.Queue[Notice] = asyncio.Queue(BACKLOG)
 
     def warn(self, notice: Notice) -> None:
+        if self.muted or (notice.uid, notice.reason) in self._recent:
+            return
+        self._recent[notice.uid, notice.reason] = None
         log.warning(notice.message, reason=notice.reason, kind=notice.resource.kind, key=notice.key)
         if not self._backlog.full():
             self._backlog.put_nowait(notice)
@@ -43,6 +53,7 @@ class EventPoster:
                 await self._post(notice)
             except ApiError as error:
                 log.warning("cannot post an Event", key=notice.key, error=str(error))
+            await asyncio.sleep(INTERVAL)
 
     async def _post(self, notice: Notice) -> None:
         namespace, _, name = notice.key.partition("/")

@@ -23,7 +23,8 @@ class FieldError(ValueError):
 
 
 def _mistyped(path: str, expected: type, value: object) -> FieldError:
-    return FieldError(f"{path} must be {_TYPE_NAMES[expected]}, not {_TYPE_NAMES[type(value)]}")
+    found = _TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
+    return FieldError(f"{path} must be {_TYPE_NAMES[expected]}, not {found}")
 
 
 class Fields:

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Any
@@ -39,13 +41,27 @@ def _version_of(raw: Json) -> int:
 class Informer:
     """Lists, then watches, for ever. Intermediate states may be skipped; kinds have no order."""
 
-    def __init__(self, client: KubeClient, store: Store[Any], pacing: Pacing) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        store: Store[Any],
+        pacing: Pacing,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
         self.synced = asyncio.Event()
         self.problem = ""
+        self.undefined = False
+        """Its CRD is not installed."""
+        self.current_at = clock()
+        """When the store was last known to be in step."""
+        self._clock = clock
         self._client = client
         self._store = store
         self._pacing = pacing
         self._resource = store.resource
+        namespace, _, name = store.resource.only.rpartition("/")
+        self._path = self._resource.path(f"{namespace}/")
+        self._selection = {"fieldSelector": f"metadata.name={name}"} if name else {}
         self._version = 0
         # Objects that refresh() took ahead of the watch, which must not set them back.
         self._ahead: dict[str, int] = {}
@@ -55,20 +71,29 @@ class Informer:
         while True:
             await asyncio.sleep(delay)
             try:
-                await self._list()
-                while True:
+                await self.fill()
+                while not self.undefined:
                     await self._watch()
                     delay = 0
+                delay = self._pacing.missing_kind
             except ApiError as error:
-                if error.status == HTTPStatus.NOT_FOUND and self._resource.custom:
-                    self._store.retain(())
-                    self.synced.set()
-                    self._report("its CRD is not installed, so it counts as empty", "info")
-                    delay = self._pacing.missing_kind
-                    continue
                 self._report(str(error), "info" if error.status == HTTPStatus.GONE else "warning")
                 delay = min(max(delay * 2, self._pacing.first_retry), self._pacing.last_retry)
                 delay = max(delay, error.retry_after)
+
+    async def fill(self) -> None:
+        """List once. Raises ApiError."""
+        try:
+            await self._list()
+            self.undefined, self.problem = False, ""
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND or not self._resource.custom:
+                raise
+            self._store.retain(())
+            self.undefined = True
+            self._report("its CRD is not installed, so it counts as empty", "info")
+        self.current_at = self._clock()
+        self.synced.set()
 
     async def refresh(self, key: str, timeout: float) -> None:
         """Read one object now, in case the watch is behind."""
@@ -92,9 +117,9 @@ class Informer:
     async def _list(self) -> None:
         self._ahead.clear()
         listed: set[str] = set()
-        query = {"limit": str(PAGE_SIZE)}
+        query = {**self._selection, "limit": str(PAGE_SIZE)}
         while True:
-            page = await self._client.get(self._resource.path(), query, PAGE_TIMEOUT)
+            page = await self._client.get(self._path, query, PAGE_TIMEOUT)
             self._version = _version_of(page)
             for raw in page.get("items") or ():
                 key = key_of(raw)
@@ -108,25 +133,26 @@ class Informer:
                 break
         self._ahead = {key: at for key, at in self._ahead.items() if at > self._version}
         self._store.retain(listed | self._ahead.keys())
-        self.problem = ""
-        self.synced.set()
         log.info("listed", kind=self._resource.kind, objects=len(listed))
 
     async def _watch(self) -> None:
         query = {
+            **self._selection,
             "resourceVersion": str(self._version),
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(self._pacing.watch),
         }
-        events = self._client.watch(self._resource.path(), query, self._pacing.silence)
+        events = self._client.watch(self._path, query, self._pacing.silence)
         count = 0
         try:
             async with contextlib.aclosing(events):
                 async for event in events:
                     self._apply(event["type"], event["object"])
+                    self.current_at = self._clock()
                     count += 1
                     if count % OBJECTS_BETWEEN_YIELDS == 0:
                         await asyncio.sleep(0)
+            self.current_at = self._clock()
         except Silence:
             log.warning("the watch fell silent; reconnecting", kind=self._resource.kind)
         if not count:  # A server that ends watches at once must not be asked in a tight loop.

@@ -11,6 +11,12 @@ class Resource:
     plural: str
     custom: bool = False
     """Defined by a CRD, which may not be installed."""
+    only: str = ""
+    """The key of the one object to watch, if not all."""
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
 
     def path(self, key: str = "") -> str:
         """The path of an object (`name`, `namespace/name`) or collection (``, `namespace/`)."""
@@ -30,3 +36,6 @@ EVENTS = Resource("Event", "v1", "events")
 CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 PERSISTENT_VOLUMES = Resource("PersistentVolume", "v1", "persistentvolumes")
 STORAGE_CLASSES = Resource("StorageClass", "storage.k8s.io/v1", "storageclasses")
+LEASES = Resource("Lease", "coordination.k8s.io/v1", "leases")
+DEPLOYMENTS = Resource("Deployment", "apps/v1", "deployments")
+CONFIG_MAPS = Resource("ConfigMap", "v1", "configmaps")

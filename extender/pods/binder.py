@@ -60,7 +60,7 @@ class Binder:
         while True:
             assessments = [plugin.assess_binding(pod, node) for plugin in self._plugins]
             decision = Decision(offer.mask(), assessments)
-            refusal = next((refusal for refusal, _ in decision.refusals()), None)
+            refusal = next((failed.refusal for failed, _ in decision.failures()), None)
             # kube-scheduler has just seen this node work, so a refusal puts our cache in doubt.
             doubted = decision.depends_on if refusal else decision.unconfirmed
             if doubted <= confirmed:

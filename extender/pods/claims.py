@@ -22,6 +22,7 @@ AFFINITY = "hwameistor.io/affinity-annotations"
 TOLERATIONS = "hwameistor.io/tolerations-annotations"
 SKIP_PREFERENCES = "hwameistor.io/skip-affinity-annotations"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
+DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 # Deprecated, but Kubernetes still lets it override spec.storageClassName.
 CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
@@ -92,6 +93,9 @@ class PersistentVolume:
 class StorageClass:
     provisioner: str
     parameters: Mapping[str, str]
+    waits_for_pod: bool
+    default_since: str
+    """If it is a default class, its creation time: the newest one wins."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -136,7 +140,15 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
 
 
 def read_storage_class(storage_class: Fields) -> StorageClass:
-    return StorageClass(storage_class.text("provisioner"), storage_class.text_map("parameters"))
+    metadata = storage_class.child("metadata")
+    is_default = metadata.child("annotations").text(DEFAULT_CLASS) == "true"
+    created = str(metadata.data.get("creationTimestamp") or "not yet")
+    return StorageClass(
+        storage_class.text("provisioner"),
+        storage_class.text_map("parameters"),
+        waits_for_pod=storage_class.text("volumeBindingMode") == "WaitForFirstConsumer",
+        default_since=created if is_default else "",
+    )
 
 
 def read_snapshot(snapshot: Fields) -> Snapshot:

@@ -10,11 +10,15 @@ from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
 from extender.kube.events import EventPoster
+from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
 from extender.pods.claims import read_claim
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
+
+REST = 0.5
+"""How often background work looks again while we are not acting."""
 
 
 class Context:
@@ -26,8 +30,13 @@ class Context:
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
-        self.cache = Cache(client, self.signals.emit)
-        self.events = EventPoster(client)
+        # A quiet watch proves itself only by ending, so it must end well within the age limit.
+        watch = int(min(max(options.max_cache_age // 4, 1), Pacing().watch))
+        pacing = Pacing(watch=watch, silence=watch + min(watch, 5))
+        self.cache = Cache(client, self.signals.emit, pacing, clock)
+        self.events = EventPoster(client, clock)
+        self.acting = False
+        """Whether to do anything unasked: we lead, and the caches are current."""
         self.metrics = CollectorRegistry()
         self.pods = self.cache.watch(PODS, read_pod)
         self.claims = self.cache.watch(CLAIMS, read_claim)

@@ -18,6 +18,7 @@ class Node:
     labels: Mapping[str, str]
     taints: tuple[Taint, ...]
     """Only those that keep pods off."""
+    cordoned: bool = False
 
 
 def read_node(node: Fields) -> Node:
@@ -26,4 +27,6 @@ def read_node(node: Fields) -> Node:
         for taint in node.child("spec").children("taints")
         if taint.text("effect") in ("NoSchedule", "NoExecute")
     )
-    return Node(node.child("metadata").text_map("labels"), taints)
+    return Node(
+        node.child("metadata").text_map("labels"), taints, node.child("spec").flag("unschedulable")
+    )

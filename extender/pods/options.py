@@ -24,3 +24,7 @@ class Options:
     provider_budget: float
     call_timeout: float
     wait_for_offers: bool
+    lease: str
+    """`namespace/name`, or empty."""
+    host: str
+    max_cache_age: float

@@ -13,6 +13,8 @@ from extender.engine.ledger import Until
 from extender.engine.nodes import Mask, Offer
 from extender.engine.signals import Topic
 from extender.kube.client import ApiError
+from extender.kube.events import Notice
+from extender.kube.resources import PODS
 from extender.pods.context import Context
 from extender.pods.plugin import PodPlugin
 from extender.pods.pod import Pod
@@ -34,15 +36,18 @@ class Filtered:
     """No eviction cures any of these."""
     error: str = ""
     """There is no answer yet; kube-scheduler asks again after its backoff."""
+    rules: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, decision: Decision, offer: Offer) -> Self:
         if undecided := decision.undecided:
-            return cls(error=undecided.reason)
+            return cls(error=undecided.reason, rules=frozenset([undecided.rule]))
         refused: dict[str, str] = {}
-        for refusal, nodes in decision.refusals():
-            refused.update(dict.fromkeys(offer.among(nodes), refusal.reason))
-        return cls(offer.among(decision.passed), refused)
+        rules = set()
+        for failed, nodes in decision.failures():
+            refused.update(dict.fromkeys(offer.among(nodes), failed.refusal.reason))
+            rules.add(failed.refusal.rule)
+        return cls(offer.among(decision.passed), refused, rules=frozenset(rules))
 
 
 class Pipeline:
@@ -52,6 +57,12 @@ class Pipeline:
         self.waker = Waker(context, self.decide)
         self._overdue: TTLCache[Topic, None] = TTLCache(
             OVERDUE_REMEMBERED, context.options.hold_timeout, context.clock
+        )
+        self._refusals = Counter(
+            "extender_refusals",
+            "Filter answers in which a rule kept the pod off some node.",
+            ["rule"],
+            registry=context.metrics,
         )
         self._narrowed = Counter(
             "extender_soft_wishes_narrowed",
@@ -72,6 +83,8 @@ class Pipeline:
         # No await from the decision to here, so no change can fall between it and its record.
         decision.hold(Until.CHOSEN)
         result = Filtered.of(decision, offer)
+        for rule in result.rules:
+            self._refusals.labels(rule).inc()
         for plugin in self._plugins:
             plugin.filtered(pod, result.passed)
         if result.error:
@@ -87,7 +100,11 @@ class Pipeline:
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
         offer = Offer(self._context.index, names)
-        return (await self._answered_decision(pod, offer, Until.CHOSEN)).scores(offer)
+        return (await self.examine(pod, offer)).scores(offer)
+
+    async def examine(self, pod: Pod, offer: Offer) -> Decision:
+        """filter's decision, without its holds and its wait for other pods."""
+        return await self._answered_decision(pod, offer, Until.CHOSEN)
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
@@ -101,6 +118,12 @@ class Pipeline:
         decision.hold(Until.NOMINATED)
         if names and not decision.passed.any():
             self.waker.refused(pod, decision, widen=True)
+            # The pod's condition gives only kube-scheduler's own reasons for these nodes.
+            reasons = (
+                f"{nodes.sum()} {each.refusal.reason}" for each, nodes in decision.failures()
+            )
+            message = f"Evicting pods would not help: {'; '.join(reasons)}"
+            self._context.events.warn(Notice(PODS, pod.key, pod.uid, "PreemptionRefused", message))
         return offer.among(decision.passed)
 
     async def _answered_decision(self, pod: Pod, offer: Offer, until: Until) -> Decision:

@@ -26,13 +26,13 @@ class PodPlugin(Plugin[Pod]):
         return nullcontext()
 
     def start(self) -> None:
-        """The caches are filled."""
+        """The caches are filled and we lead, for the first time or again."""
 
     def tick(self) -> None:
         """Time has passed."""
 
     async def run(self) -> None:
-        """Background work, from `start` until it is cancelled."""
+        """Background work, until it is cancelled. It rests unless `context.acting`."""
 
 
 class BindError(Exception):

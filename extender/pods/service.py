@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -10,6 +11,7 @@ from extender.engine.signals import Clock
 from extender.kube.client import KubeClient
 from extender.pods.binder import Binder
 from extender.pods.context import Context
+from extender.pods.leadership import Leadership
 from extender.pods.options import Options
 from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
@@ -21,37 +23,77 @@ log = structlog.get_logger()
 TICK = 0.1
 
 
+_WRITES = {
+    ("patch", "", "pods"),
+    ("patch", "", "persistentvolumeclaims"),
+    ("create", "", "pods/binding"),
+    ("create", "", "events"),
+}
+
+
 class PodService:
     def __init__(self, client: KubeClient, options: Options, clock: Clock = time.monotonic) -> None:
         self.context = context = Context(client, options, clock)
-        self.plugins: list[PodPlugin] = [
-            StoragePlugin(context),
-            PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod)),
-        ]
+        self.storage = StoragePlugin(context)
+        self.policies = PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod))
+        self.plugins: list[PodPlugin] = [self.storage, self.policies]
         self.pipeline: Pipeline = Pipeline(context, self.plugins)
         self.binder = Binder(context, self.plugins)
-        self._started = False
-        Gauge(
-            "extender_holds",
-            "Claims whose room is held on several nodes.",
-            registry=context.metrics,
-        ).set_function(lambda: len(context.ledger.holds))
+        self._leadership = Leadership(context.cache, options.lease, options.host, self._review)
+        self._filled = False
+        self._stale: list[str] = []
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, registry=context.metrics)
+
+        holds = gauge("extender_holds", "Claims whose room is held on several nodes.")
+        holds.set_function(lambda: len(context.ledger.holds))
+        leading = gauge(
+            "extender_leading", "1 while the extender is ready and its scheduler leads."
+        )
+        leading.set_function(lambda: context.acting)
+        ages = gauge("extender_cache_age_seconds", "Time since a cache was last confirmed.", "kind")
+        for kind in context.cache.stores:
+            ages.labels(kind).set_function(partial(lambda kind: context.cache.ages()[kind], kind))
+
+    def permissions(self) -> set[tuple[str, str, str]]:
+        """Every cluster-wide verb, API group and resource that the service uses."""
+        watched = (store.resource for store in self.context.cache.stores.values())
+        return _WRITES | {
+            (verb, resource.group, resource.plural)
+            for resource in watched
+            for verb in ("get", "list", "watch")
+            if not resource.only
+        }
 
     def not_ready(self) -> str:
-        """Why the verbs cannot be answered, if so."""
-        if self._started:
+        """Why the caches cannot be trusted, if so."""
+        if not self._filled:
+            unfilled = ", ".join(self.context.cache.unfilled())
+            return f"the extender is not ready: still listing {unfilled}"
+        if self._stale:
+            return f"the extender is cut off: it has had no recent word on {', '.join(self._stale)}"
+        return ""
+
+    def cannot_answer(self) -> str:
+        """Why the verbs cannot be answered, if so. A standby is ready, but has nobody's holds."""
+        if self.context.acting:
             return ""
+        lease = self.context.options.lease
         return (
-            f"the extender is not ready: still listing {', '.join(self.context.cache.unfilled())}"
+            self.not_ready()
+            or f"the extender is on standby: its scheduler does not hold Lease {lease}"
         )
 
     def start(self) -> None:
-        for plugin in self.plugins:
-            plugin.start()
-        self.pipeline.waker.start()
-        self._started = True
+        """The caches are filled."""
+        self._filled = True
+        self._review()
 
     def tick(self) -> None:
+        ages, limit = self.context.cache.ages(), self.context.options.max_cache_age
+        self._stale = [kind for kind, age in ages.items() if age > limit]
+        self._review()
         for plugin in self.plugins:
             plugin.tick()
         self.pipeline.waker.tick()
@@ -69,3 +111,15 @@ class PodService:
             while True:
                 await asyncio.sleep(TICK)
                 self.tick()
+
+    def _review(self) -> None:
+        context = self.context
+        was_acting, context.acting = context.acting, not self.not_ready() and self._leadership.ours
+        context.events.muted = not context.acting
+        if context.acting and not was_acting:
+            log.info("leading")
+            for plugin in self.plugins:
+                plugin.start()
+            self.pipeline.waker.start()
+        elif was_acting and not context.acting:
+            log.warning("no longer leading", cause=self.cannot_answer())

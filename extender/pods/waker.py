@@ -17,7 +17,7 @@ from extender.engine.signals import Topic, pause_until
 from extender.kube.client import ApiError
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
-from extender.pods.context import Context
+from extender.pods.context import REST, Context
 from extender.pods.pod import WAKE_ANNOTATION, Pod
 
 log = structlog.get_logger()
@@ -114,6 +114,8 @@ class Waker:
 
     async def step(self) -> float:
         """Deal with one due pod. Returns how long there will be nothing to do, barring changes."""
+        if not self._context.acting:
+            return REST
         if delay := self._bucket.delay():
             return delay
         due = self.waiting.pop()

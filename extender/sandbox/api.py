@@ -1,5 +1,6 @@
 """The sandbox's own API client. It shares no code with the extender that it is used to check."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any, Self
 import aiohttp
 import orjson
 
-from extender.sandbox.process import SandboxError
+from extender.sandbox.process import POLL_INTERVAL, SandboxError
 
 Json = dict[str, Any]
 
@@ -32,6 +33,7 @@ API_VERSIONS = {
     "LocalVolumeSnapshot": _HWAMEISTOR,
     "LocalVolumeReplica": _HWAMEISTOR,
     "LocalVolumeGroup": _HWAMEISTOR,
+    "LocalVolumeMigrate": _HWAMEISTOR,
     "LocalDiskNode": _HWAMEISTOR,
     "LocalDiskVolume": _HWAMEISTOR,
     "VolumeSnapshotContent": _SNAPSHOTS,
@@ -76,6 +78,8 @@ def path_of(kind: str, name: str = "", namespace: str = "default") -> str:
 
 class Api:
     def __init__(self, url: str, token: str, certificate: Path) -> None:
+        self.patient = False
+        """Set it to repeat calls through a restart of the API server."""
         self._session = aiohttp.ClientSession(
             url,
             headers={"Authorization": f"Bearer {token}"},
@@ -90,6 +94,20 @@ class Api:
         await self._session.close()
 
     async def call(self, method: str, path: str, body: Json | None = None, **query: str) -> Any:
+        repeated = False
+        while True:
+            try:
+                return await self._call(method, path, body, query)
+            except (aiohttp.ClientError, Rejected) as error:
+                status = error.status if isinstance(error, Rejected) else 503
+                if repeated and method == "POST" and status == 409:  # The first try got through.
+                    return body
+                if not self.patient or (status < 500 and status != 429):
+                    raise
+            repeated = True
+            await asyncio.sleep(POLL_INTERVAL)
+
+    async def _call(self, method: str, path: str, body: Json | None, query: dict[str, str]) -> Any:
         content_type = "application/merge-patch+json" if method == "PATCH" else "application/json"
         async with self._session.request(
             method,

@@ -20,7 +20,7 @@ DISABLED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUsePro
 
 
 def shipped_scheduler_config() -> Json:
-    file = resources.files(__package__) / "scheduler-config.yaml"
+    file = resources.files("extender") / "scheduler-config.yaml"
     config: Json = YAML(typ="safe").load(file.read_bytes())
     return config
 
@@ -29,6 +29,8 @@ class Extender(Process):
     def __init__(self, kubeconfig: Path, folder: Path, flags: Sequence[str]) -> None:
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
+        self.probe_url = f"http://127.0.0.1:{free_port()}"
+        flags = [f"--probe-listen={self.probe_url.removeprefix('http://')}", *flags]
         command = [sys.executable, "-m", "extender", "serve", f"--kubeconfig={kubeconfig}"]
         super().__init__(
             f"extender-{port}", [*command, f"--listen=127.0.0.1:{port}", *flags], folder
@@ -36,7 +38,7 @@ class Extender(Process):
 
     async def is_ready(self) -> bool:
         try:
-            async with aiohttp.request("GET", f"{self.url}/readyz") as response:
+            async with aiohttp.request("GET", f"{self.probe_url}/readyz") as response:
                 return response.ok
         except aiohttp.ClientError:
             return False
@@ -53,6 +55,8 @@ class ControlPlane:
         self.programs = programs
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
+        self.their_kubeconfig = self.kubeconfig
+        """What the extender and kube-scheduler run with."""
         self.certificate = folder / "apiserver.crt"
         self.port = free_port()
         self.processes: list[Process] = []
@@ -93,24 +97,34 @@ class ControlPlane:
             await self.api_server.wait_until(ready)
 
     async def start_extender(self, *flags: str) -> Extender:
-        extender = Extender(self.kubeconfig, self.folder, flags)
+        extender = Extender(self.their_kubeconfig, self.folder, flags)
         self.processes.append(extender)
         await extender.launch()
         return extender
 
     def start_scheduler(
-        self, extender_url: str, adjust: Callable[[Json], object] | None = None
+        self,
+        extender_url: str,
+        adjust: Callable[[Json], object] | None = None,
+        wrapper: Sequence[str] = (),
     ) -> Process:
         """Runs with the shipped configuration, but for addresses and leader election."""
         config = shipped_scheduler_config()
         config["leaderElection"]["leaderElect"] = False
-        config["clientConnection"]["kubeconfig"] = str(self.kubeconfig)
+        config["clientConnection"]["kubeconfig"] = str(self.their_kubeconfig)
         config["extenders"][0]["urlPrefix"] = extender_url
         if adjust:
             adjust(config)
         file = self.folder / f"scheduler-{secrets.token_hex(4)}.json"
         file.write_bytes(orjson.dumps(config))
-        scheduler = self._program("kube-scheduler", f"--config={file}", "--secure-port=0")
+        command = [
+            *wrapper,
+            str(self.programs / "kube-scheduler"),
+            f"--config={file}",
+            "--secure-port=0",
+        ]
+        scheduler = Process("kube-scheduler", command, self.folder)
+        self.processes.append(scheduler)
         scheduler.start()
         return scheduler
 

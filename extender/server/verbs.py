@@ -16,7 +16,7 @@ log = structlog.get_logger()
 
 
 class NotReady(Exception):
-    """The caches are not filled."""
+    """The caches cannot be trusted, or another scheduler leads."""
 
 
 def reply(body: Any, status: int = HTTPStatus.OK) -> web.Response:
@@ -52,7 +52,7 @@ class Verbs:
         if (request.content_length or 0) > request.client_max_size:
             raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
         decoded = wire.decode(await request.read(), model)
-        if cause := self._service.not_ready():
+        if cause := self._service.cannot_answer():
             raise NotReady(cause)
         return decoded
 

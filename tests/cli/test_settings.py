@@ -3,6 +3,7 @@ import codecs
 import pytest
 
 from extender.cli import sources
+from extender.cli.errors import CommandError
 from extender.cli.main import build_parser, main
 from extender.cli.settings import Address, Settings
 
@@ -63,7 +64,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(load, file):
     ("text", "expected"), [("[::1]:80", ("::1", 80)), (":8888", ("0.0.0.0", 8888))]
 )
 def test_addresses(load, text, expected):
-    assert load("--listen", text).listen == expected
+    assert load("--listen", text, "--allow-unauthenticated").listen == expected
 
 
 def test_variables_that_kubernetes_sets_for_a_service_are_not_settings(load):
@@ -88,6 +89,10 @@ def test_variables_that_kubernetes_sets_for_a_service_are_not_settings(load):
         ({"file": "minDelayOnFailure: 2m"}, "minDelayOnFailure must not exceed maxDelayOnFailure"),
         ({"file": "wakeRate: 1\nwakeRate: 2"}, 'line 2: found duplicate key "wakeRate"'),
         ({"file": "listen: [\n"}, "not valid YAML: line 2"),
+        ({"file": "listen: 0.0.0.0:80"}, "set tlsClientCaFile, or --allow-unauthenticated"),
+        ({"file": "{listen: 'host:80', tlsCertFile: a, tlsKeyFile: b}"}, "set tlsClientCaFile"),
+        ({"file": "tlsClientCaFile: ca"}, "TLS needs both"),
+        ({"file": "lease: name"}, "lease in "),
         ({"file": "- listen"}, "must be one mapping"),
         ({"file": "wakeRate: 1\n---\nwakeRate: 2"}, "must be one mapping"),
         ({"file": "listen: " + "[" * 5000 + "]" * 5000}, "nested too deeply"),
@@ -96,14 +101,14 @@ def test_variables_that_kubernetes_sets_for_a_service_are_not_settings(load):
     ],
 )
 def test_a_wrong_setting_is_named(load, given, words):
-    with pytest.raises(sources.SettingsError, match=words):
+    with pytest.raises(CommandError, match=words):
         load(**given)
 
 
 def test_a_value_that_expands_without_bound_is_refused_unexpanded(load):
     levels = [f"&l{n + 1} [{', '.join([f'*l{n}'] * 9)}]" for n in range(12)]
     for name in ("listen", "holdTimeout", "maxBodySize"):
-        with pytest.raises(sources.SettingsError, match=name):
+        with pytest.raises(CommandError, match=name):
             load(file=f"{name}: [&l0 [x], {', '.join(levels)}]")
 
 
@@ -122,7 +127,7 @@ def test_providers_read_the_same_from_every_source(load):
     assert load(EXTENDER_PROVIDERS="latency = one:1, jitter=[::1]:2,").providers == expected
     assert load(file="providers:\n  latency: one:1\n  jitter: '[::1]:2'").providers == expected
     for wrong, words in [("one:1", "RULE=HOST:PORT"), ("a=:1", "host"), ("a=b:1,a=c:1", "two")]:
-        with pytest.raises(sources.SettingsError, match=f"--provider .*{words}"):
+        with pytest.raises(CommandError, match=f"--provider .*{words}"):
             load("--provider", wrong)
 
 

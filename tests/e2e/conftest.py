@@ -6,6 +6,7 @@ from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
 from tests.support.cluster import borrowed
+from tests.support.kubectl import install
 
 
 @pytest.fixture(scope="session")
@@ -17,6 +18,7 @@ def programs():
 def shared_plane(programs, tmp_path_factory):
     async def start(plane):
         await plane.start()
+        install(plane)
         async with plane.api() as api:
             await crds.install(api)
             await api.create(objects.new("PriorityClass", "urgent", value=1000))
@@ -37,4 +39,5 @@ async def bare_plane(programs, tmp_path):
     """A control plane of the test's own, with no CRDs."""
     with ControlPlane(programs, tmp_path) as plane:
         await plane.start()
+        install(plane)
         yield plane

@@ -55,7 +55,11 @@ async def test_sigterm_lets_a_call_in_flight_finish_and_every_log_line_is_json(c
     os.kill(extender.pid, signal.SIGTERM)
 
     async def stopped_listening():
-        return not await extender.is_ready()
+        try:
+            (await asyncio.open_connection("127.0.0.1", URL(extender.url).port))[1].close()
+        except ConnectionError:
+            return True
+        return False
 
     await eventually(stopped_listening)
     writer.write(body)
@@ -75,7 +79,7 @@ async def test_the_objects_that_we_build_are_valid_under_upstream_s_crds(bare_pl
     for definition in definitions:
         definition.pop("status", None)
     async with bare_plane.api() as api:
-        await crds.install(api, definitions)
+        await crds.install(api, [*definitions, crds.definition("LocalVolumeMigrate")])
         misspelt = objects.merged(objects.local_volume("v", GIB, ["a"]), {"spec": {"pool": "x"}})
         with pytest.raises(crds.Rejected, match="unknown field"):
             await api.create(misspelt)

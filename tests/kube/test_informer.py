@@ -132,7 +132,8 @@ async def test_a_kind_without_its_crd_is_empty_until_it_appears(watching):
     await informer.synced.wait()
     await script.answer(page(5, thing("a", 1)))
     await eventually(lambda: store.get("a"))
-    await script.answer(b"404 page not found", 404)
+    for _ in ("watch", "list"):
+        await script.answer(b"404 page not found", 404)
     await eventually(lambda: not store.get("a"))
 
 

@@ -1,5 +1,3 @@
-import asyncio
-
 import pytest
 
 from extender.sandbox import objects
@@ -21,12 +19,8 @@ async def make_world():
         return world
 
     yield make
-    # Stopping the plugin is what ends its calls and closes its connections.
-    running = [asyncio.create_task(world.service.plugins[1].run()) for world in worlds]
-    await asyncio.sleep(0)
-    for task in running:
-        task.cancel()
-    await asyncio.gather(*running, return_exceptions=True)
+    for world in worlds:
+        await world.service.policies.close()
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ class Cluster:
             return await response.json()
 
     async def metric(self, name):
-        async with aiohttp.request("GET", f"{self.extender.url}/metrics") as response:
+        async with aiohttp.request("GET", f"{self.extender.probe_url}/metrics") as response:
             lines = (await response.text()).splitlines()
         return sum(
             float(line.split()[-1]) for line in lines if line.startswith((f"{name} ", f"{name}{{"))

@@ -78,7 +78,9 @@ class World:
     def __init__(self, started=True, **settings):
         self.clock = ManualClock()
         self.client = StandInClient()
-        self._options = options_of(Settings(**{"startup_quiet": 0, **settings}))
+        self._options = options_of(
+            Settings(**{"startup_quiet": 0, "max_cache_age": "999h", **settings})
+        )
         if "provider_budget" not in settings:  # So that a busy machine changes no answer.
             self._options = replace(self._options, provider_budget=60)
         self._versions = itertools.count(1)
@@ -97,9 +99,9 @@ class World:
         self.service = PodService(self.client, self._options, self.clock)
         self.context = self.service.context
         self.pipeline = self.service.pipeline
-        self.storage = self.service.plugins[0].state
-        self.annotator = self.service.plugins[0].annotator
-        self.pricers = self.service.plugins[1].pricers
+        self.storage = self.service.storage.state
+        self.annotator = self.service.storage.annotator
+        self.pricers = self.service.policies.pricers
         self.notices = []
         self.context.events.warn = self.notices.append
 

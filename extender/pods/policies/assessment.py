@@ -42,6 +42,9 @@ class _Quote:
     """Negative where the rule refuses the node, or has not priced it."""
     answered: Mask
 
+    def figures(self, at: int) -> str:
+        return f"{self.rule.name} costs {self.costs[at]}" if self.costs[at] >= 0 else ""
+
 
 class _Failed(Exception):
     """There is nobody to ask, or they failed."""
@@ -114,7 +117,7 @@ class PolicyAssessment(Assessment):
         for quote in quotes:
             met = (quote.costs >= 0) | ~quote.answered
             unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
-            self.conditions.append(Condition(met, unmet))
+            self.conditions.append(Condition(met, unmet, figures=quote.figures))
 
     def _built_in(self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]) -> _Quote:
         self.depends_on.add(topology.TOPOLOGY)

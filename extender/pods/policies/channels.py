@@ -36,14 +36,11 @@ class Channels:
         return channel
 
     async def run(self) -> None:
-        try:
-            while True:
-                await asyncio.sleep(IDLE_LIMIT)
-                await self._close(unused_since=self._clock() - self._idle_limit)
-        finally:
-            await self._close(unused_since=float("inf"))
+        while True:
+            await asyncio.sleep(IDLE_LIMIT)
+            await self.close(unused_since=self._clock() - self._idle_limit)
 
-    async def _close(self, unused_since: float) -> None:
+    async def close(self, unused_since: float = float("inf")) -> None:
         idle = [address for address, (_, used) in self._open.items() if used < unused_since]
         for channel, _ in [self._open.pop(address) for address in idle]:
             await channel.close()

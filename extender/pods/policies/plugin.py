@@ -80,10 +80,14 @@ class PolicyPlugin(PodPlugin):
         try:
             await self._channels.run()
         finally:
-            tasks = self.pricers.caller.tasks | self.pricers.underlay.tasks
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await self.close()
+
+    async def close(self) -> None:
+        tasks = self.pricers.caller.tasks | self.pricers.underlay.tasks
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+        await self._channels.close()
 
     def _waits_for_an_offer(self, pod: Pod) -> bool:
         options = self._context.options

@@ -98,6 +98,8 @@ class Underlay:
                 raise
 
     def tick(self) -> None:
+        if not self._context.acting:
+            return
         now = self._context.clock()
         for cleanup in self._cleanups.values():
             if cleanup.due <= now:

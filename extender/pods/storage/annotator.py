@@ -17,7 +17,7 @@ from extender.engine.signals import pause_until
 from extender.kube.client import ApiError
 from extender.kube.resources import CLAIMS
 from extender.pods.claims import AFFINITY, TOLERATIONS, Claim, Preferences
-from extender.pods.context import Context
+from extender.pods.context import REST, Context
 from extender.pods.pod import Pod
 from extender.pods.storage.hwameistor import LVM_DRIVER
 from extender.pods.storage.state import StorageState
@@ -47,6 +47,7 @@ class Annotator:
         self._turns: TTLCache[str, Pod] = TTLCache(BACKLOG, TURN, context.clock)
         self.failures: TTLCache[str, str] = TTLCache(10_000, 120, context.clock)
         """Why the last write to a claim failed, by its key."""
+        context.pods.subscribe(self._on_pod)
 
     def wanted_on(self, claim: Claim, pod: Pod) -> Preferences:
         """What the claim must say before it is provisioned for this pod."""
@@ -67,7 +68,6 @@ class Annotator:
     def start(self) -> None:
         for pod in self._context.pods:
             self._write_later(pod, only_if_missing=True)
-        self._context.pods.subscribe(self._on_pod)
 
     async def run(self) -> None:
         while True:
@@ -76,6 +76,8 @@ class Annotator:
 
     async def step(self) -> float:
         """Make one write. Returns how long there will be nothing to do, barring new ones."""
+        if not self._context.acting:
+            return REST
         if delay := self._bucket.delay():
             return delay
         if not (due := self._queue.pop()):
@@ -98,7 +100,7 @@ class Annotator:
 
     async def _write(self, write: _Write) -> None:
         claim = self._state.claims.get(write.claim_key)
-        if not claim or claim.skips_preferences or self._driver_of(claim) != LVM_DRIVER:
+        if not claim or claim.skips_preferences or self._state.driver_of(claim) != LVM_DRIVER:
             return
         has = claim.preferences
         wanted = has.over(write.wanted) if write.only_if_missing else write.wanted.over(has)
@@ -110,12 +112,6 @@ class Annotator:
             self._bucket.take()
             patch = {"metadata": {"uid": claim.uid, "annotations": changes}}
             await self._context.client.merge_patch(CLAIMS.path(claim.key), patch)
-
-    def _driver_of(self, claim: Claim) -> str:
-        if volume := self._state.persistent_volumes.get(claim.volume_name):
-            return volume.driver
-        storage_class = self._state.classes.get(claim.storage_class)
-        return storage_class.provisioner if storage_class else ""
 
     def _enqueue(self, write: _Write, *, urgent: bool) -> None:
         name = f"{write.claim_key} {urgent}"
@@ -129,6 +125,8 @@ class Annotator:
                 self._enqueue(_Write(use.key, pod.preferences, only_if_missing), urgent=False)
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
+        if not self._context.acting:  # Whoever leads has it in hand, or `start` will.
+            return
         # A toleration can be added to a running pod.
         if new and (
             not old or (old.uid, old.node, old.preferences) != (new.uid, new.node, new.preferences)

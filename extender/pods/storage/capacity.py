@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from extender.engine.ledger import fewer_holds, more_room
+from extender.engine.ledger import Room, fewer_holds, more_room
 from extender.engine.nodes import Mask, Values
 from extender.engine.plugins import Condition
 from extender.engine.scores import share_left
@@ -15,6 +16,13 @@ from extender.pods.storage import pools
 from extender.pods.storage.reasons import not_yet, refusal
 from extender.pods.storage.state import StorageState
 from extender.pods.storage.volumes import NewVolume
+
+
+def _space_figures(room: Room, at: int) -> str:
+    promised = int(room.reported[at] - room.firm[at])
+    wanted, free = int(room.wanted[at]), max(int(room.firm[at]), 0)
+    figures = f"needs {format_bytes(wanted)}, {format_bytes(free)} free"
+    return f"{figures} after {format_bytes(promised)} promised" if promised else figures
 
 
 class Capacity:
@@ -62,7 +70,13 @@ class Capacity:
     def enough_nodes(self, volume: NewVolume) -> Condition:
         enough = np.count_nonzero(self.fits) >= volume.replicas
         why = f"it needs {volume.replicas} replicas, and too few Ready nodes have room for one"
-        return Condition(self._everywhere(enough), refusal("replica-count", volume.claim, why))
+        return Condition(
+            self._everywhere(enough),
+            refusal("replica-count", volume.claim, why),
+            figures=lambda _: (
+                f"needs {volume.replicas} nodes, {np.count_nonzero(self.fits)} with room"
+            ),
+        )
 
     def peers_are_safe(self, volume: NewVolume, accepted: Mask, since: float) -> Condition:
         """The controller would overfill a candidate whose room we have promised away.
@@ -119,7 +133,11 @@ class Capacity:
         why = f"not enough free space in the {space_name} for {total}"
         if scratch := sum(volume.scratch for volume in members):
             why += f", of which {format_bytes(scratch)} is needed only while cloning"
-        yield Condition(space.fits(space.firm), refusal("capacity", claims, why))
+        yield Condition(
+            space.fits(space.firm),
+            refusal("capacity", claims, why),
+            figures=partial(_space_figures, space),
+        )
 
         slots = self._rooms[pools.slots_of(pool)]
         why = f"the {name} has reached its volume count limit"

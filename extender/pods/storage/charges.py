@@ -52,6 +52,15 @@ class Charges:
         for name in self._selected:
             self._settle(name)
 
+    def awaiting_volumes(self) -> list[NewVolume | NewDisk]:
+        """What the claims that have a node, but no volume yet, would become."""
+        names = (name for name in self._selected if name not in self._lingering)
+        return [
+            planned
+            for name in names
+            if not self._state.made(name) and (planned := self._planned(name))
+        ]
+
     def is_selected(self, name: str) -> bool:
         return name in self._selected
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -59,12 +60,21 @@ class DiskRoom:
             why = f"not enough free {disk_class} disks for {sizes}"
             held = not_yet("held", claims, "the disks are held for other claims being placed")
             self.conditions += [
-                Condition(fits, refusal("disk", claims, why)),
+                Condition(
+                    fits,
+                    refusal("disk", claims, why),
+                    figures=partial(self._figures, disk_class, sizes),
+                ),
                 Condition(spare, held, True),
             ]
             self.topics.add(more_room(resource))
             if (fits & ~spare).any():
                 self.topics.add(fewer_holds(resource))
+
+    def _figures(self, disk_class: str, wanted: str, at: int) -> str:
+        sizes = (int(column.values[at]) for column in self._state.free_disks[disk_class])
+        free = ", ".join(format_bytes(size) for size in sizes if size)
+        return f"needs disks of {wanted}; available: {free or 'none'}"
 
     def _enough(self, own: Sequence[NewDisk], others: Sequence[Promise]) -> Mask:
         state, disk_class = self._state, own[0].disk_class

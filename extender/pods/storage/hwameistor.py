@@ -30,16 +30,19 @@ LOCAL_VOLUMES = _resource("LocalVolume")
 LOCAL_SNAPSHOTS = _resource("LocalVolumeSnapshot")
 REPLICAS = _resource("LocalVolumeReplica")
 GROUPS = _resource("LocalVolumeGroup")
+MIGRATIONS = _resource("LocalVolumeMigrate")
 DISK_NODES = _resource("LocalDiskNode")
 DISK_VOLUMES = _resource("LocalDiskVolume")
 
 
 @dataclass(frozen=True, slots=True)
 class Pool:
+    total_bytes: int
     free_bytes: int
     free_slots: int
     largest_volume: int
     volumes: frozenset[str]
+    thin_total: int
     thin_free: int | None
     """None without a thin pool whose figures can be read."""
     thin_volumes: frozenset[str]
@@ -97,6 +100,7 @@ class Group:
 
 @dataclass(frozen=True, slots=True)
 class DiskPool:
+    total_bytes: int
     free_disks: tuple[int, ...]
     """Their sizes, largest first."""
     volumes: frozenset[str]
@@ -134,22 +138,25 @@ def read_storage_node(node: Fields) -> StorageNode:
 
 def _read_pool(pool: Fields) -> Pool:
     total = _figure(pool, "totalCapacityBytes")
+    thin_pool = pool.child("thinPool")
+    thin_total = _thin_total(thin_pool)
     return Pool(
+        total_bytes=total,
         free_bytes=total - _figure(pool, "usedCapacityBytes"),
         free_slots=_figure(pool, "totalVolumeCount") - _figure(pool, "usedVolumeCount"),
         largest_volume=_figure(pool, "volumeCapacityBytesLimit") or total,
         volumes=frozenset(pool.texts("volumes")),
-        thin_free=_thin_free(pool.child("thinPool")),
-        thin_volumes=frozenset(pool.child("thinPool").texts("thinVolumes")),
+        thin_total=thin_total,
+        thin_free=thin_total - _figure(thin_pool, "totalProvisionedSize") if thin_total else None,
+        thin_volumes=frozenset(thin_pool.texts("thinVolumes")),
     )
 
 
-def _thin_free(thin_pool: Fields) -> int | None:
+def _thin_total(thin_pool: Fields) -> int:
     size, ratio = _figure(thin_pool, "size"), thin_pool.text("overProvisionRatio") or "1.0"
     if not size or not re.fullmatch(r"(\d{1,9}(\.\d{0,20})?|\.\d{1,20})([eE][+-]?\d)?", ratio):
-        return None
-    total = min(int(size * Fraction(ratio)), LARGEST_FIGURE)
-    return total - _figure(thin_pool, "totalProvisionedSize")
+        return 0
+    return min(int(size * Fraction(ratio)), LARGEST_FIGURE)
 
 
 def read_local_volume(volume: Fields) -> LocalVolume:
@@ -209,7 +216,8 @@ def read_disk_node(node: Fields) -> DiskNode:
 def _read_disk_pool(pool: Fields) -> DiskPool:
     free = (disk for disk in pool.children("disks") if disk.text("state") == "Available")
     sizes = sorted((_figure(disk, "capacityBytes") for disk in free), reverse=True)
-    return DiskPool(tuple(sizes), frozenset(pool.texts("volumes")))
+    total = sum(_figure(disk, "capacityBytes") for disk in pool.children("disks"))
+    return DiskPool(total, tuple(sizes), frozenset(pool.texts("volumes")))
 
 
 def read_disk_volume(volume: Fields) -> DiskVolume:

@@ -1,7 +1,11 @@
 """Puts the storage rules, the holds and the claim annotations behind the pod pipeline."""
 
+from prometheus_client import Gauge
+
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment
+from extender.kube.events import Notice
+from extender.kube.resources import CLAIMS
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
@@ -13,7 +17,10 @@ from extender.pods.storage.controller import ControllerView
 from extender.pods.storage.demand import resolve
 from extender.pods.storage.disks import existing_disk_condition
 from extender.pods.storage.holds import Holds
+from extender.pods.storage.pinned import Pinned, pinned_claims
 from extender.pods.storage.state import StorageState
+
+PINNED_CHECK_INTERVAL = 30.0
 
 
 class StoragePlugin(PodPlugin):
@@ -25,10 +32,24 @@ class StoragePlugin(PodPlugin):
         holds = Holds(context, state, self._charges)
         self._parts = Parts(context, state, holds, ControllerView(context), self.annotator)
         self._starting_since: float | None = None
+        self._next_pinned_check = 0.0
+        self._pinned: set[str] = set()
+        Gauge(
+            "extender_pinned_claims",
+            "Pending claims whose selected node is full, cordoned or missing.",
+            registry=context.metrics,
+        ).set_function(lambda: len(self.pinned_claims()))
 
-    def start(self) -> None:
+    def pinned_claims(self) -> list[Pinned]:
+        return list(pinned_claims(self._context, self.state, self._charges))
+
+    def take_stock(self) -> None:
+        """The caches are filled."""
         self._charges.start()
         self._parts.holds.renominate()
+
+    def start(self) -> None:
+        self.take_stock()
         self.annotator.start()
         if self._context.options.startup_quiet:
             self._starting_since = self._context.clock()
@@ -38,6 +59,8 @@ class StoragePlugin(PodPlugin):
 
     def tick(self) -> None:
         self._charges.tick()
+        if self._context.acting and self._context.clock() >= self._next_pinned_check:
+            self._report_pinned()
         if self._starting_since is None:
             return
         # Our predecessor's holds are lost, so wait for the writes that they covered to land.
@@ -47,6 +70,17 @@ class StoragePlugin(PodPlugin):
         if quiet_for >= options.startup_quiet or now - self._starting_since >= options.hold_timeout:
             self._starting_since = None
             self._context.signals.emit(STARTED)
+
+    def _report_pinned(self) -> None:
+        self._next_pinned_check = self._context.clock() + PINNED_CHECK_INTERVAL
+        pinned = self.pinned_claims()
+        for each in pinned:
+            if each.claim.uid in self._pinned:  # Seen twice, so not just a late status.
+                message = f"The {each.message}. To free it: {each.fix}"
+                self._context.events.warn(
+                    Notice(CLAIMS, each.claim.key, each.claim.uid, "ClaimPinned", message)
+                )
+        self._pinned = {each.claim.uid for each in pinned}
 
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         if not pod.claims:

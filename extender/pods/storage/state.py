@@ -8,6 +8,7 @@ from extender.engine.nodes import Column
 from extender.kube import resources
 from extender.kube.indexes import Index
 from extender.pods import claims
+from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.storage import hwameistor
 from extender.pods.storage.hwameistor import DiskNode, DiskVolume, LocalVolume, StorageNode
@@ -65,6 +66,12 @@ class StorageState:
         """By class: each node's largest free disk, its second largest, and so on."""
         self.nodes.subscribe(self._on_node)
         self.disk_nodes.subscribe(self._on_disk_node)
+
+    def driver_of(self, claim: Claim) -> str:
+        if volume := self.persistent_volumes.get(claim.volume_name):
+            return volume.driver
+        storage_class = self.classes.get(claim.storage_class)
+        return storage_class.provisioner if storage_class else ""
 
     def made(self, name: str) -> LocalVolume | DiskVolume | None:
         """The volume of that name, once it says which nodes it is on."""

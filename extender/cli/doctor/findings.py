@@ -1,0 +1,18 @@
+"""What a check reports."""
+
+import shlex
+from dataclasses import dataclass
+from typing import Literal
+
+INSTALL = "kubectl apply -k manifests"
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    message: str
+    fix: str
+    level: Literal["failure", "warning"] = "failure"
+
+
+def kubectl(*words: str) -> str:
+    return shlex.join(["kubectl", *words])

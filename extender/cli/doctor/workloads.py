@@ -1,0 +1,141 @@
+"""Checks of the cluster's classes, policies, pods and volumes."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator
+from http import HTTPStatus
+
+from extender.cli.doctor.findings import Finding, kubectl
+from extender.cli.inspection import Inspection
+from extender.kube.client import ApiError
+from extender.kube.fields import Fields
+from extender.kube.indexes import name_of, namespace_of
+from extender.kube.resources import ENDPOINTS
+from extender.pods.claims import read_claim
+from extender.pods.plugin import Blocked
+from extender.pods.policies import topology
+from extender.pods.policies.directory import PROVIDER_LABEL
+from extender.pods.storage.hwameistor import DISK_DRIVER, LVM_DRIVER, MIGRATE_STATE, MIGRATIONS
+from extender.pods.storage.volumes import plan_disk, plan_volume
+
+CONNECT_TIMEOUT = 3.0
+_PLANNERS = {LVM_DRIVER: plan_volume, DISK_DRIVER: plan_disk}
+_ENDED = ("Completed", "Aborted", "Failed")
+
+
+async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
+    for name, storage_class in sorted(inspection.service.storage.state.classes.items()):
+        if not (plan := _PLANNERS.get(storage_class.provisioner)):
+            continue
+        # A class cannot be edited in place.
+        file = shlex.quote(f"{name}.yaml")
+        fetch = kubectl("get", "storageclass", name, "-o", "yaml")
+        fix = f"{fetch} > {file} && ${{EDITOR:-vi}} {file} && kubectl replace --force -f {file}"
+        spec = {"storageClassName": name, "resources": {"requests": {"storage": "1Gi"}}}
+        try:
+            plan(read_claim(Fields({"metadata": {"uid": "any"}, "spec": spec})), storage_class)
+        except Blocked as blocked:
+            yield Finding(blocked.refusal.reason.partition(": ")[2], fix)
+        if not storage_class.waits_for_pod:
+            why = "so its claims are provisioned before any node is chosen"
+            yield Finding(
+                f"StorageClass {name} lacks volumeBindingMode: WaitForFirstConsumer, {why}", fix
+            )
+
+
+async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
+    context, directory = inspection.service.context, inspection.service.policies.pricers.directory
+    stores, options = context.cache.stores, context.options
+    addresses = {*options.providers.values(), options.underlay}
+    for key, offer in sorted(stores["ConstraintPolicyOffer"].items()):
+        namespace = namespace_of(key)
+        addresses.add(directory.underlay(namespace))
+        for name in offer.policies:
+            if not stores["ConstraintPolicy"].get(f"{namespace}/{name}"):
+                fix = kubectl("edit", "-n", namespace, "constraintpolicyoffer", name_of(key))
+                yield Finding(
+                    f"offer {key} names ConstraintPolicy {name}, which does not exist", fix
+                )
+    for key, policy in sorted(stores["ConstraintPolicy"].items()):
+        for rule in sorted({rule.name for rule in policy.rules} - {topology.RULE_NAME}):
+            addresses.add(address := directory.provider(rule, namespace_of(key)))
+            if not address:
+                message = (
+                    f"rule {rule} of policy {key} has no provider in its own or a trusted namespace"
+                )
+                label = f"{PROVIDER_LABEL}{rule}=enabled"
+                yield Finding(
+                    message, kubectl("label", "-n", namespace_of(key), "service", "SERVICE", label)
+                )
+    for address in sorted(addresses - {""}):
+        if finding := await _unreachable(inspection, address):
+            yield finding
+
+
+async def _unreachable(inspection: Inspection, address: str) -> Finding | None:
+    host, _, port = address.rpartition(":")
+    if host.endswith(f".svc.{inspection.service.context.options.cluster_domain}"):
+        # We may be outside the cluster, where the name means nothing.
+        name, namespace = host.split(".")[:2]
+        subsets = await _optional(inspection, ENDPOINTS.path(f"{namespace}/{name}"), "subsets")
+        if any(subset.children("addresses") for subset in subsets):
+            return None
+        fix = kubectl("describe", "-n", namespace, "service", name)
+        return Finding(f"Service {namespace}/{name} has no ready endpoint", fix)
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            _, writer = await asyncio.open_connection(host.strip("[]"), port)
+    except OSError as error:
+        fix = "extender doctor --provider RULE=HOST:PORT  # once it runs, or with its right address"
+        return Finding(f"cannot connect to {address} from here: {error or 'no answer'}", fix)
+    writer.close()
+    return None
+
+
+async def _optional(inspection: Inspection, path: str, field: str) -> list[Fields]:
+    try:
+        return Fields(await inspection.client.get(path)).children(field)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return []
+        raise
+
+
+async def stray_pods(inspection: Inspection) -> AsyncIterator[Finding]:
+    state, context = inspection.service.storage.state, inspection.service.context
+    for pod in context.pods:
+        if (
+            pod.live
+            and pod.scheduler == "default-scheduler"
+            and pod.scheduler not in context.options.scheduler_names
+        ):
+            claims = filter(None, (state.claims.get(use.key) for use in pod.claims))
+            if any(state.driver_of(claim) in _PLANNERS for claim in claims):
+                message = (
+                    f"pod {pod.key} has a HwameiStor volume but uses the default scheduler. "
+                    "Set schedulerName: hwameistor-scheduler in its template, then replace it"
+                )
+                yield Finding(
+                    message, kubectl("delete", "pod", "-n", pod.namespace, name_of(pod.key))
+                )
+
+
+async def migrations(inspection: Inspection) -> AsyncIterator[Finding]:
+    volumes = inspection.service.storage.state.volumes
+    under_way = {
+        each.child("spec").text("volumeName")
+        for each in await _optional(inspection, MIGRATIONS.path(), "items")
+        if each.child("status").text("state") not in _ENDED
+    }
+    groups = {volume.group for name in under_way if (volume := volumes.get(name))} - {""}
+    for name, volume in sorted(volumes.items()):
+        if volume.migrating and name not in under_way and volume.group not in groups:
+            message = (
+                f"volume {name} is marked as migrating, but its migration was aborted or is gone"
+            )
+            yield Finding(message, kubectl("annotate", "localvolume", name, f"{MIGRATE_STATE}-"))
+
+
+async def pinned_claims(inspection: Inspection) -> AsyncIterator[Finding]:
+    for pinned in inspection.service.storage.pinned_claims():
+        yield Finding(pinned.message, pinned.fix)

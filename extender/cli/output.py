@@ -1,0 +1,49 @@
+"""Tables for people and JSON for programs."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from pydantic.alias_generators import to_camel
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+WIDTH_OFF_TERMINAL = 160
+
+
+def console() -> Console:
+    width = None if sys.stdout.isatty() else WIDTH_OFF_TERMINAL
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def text(words: str, style: str = "") -> Text:
+    """Names and messages come from the cluster, so they must not steer the terminal."""
+    safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in words)
+    return Text(safe, style)
+
+
+def say(words: str, style: str = "") -> None:
+    """Unwrapped, so that a command can be copied."""
+    console().print(text(words, style), soft_wrap=True)
+
+
+def table(*headings: str) -> Table:
+    columns = (Column(heading, overflow="fold") for heading in headings)
+    return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def some_of(names: Sequence[str], most: int = 6) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def print_json(value: Any) -> None:
+    def camel_case(record: Any) -> dict[str, Any]:
+        return {to_camel(f.name): getattr(record, f.name) for f in dataclasses.fields(record)}
+
+    options = orjson.OPT_INDENT_2 | orjson.OPT_PASSTHROUGH_DATACLASS
+    print(orjson.dumps(value, camel_case, options).decode())

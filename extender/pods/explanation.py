@@ -1,0 +1,105 @@
+"""A decision, spelt out for people."""
+
+from dataclasses import dataclass, field
+
+from extender.engine.decision import Decision
+from extender.engine.nodes import Offer
+from extender.pods.pod import Pod
+from extender.pods.service import PodService
+
+# By rule: what the pod waits for, and what someone can do about it.
+ADVICE = {
+    "unseen": ("its claim or PersistentVolume to exist", "create it"),
+    "unreadable": ("the object to be mended", "correct the field that is named"),
+    "claim": ("the claim to be usable", "restore its PersistentVolume, or create the claim anew"),
+    "class": ("a valid StorageClass", "replace the class with the parameter corrected"),
+    "size": ("a size within the limits", "create the claim anew with another size"),
+    "node": ("a Ready storage node", "start HwameiStor's agent on the node"),
+    "pool": ("a pool of that kind", "add disks of that class to the node"),
+    "capacity": ("free space", "delete volumes or snapshots, add disks, or request less"),
+    "volume-count": ("a free volume slot", "delete volumes or snapshots"),
+    "disk": ("a free disk", "add a disk, or delete a raw-disk volume"),
+    "held": ("other claims to be provisioned", "nothing, unless it lasts: then run doctor"),
+    "volume": ("its volume to be placed", "check HwameiStor's storage controller"),
+    "replica": ("a replica on the node", "let the pod run where the volume is, or migrate it"),
+    "replica-state": ("the replica to sync", "check the LocalVolumeReplica"),
+    "replica-count": ("more nodes with room", "add storage nodes, or use fewer replicas"),
+    "attached": ("the volume to detach", "stop the pod that has it attached"),
+    "migration": ("the migration to finish", "wait; doctor finds a migration that was aborted"),
+    "selected-node": ("provisioning on the selected node", "wait; doctor finds a pinned claim"),
+    "snapshot": ("a usable snapshot", "wait for it, or correct the claim's source or size"),
+    "clone": ("a usable clone source", "wait for it, or correct the claim's source or size"),
+    "group": ("its volume group's nodes", "let the pod run where the group is"),
+    "split": ("its volumes to share a node", "migrate them onto one node"),
+    "controller": (
+        "nodes that the storage controller accepts",
+        "spell out the pod's tolerations and affinity, or opt the claim out",
+    ),
+    "annotation": ("valid annotations", "correct the annotation"),
+    "policy": ("its rules to be met", "create or loosen the policy, or move its peers"),
+    "provider": ("the provider's answer", "check that it runs, and can be reached from here"),
+    "underlay": ("an underlay path", "check the underlay controller"),
+    "no-offer": ("an offer", "create one, or let the retries run out"),
+}
+# The extender sees to this one by itself, within moments.
+_SELF_SOLVING = "annotations"
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    name: str
+    figures: str = ""
+    score: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    passes: bool
+    nodes: list[NodeResult]
+    rule: str = ""
+    reason: str = ""
+    waits_for: str = ""
+    remedy: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Explanation:
+    pod: str
+    node: str
+    can_run: bool
+    verdicts: list[Verdict]
+    pinned_claims: list[dict[str, str]] = field(default_factory=list)
+
+
+async def explain(service: PodService, pod: Pod) -> Explanation:
+    context = service.context
+    offer = Offer(context.index, sorted(name for name, _ in context.nodes.items()))
+    assessments = (await service.pipeline.examine(pod, offer)).assessments
+    for assessment in assessments:
+        assessment.conditions = [
+            c for c in assessment.conditions if c.refusal.rule != _SELF_SOLVING
+        ]
+    decision = Decision(offer.mask(), assessments)
+
+    verdicts = []
+    if passed := offer.among(decision.passed):
+        scores = decision.scores(Offer(context.index, passed))
+        shown = [each.figures for a in assessments for each in a.conditions if each.figures]
+        nodes = [
+            NodeResult(name, "; ".join(filter(None, (each(at) for each in shown))), score)
+            for name, score in zip(passed, scores, strict=True)
+            for at in [context.index.add(name)]
+        ]
+        verdicts.append(Verdict(True, sorted(nodes, key=lambda node: -(node.score or 0))))
+    for condition, refused in decision.failures():
+        figures, refusal = condition.figures or (lambda _: ""), condition.refusal
+        nodes = [
+            NodeResult(name, figures(context.index.add(name))) for name in offer.among(refused)
+        ]
+        reason = refusal.reason.removeprefix("node(s) refused").lstrip(": ").removeprefix("by ")
+        verdicts.append(Verdict(False, nodes, refusal.rule, reason, *ADVICE.get(refusal.rule, ())))
+
+    own = {use.key for use in pod.claims}
+    pinned = [each for each in service.storage.pinned_claims() if each.claim.key in own]
+    found = [{"message": each.message, "fix": each.fix} for each in pinned]
+    return Explanation(pod.key, pod.node, bool(passed) and not pinned, verdicts, found)

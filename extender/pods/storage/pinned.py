@@ -1,0 +1,55 @@
+"""Pending claims whose selected node cannot take them. They stay there until someone frees them."""
+
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from extender.pods.claims import SELECTED_NODE, Claim
+from extender.pods.context import Context
+from extender.pods.storage.capacity import Capacity
+from extender.pods.storage.charges import Charges
+from extender.pods.storage.disks import DiskRoom
+from extender.pods.storage.state import StorageState
+from extender.pods.storage.volumes import NewDisk, NewVolume
+
+ANY_PRIORITY = 2**31
+"""Above every pod's, so that no nomination counts."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pinned:
+    claim: Claim
+    cause: str
+
+    @property
+    def message(self) -> str:
+        claim = self.claim
+        return f"claim {claim.key} is pinned to node {claim.selected_node}, which is {self.cause}"
+
+    @property
+    def fix(self) -> str:
+        namespace, _, name = self.claim.key.partition("/")
+        return shlex.join(
+            ["kubectl", "annotate", "-n", namespace, "pvc", name, f"{SELECTED_NODE}-"]
+        )
+
+
+def pinned_claims(context: Context, state: StorageState, charges: Charges) -> Iterator[Pinned]:
+    for planned in charges.awaiting_volumes():
+        name = planned.claim.selected_node
+        if not (node := context.nodes.get(name)):
+            yield Pinned(planned.claim, "missing")
+        elif node.cordoned:
+            yield Pinned(planned.claim, "cordoned")
+        elif not _has_room(planned, state):
+            yield Pinned(planned.claim, "full, or has no Ready storage of that kind")
+
+
+def _has_room(planned: NewVolume | NewDisk, state: StorageState) -> bool:
+    if isinstance(planned, NewDisk):
+        fits = (
+            DiskRoom([planned], ANY_PRIORITY, state).conditions[0].passes & state.disks_ready.values
+        )
+    else:
+        fits = Capacity([planned], ANY_PRIORITY, state).candidates
+    return bool(fits[state.index.add(planned.claim.selected_node)])

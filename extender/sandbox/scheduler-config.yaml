@@ -1,1 +1,0 @@
-../../scheduler-config.yaml

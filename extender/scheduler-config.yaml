@@ -1,0 +1,1 @@
+../manifests/base/scheduler-config.yaml

@@ -1,0 +1,116 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: kube-placement-extender
+  namespace: kube-placement-extender
+spec:
+  replicas: 2
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-placement-extender
+      app.kubernetes.io/instance: main
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: kube-placement-extender
+        app.kubernetes.io/instance: main
+    spec:
+      # It could not start if it had to place itself.
+      schedulerName: default-scheduler
+      serviceAccountName: kube-placement-extender
+      priorityClassName: system-cluster-critical
+      enableServiceLinks: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      topologySpreadConstraints:
+        - maxSkew: 1
+          topologyKey: kubernetes.io/hostname
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              app.kubernetes.io/name: kube-placement-extender
+      containers:
+        - name: extender
+          image: kube-placement-extender
+          args: [serve, --config=/etc/extender/settings.yaml]
+          # These two repeat scheduler-config.yaml, and the overlays replace them by position.
+          env:
+            - name: EXTENDER_SCHEDULER_NAMES
+              value: hwameistor-scheduler,constraint-policy-scheduler
+            - name: EXTENDER_LEASE
+              value: kube-system/kube-placement-extender
+          ports:
+            - name: metrics
+              containerPort: 8889
+          startupProbe:
+            httpGet: {path: /healthz, port: 8889}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: 8889}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: 8889}
+            periodSeconds: 5
+            timeoutSeconds: 5
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/extender, readOnly: true}
+        - name: kube-scheduler
+          image: registry.k8s.io/kube-scheduler
+          command: [kube-scheduler, --config=/etc/extender/scheduler-config.yaml]
+          # Both probe the extender: a scheduler whose extender is dead would keep the Lease and
+          # place nothing.
+          startupProbe:
+            httpGet: {path: /readyz, port: 8889}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /readyz, port: 8889}
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 3
+          readinessProbe:
+            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+          resources:
+            requests: {cpu: 100m, memory: 256Mi}
+            limits: {memory: 4Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+          volumeMounts:
+            - {name: config, mountPath: /etc/extender, readOnly: true}
+      volumes:
+        - name: config
+          configMap:
+            name: kube-placement-extender
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: kube-placement-extender
+  namespace: kube-placement-extender
+spec:
+  maxUnavailable: 1
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: kube-placement-extender
+      app.kubernetes.io/instance: main

@@ -1,0 +1,56 @@
+# For an unmodified kube-scheduler (--config), with `extender serve` beside it on loopback.
+apiVersion: kubescheduler.config.k8s.io/v1
+kind: KubeSchedulerConfiguration
+
+leaderElection:
+  leaderElect: true
+  # A Lease of its own: under the default name it would compete with the cluster's scheduler.
+  resourceName: kube-placement-extender
+  resourceNamespace: kube-system
+
+clientConnection:
+  # At the default of 50 a second, a burst's writes to claims queue up hundreds deep, and the
+  # extender holds room on every node for each until it lands.
+  qps: 500
+  burst: 1000
+
+# By default a large cluster's extender is offered a sample of the nodes, which may miss the one
+# that has the pod's data.
+percentageOfNodesToScore: 100
+
+# Waking a pod does not skip this backoff, which otherwise grows to 10 s.
+podInitialBackoffSeconds: 1
+podMaxBackoffSeconds: 1
+
+profiles:
+  # The name that HwameiStor's webhook gives to pods, and that its storage controller looks for.
+  - schedulerName: hwameistor-scheduler
+    pluginConfig:
+      - name: DefaultPreemption
+        args:
+          # Preemption samples nodes too.
+          minCandidateNodesPercentage: 100
+  # The name that Turnbuckle's pods ask for.
+  - schedulerName: constraint-policy-scheduler
+    pluginConfig:
+      - name: DefaultPreemption
+        args:
+          minCandidateNodesPercentage: 100
+
+extenders:
+  - urlPrefix: http://127.0.0.1:8888
+    filterVerb: filter
+    prioritizeVerb: prioritize
+    # Without it, pods are evicted from nodes that the preemptor's volumes rule out.
+    preemptVerb: preempt
+    bindVerb: bind
+    # Our best node gains 100 points: enough to decide between equal nodes, and less than the 200
+    # that a pod's preferred affinity or spreading is worth.
+    weight: 1
+    # Send node names, not whole nodes.
+    nodeCacheCapable: true
+    # While the extender is down pods must wait. Ignoring it would put them away from their data.
+    ignorable: false
+    # Above the 8 s that bind gives the API server and the 15 s (callTimeout) that it gives an
+    # underlay controller, so that a failed bind reports its cause.
+    httpTimeout: 30s

@@ -1,0 +1,21 @@
+import subprocess
+from pathlib import Path
+
+MANIFESTS = Path(__file__).parents[2] / "manifests"
+NAME = "kube-placement-extender"
+
+
+def kubectl(plane, *arguments, stdin=None):
+    """Returns its output. A warning, such as pod security gives, counts as a failure."""
+    command = [plane.programs / "kubectl", f"--kubeconfig={plane.kubeconfig}", *arguments]
+    flags = [f"--cache-dir={plane.folder}/kubectl", "--warnings-as-errors"]
+    result = subprocess.run([*command, *flags], input=stdin, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def install(plane):
+    """Applies the manifests, and has the extender and kube-scheduler run as their account."""
+    kubectl(plane, "apply", "-k", MANIFESTS)
+    token = kubectl(plane, "create", "token", NAME, "-n", NAME, "--duration=24h").strip()
+    plane.their_kubeconfig = plane.write_kubeconfig(plane.folder / "account", token=token)
