@@ -1,6 +1,7 @@
 """`extender serve`."""
 
 import asyncio
+import gc
 import signal
 import socket
 from contextlib import AsyncExitStack
@@ -46,6 +47,7 @@ def options_of(settings: Settings) -> Options:
         lease=settings.lease or "",
         host=settings.scheduler_host or socket.gethostname(),
         max_cache_age=settings.max_cache_age,
+        shortlist=settings.shortlist,
     )
 
 
@@ -53,6 +55,8 @@ def serve(settings: Settings) -> None:
     logs.configure(settings.log_level)
     for name in settings.ignored:
         log.warning("this Turnbuckle option has no effect here", setting=name)
+    # Decoding makes short-lived objects by the million, and next to none of them form cycles.
+    gc.set_threshold(50_000, 20, 100)
     try:
         uvloop.run(_serve(settings))
     except (CredentialsError, ListenError, TlsError) as error:
@@ -82,7 +86,8 @@ async def _serve(settings: Settings) -> None:
             await listeners.enter_async_context(listening(app, *settings.listen, tls))
             log.info("listening", host=settings.listen.host, port=settings.listen.port)
             # It outlives the listener: calls in flight may be waiting for the watches.
-            running = asyncio.create_task(service.run())
+            # Freezing keeps the collector from ever walking the filled caches.
+            running = asyncio.create_task(service.run(on_ready=gc.freeze))
             running.add_done_callback(lambda _: stop.set())
             await stop.wait()
             log.info("stopping")

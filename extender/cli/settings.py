@@ -145,6 +145,7 @@ class Settings(BaseModel):
         "the profiles whose waiting pods are taken over at start-up",
         min_length=1,
     )
+    shortlist: Count = _setting(0, "COUNT", "pass only our best so many nodes; 0 for all", ge=0)
     hold_timeout: Duration = _setting(
         "2m", "DURATION", "how long room is held for a claim that gets no node", gt=0
     )

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+from numpy.typing import NDArray
+
 from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Offer
+from extender.engine.nodes import Mask, Offer, Values
 from extender.engine.plugins import Assessment, Condition, Refusal
-from extender.engine.scores import stretch
+from extender.engine.scores import merge, stretch
 from extender.engine.signals import Topic
 
 
@@ -60,6 +63,8 @@ class Decision:
     def failures(self) -> Iterator[tuple[Condition, Mask]]:
         """Each condition with the nodes for which it is the first to fail."""
         unexplained = self.offered & ~self.passed
+        if not unexplained.any():
+            return
         for condition in (*self._firm, *self._unanswered, *self._provisional):
             refused = unexplained & ~condition.passes
             if refused.any():
@@ -67,13 +72,26 @@ class Decision:
                 unexplained &= condition.passes
 
     def scores(self, offer: Offer) -> Sequence[int]:
-        """0-10 for each offered node. Every plugin with a preference has an equal say."""
+        """0-10 for each offered node."""
+        scores: list[int] = stretch(self._ranking(offer.positions)).tolist() if offer.names else []
+        return scores
+
+    def shortlist(self, size: int, turn: int) -> None:
+        """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""
+        positions = np.flatnonzero(self.passed)
+        if len(positions) <= size or not any(each.conditions for each in self.assessments):
+            return
+        positions = np.roll(positions, -(turn * size % len(positions)))
+        ranking = self._ranking(positions)
+        worst_kept = np.partition(ranking, -size)[-size]
+        better, tied = positions[ranking > worst_kept], positions[ranking == worst_kept]
+        self.passed = np.zeros_like(self.passed)
+        self.passed[better] = self.passed[tied[: size - len(better)]] = True
+
+    def _ranking(self, positions: NDArray[np.intp]) -> Values:
         raw = (assessment.scores() for assessment in self.assessments)
-        rankings = [scores[offer.positions] for scores in raw if scores is not None]
-        if not rankings or not offer.names:
-            return [0] * len(offer.names)
-        stretched: list[int] = stretch(rankings).tolist()
-        return stretched
+        rankings = [scores[positions] for scores in raw if scores is not None]
+        return merge(rankings) if rankings else np.zeros(len(positions), np.int64)
 
     def hold(self, until: Until) -> None:
         for assessment in self.assessments:

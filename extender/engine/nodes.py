@@ -1,7 +1,7 @@
 """Nodes as array positions, so that a rule costs one array operation instead of a loop."""
 
+import itertools
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -29,6 +29,7 @@ class NodeIndex:
     def __init__(self) -> None:
         self.names = [""]
         self._positions = _Positions()
+        self._last_offer: tuple[Sequence[str], NDArray[np.intp]] = [], np.zeros(0, np.intp)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -44,9 +45,14 @@ class NodeIndex:
 
     def admit(self, names: Sequence[str]) -> NDArray[np.intp]:
         """Their positions, adding those that no watch has shown us yet."""
+        # prioritize usually repeats filter's list, and comparing is cheaper than hashing.
+        if names == self._last_offer[0]:
+            return self._last_offer[1]
         positions = self.positions(names)
         for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
             positions[at] = self.add(names[at])
+        if positions.all():
+            self._last_offer = list(names), positions
         return positions
 
     def known(self) -> Mask:
@@ -88,10 +94,6 @@ class Offer:
         self._index = index
         self.positions = index.admit(names)
 
-    @cached_property
-    def _name_array(self) -> NDArray[np.object_]:
-        return np.array(self.names, np.object_)
-
     def mask(self) -> Mask:
         mask = self._index.nowhere()
         mask[self.positions] = True
@@ -102,8 +104,7 @@ class Offer:
         chosen = mask[self.positions]
         if chosen.all():
             return self.names
-        names: list[str] = self._name_array[chosen].tolist()
-        return names
+        return list(itertools.compress(self.names, chosen.tobytes()))
 
 
 class Remembered:

@@ -17,11 +17,17 @@ def share_left(free: Values, wanted: Values) -> Values:
     return share
 
 
-def stretch(rankings: Sequence[Values]) -> Values:
-    """Merge rankings of the same nodes into scores where the worst has 0 and only the best 10."""
+def merge(rankings: Sequence[Values]) -> Values:
+    """One ranking from several of the same nodes, each with an equal say."""
     if len(rankings) == 1:
-        return _spread(rankings[0], TOP_SCORE)
-    return _spread(np.sum([_spread(ranking, WHOLE) for ranking in rankings], axis=0), TOP_SCORE)
+        return rankings[0]
+    merged: Values = np.sum([_spread(ranking, WHOLE) for ranking in rankings], axis=0)
+    return merged
+
+
+def stretch(ranking: Values) -> Values:
+    """Scores where the worst has 0 and only the best 10."""
+    return _spread(ranking, TOP_SCORE)
 
 
 def _spread(values: Values, top: int) -> Values:

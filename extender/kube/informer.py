@@ -18,8 +18,9 @@ log = structlog.get_logger()
 
 PAGE_SIZE = 500
 PAGE_TIMEOUT = 60.0
-# Decoding shares the event loop with the verbs.
-OBJECTS_BETWEEN_YIELDS = 50
+# Decoding shares the event loop with the verbs, so once they are served it goes in small steps.
+RELIST_PAGE_SIZE = 100
+OBJECTS_BETWEEN_YIELDS = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,7 +118,8 @@ class Informer:
     async def _list(self) -> None:
         self._ahead.clear()
         listed: set[str] = set()
-        query = {**self._selection, "limit": str(PAGE_SIZE)}
+        limit = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
+        query = {**self._selection, "limit": str(limit)}
         while True:
             page = await self._client.get(self._path, query, PAGE_TIMEOUT)
             self._version = _version_of(page)
@@ -126,7 +128,7 @@ class Informer:
                 listed.add(key)
                 if self._ahead.get(key, 0) <= self._version:
                     self._store.put(raw)
-                if len(listed) % OBJECTS_BETWEEN_YIELDS == 0:
+                if self.synced.is_set() and len(listed) % OBJECTS_BETWEEN_YIELDS == 0:
                     await asyncio.sleep(0)
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:

@@ -28,3 +28,5 @@ class Options:
     """`namespace/name`, or empty."""
     host: str
     max_cache_age: float
+    shortlist: int
+    """0 for none."""

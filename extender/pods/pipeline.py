@@ -1,5 +1,6 @@
 """filter, prioritize and preempt: one decision, answered three ways."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
@@ -58,6 +59,7 @@ class Pipeline:
         self._overdue: TTLCache[Topic, None] = TTLCache(
             OVERDUE_REMEMBERED, context.options.hold_timeout, context.clock
         )
+        self._turns = itertools.count()
         self._refusals = Counter(
             "extender_refusals",
             "Filter answers in which a rule kept the pod off some node.",
@@ -80,6 +82,8 @@ class Pipeline:
             decision = await self._settled_decision(pod, offer, Until.CHOSEN)
         except ApiError as error:
             return Filtered(error=f"cannot read the objects of pod {pod.key}: {error}")
+        if self._context.options.shortlist and not pod.has_soft_wishes:
+            decision.shortlist(self._context.options.shortlist, next(self._turns))
         # No await from the decision to here, so no change can fall between it and its record.
         decision.hold(Until.CHOSEN)
         result = Filtered.of(decision, offer)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 
 import structlog
@@ -98,12 +99,13 @@ class PodService:
             plugin.tick()
         self.pipeline.waker.tick()
 
-    async def run(self) -> None:
+    async def run(self, on_ready: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.context.cache.run())
             tasks.create_task(self.context.events.run())
             await self.context.cache.filled()
             self.start()
+            on_ready()
             log.info("ready")
             tasks.create_task(self.pipeline.waker.run())
             for plugin in self.plugins:

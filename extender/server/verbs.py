@@ -76,8 +76,9 @@ class Verbs:
     async def prioritize(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.NodesRequest)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
-        scored = zip(call.names, scores, strict=True)
-        return reply([{"Host": name, "Score": score} for name, score in scored])
+        return web.Response(
+            body=wire.host_scores(call.names, scores), content_type="application/json"
+        )
 
     async def preempt(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.PreemptRequest)

@@ -1,5 +1,6 @@
 """kube-scheduler's request bodies."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated, Any, Self, TypeVar
 
@@ -131,3 +132,13 @@ def decode(body: bytes, model: type[Request]) -> Request:
         if isinstance(cause, FieldError) and len(first["loc"]) <= 1:  # It has its whole path.
             raise BadRequest(str(cause)) from error
         raise BadRequest(f"{where}: {cause}") from error
+
+
+def host_scores(names: Sequence[str], scores: Sequence[int]) -> bytes:
+    """prioritize's reply."""
+    listed = orjson.dumps(names)
+    if not names or b"\\" in listed or b"%" in listed or "," in names:  # No node has such a name.
+        return orjson.dumps([{"Host": n, "Score": s} for n, s in zip(names, scores, strict=True)])
+    # Filling in the encoded list is several times faster than making an object per node.
+    entries = listed[1:-1].replace(b'","', b'","Score":%d},{"Host":"')
+    return (b'[{"Host":' + entries + b',"Score":%d}]') % tuple(scores)

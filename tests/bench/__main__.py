@@ -2,29 +2,60 @@
 
 import argparse
 import asyncio
-import statistics
 import tempfile
 from pathlib import Path
 
-from extender.sandbox import crds
+import orjson
+
+from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
-from tests.bench import wake
-from tests.support.cluster import borrowed
+from tests.bench import placements, report, scale, wake
+from tests.support.cluster import Cluster, borrowed
+
+PARTS = ["churn", "scale", "burst", "wake", "placements"]
 
 
-async def main(rounds):
-    programs = await find_programs(None, print)
-    with tempfile.TemporaryDirectory() as folder, ControlPlane(programs, Path(folder)) as plane:
+async def run(arguments, folder):
+    results = {}
+    if "churn" in arguments.only:
+        results["churn"] = await scale.churn(100_000)
+    if "scale" in arguments.only:
+        results["scale"] = await scale.measure(folder)
+    with ControlPlane(await find_programs(None, print), folder) as plane:
         await plane.start()
         async with plane.api() as api:
             await crds.install(api)
-        async with borrowed(plane) as cluster:
-            results = await wake.measure(cluster, rounds)
-    for name, times in results.items():
-        print(f"{name}: median {statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
+            if "burst" in arguments.only:
+                async with borrowed(plane) as cluster:
+                    results["burst"] = await placements.burst(cluster)
+            if "wake" in arguments.only:
+                async with borrowed(plane) as cluster:
+                    results["wake"] = await wake.measure(cluster, 3 * arguments.rounds)
+            if "placements" in arguments.only:
+                # With no provisioner: the clock stops when the last claim has its node.
+                await api.create(objects.storage_class())
+                cluster = Cluster(plane, api, None)
+                results["placements"] = await placements.measure(
+                    cluster, sorted(arguments.nodes), arguments.rounds
+                )
+    return results
 
 
-parser = argparse.ArgumentParser(description="Wake-up latency behind a real kube-scheduler.")
-parser.add_argument("--rounds", type=int, default=15)
-asyncio.run(main(parser.parse_args().rounds))
+parser = argparse.ArgumentParser(description="Run nothing else on the machine meanwhile.")
+parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument(
+    "--nodes", nargs="+", type=int, choices=placements.PODS_FOR, default=placements.PODS_FOR
+)
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument(
+    "--out", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
+)
+arguments = parser.parse_args()
+with tempfile.TemporaryDirectory() as scratch:
+    results = asyncio.run(run(arguments, Path(scratch)))
+arguments.out.mkdir(parents=True, exist_ok=True)
+(arguments.out / "results.json").write_bytes(orjson.dumps(results, option=orjson.OPT_INDENT_2))
+if "placements" in results:
+    (arguments.out / "placements.svg").write_text(report.chart(results["placements"]))
+print(report.tables(results))

@@ -46,7 +46,7 @@ async def _time(cluster, name, change, *ends):
 
 
 async def measure(cluster, rounds):
-    """Milliseconds, by what is timed."""
+    """Milliseconds from the change to its effect, by what is timed."""
     api, storage = cluster.api, cluster.storage
     await cluster.add_nodes(10, 1)
     await cluster.start("--log-level=debug")

@@ -19,7 +19,7 @@ def default_api_rate(config):
 
 
 def slow_api_rate(config):
-    config["clientConnection"].update(qps=10, burst=1)
+    config["clientConnection"].update(qps=5, burst=1)
 
 
 def claims_of(count, size, prefix="c", storage_class="hdd"):

@@ -6,7 +6,7 @@ from extender.kube.client import UNREACHABLE, ApiError
 from extender.pods.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import BIND_COMPLETED, GIB, merged
-from tests.support.world import NODES
+from tests.support.world import NODES, World
 
 PREFER_A = {
     "nodeAffinity": {
@@ -148,3 +148,23 @@ async def test_preempt_waits_once_even_for_replica_holds_and_evicts_for_none(wor
     pod = world.pod("urgent", "urgent")
     assert [await world.pipeline.preempt(pod, NODES) for _ in range(2)] == [[], []]
     assert waits.timeouts == [3]
+
+
+async def test_a_shortlist_passes_and_holds_only_the_best_nodes():
+    world = World(shortlist=2)
+    for name, size in zip("abcd", (20, 28, 1, 24), strict=True):
+        world.node(name, size)
+    result = await ask(world, "first", nodes=list("abcd"))
+    assert (result.passed, list(result.refused)) == (["b", "d"], ["c"])
+    assert (await ask(world, "second", nodes=list("abcd"))).passed == ["a"]
+
+
+async def test_a_shortlist_rotates_ties_and_spares_other_pods():
+    world = World(shortlist=2)
+    nodes = list("abcdef")
+    world.nodes(20, nodes)
+    world.bound("data", nodes)
+    rounds = [(await world.pipeline.filter(world.pod("p", "data"), nodes)).passed for _ in range(3)]
+    assert rounds == [["a", "b"], ["c", "d"], ["e", "f"]]
+    for pod in (world.pod("plain"), world.pod("wishful", "data", affinity=PREFER_A)):
+        assert (await world.pipeline.filter(pod, nodes)).passed == nodes

@@ -1,0 +1,123 @@
+"""A stand-in API server with 5,000 nodes. Arguments: port, volumes, pods."""
+
+import asyncio
+import itertools
+import sys
+from pathlib import Path
+
+import orjson
+import uvloop
+from aiohttp import web
+
+from extender.sandbox import objects
+from extender.sandbox.api import plural
+from extender.sandbox.objects import GIB, merged
+from extender.sandbox.pools import Pool, storage_node
+
+NODES, NEW_CLAIMS = 5000, 50
+port, volumes, pods = map(int, sys.argv[1:])
+RECORDED_POD = orjson.loads((Path(__file__).parents[1] / "data/wire/filter.json").read_bytes())[
+    "Pod"
+]
+mode = {"now": "quiet"}
+versions = itertools.count(2)
+
+
+def template(raw):
+    """`@N@` stands for the object's number, `@NODE@` for its node and `@APP@` for its workload."""
+    text = orjson.dumps(
+        merged(raw, {"metadata": {"uid": f"{'0' * 30}@N@", "resourceVersion": "1"}})
+    )
+    return lambda n: (
+        text.replace(b"@N@", b"%d" % n)
+        .replace(b"@NODE@", b"n%d" % (n % NODES))
+        .replace(b"@APP@", b"%d" % (n // 10))
+    )
+
+
+def running(claim):
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "c@N@"}}] if claim else None
+    metadata = {"name": "p@N@", "labels": {"app": "app@APP@", "pod-template-hash": "h@APP@"}}
+    spec = {"nodeName": "@NODE@", "volumes": volumes}
+    return template(
+        merged(RECORDED_POD, {"metadata": metadata, "spec": spec, "status": {"phase": "Running"}})
+    )
+
+
+def storage(n):
+    pool = Pool((1000 + n % 100) * GIB, {f"v{v}": GIB for v in range(n, volumes, NODES)})
+    return template(storage_node(f"n{n}", {"HDD": pool}))(n)
+
+
+with_claim, without_claim = running(True), running(False)
+annotated = {
+    "hwameistor.io/tolerations-annotations": orjson.dumps(
+        RECORDED_POD["spec"]["tolerations"]
+    ).decode()
+}
+bound = template(
+    merged(objects.bound_claim("c@N@", GIB, "v@N@"), {"metadata": {"annotations": annotated}})
+)
+
+
+def claim(n):
+    extra = n - volumes
+    return (
+        bound(n)
+        if extra < 0
+        else template(objects.claim(f"new{extra}", "1Gi" if extra else "9Ti"))(n)
+    )
+
+
+KINDS = {
+    "Node": (NODES, template(objects.zoned_node("@NODE@", "zone"))),
+    "LocalStorageNode": (NODES, storage),
+    "StorageClass": (1, template(objects.storage_class())),
+    "Pod": (pods, lambda n: (with_claim if n < volumes else without_claim)(n)),
+    "PersistentVolumeClaim": (volumes + NEW_CLAIMS + 1, claim),
+    "PersistentVolume": (volumes, template(objects.persistent_volume("v@N@", GIB))),
+    "LocalVolume": (volumes, template(objects.local_volume("v@N@", GIB, ["@NODE@"], group="g@N@"))),
+    "LocalVolumeReplica": (volumes, template(objects.replica("v@N@", "@NODE@"))),
+    "LocalVolumeGroup": (volumes, template(objects.volume_group("g@N@", ["c@N@"], ["@NODE@"]))),
+}
+COLLECTIONS = {plural(kind): each for kind, each in KINDS.items()}
+
+
+async def serve(request):
+    name = request.path.rpartition("/")[2]
+    count, make = COLLECTIONS.get(name, (0, None))
+    if "watch" in request.query:
+        return await watch(request, make if name == "pods" else None)
+    start = int(request.query.get("continue", 0))
+    end = min(start + int(request.query["limit"]), count)
+    head = orjson.dumps({"resourceVersion": "1", "continue": str(end) if end < count else ""})
+    items = b",".join(map(make, range(start, end))) if count else b""
+    return web.Response(body=b'{"metadata":%b,"items":[%b]}' % (head, items))
+
+
+async def watch(request, make_pod):
+    response = web.StreamResponse()
+    await response.prepare(request)
+    loop = asyncio.get_running_loop()
+    moment, end = loop.time(), loop.time() + int(request.query["timeoutSeconds"])
+    while moment < end:
+        if make_pod and mode["now"] == "relist":
+            await response.write(b'{"type":"ERROR","object":{"code":410}}\n')
+            break
+        if make_pod and mode["now"] == "events":
+            for version in itertools.islice(versions, 5):
+                pod = make_pod(version * 7919 % pods).replace(b'"app":"', b'"app":"v%d' % version)
+                await response.write(b'{"type":"MODIFIED","object":%b}\n' % pod)
+        moment += 0.005 if make_pod and mode["now"] == "events" else 0.25
+        await asyncio.sleep(moment - loop.time())
+    return response
+
+
+async def set_mode(request):
+    mode["now"] = request.match_info["mode"]
+    return web.Response()
+
+
+app = web.Application()
+app.add_routes([web.post("/mode/{mode}", set_mode), web.get("/{path:.*}", serve)])
+web.run_app(app, host="127.0.0.1", port=port, access_log=None, loop=uvloop.new_event_loop())

@@ -1,0 +1,74 @@
+"""The benchmark's results as Markdown tables and a chart."""
+
+from statistics import median
+
+from tests.bench.placements import NOTHING
+
+COLOURS = ["#999999", "#56b4e9", "#009e73", "#e69f00"]
+
+
+def _table(headings, rows):
+    return "\n".join(
+        f"| {' | '.join(map(str, row))} |" for row in [headings, ["---"] * len(headings), *rows]
+    )
+
+
+def _ratio(rates, variant):
+    return median(rates[variant]) / median(rates[NOTHING])
+
+
+def tables(results):
+    found = []
+    if placements := results.get("placements"):
+        rows = [
+            [
+                load,
+                variant,
+                f"{median(each):.1f}",
+                f"{min(each):.1f} to {max(each):.1f}",
+                f"{_ratio(rates, variant):.2f}",
+            ]
+            for load, rates in placements.items()
+            for variant, each in rates.items()
+        ]
+        found.append(_table(["Load", "Scheduler", "Median a second", "Range", "Ratio"], rows))
+    figures = results.get("burst", {}) | results.get("churn", {})
+    if scale := results.get("scale"):
+        rows = [
+            [name, f"{each['p50']:.2f}", f"{each['p99']:.2f}"]
+            for name, each in scale["latency"].items()
+        ]
+        found.append(_table(["On 5,000 names, over HTTP", "p50, ms", "p99, ms"], rows))
+        figures |= {name: value for name, value in scale.items() if name != "latency"}
+    if wake := results.get("wake"):
+        rows = [[name, f"{median(times):.0f}", f"{max(times):.0f}"] for name, times in wake.items()]
+        found.append(_table(["Waking", "Median, ms", "Worst, ms"], rows))
+    found.append(
+        _table(["Figure", "Value"], [[name, f"{value:.0f}"] for name, value in figures.items()])
+    )
+    return "\n\n".join(found)
+
+
+def chart(placements):
+    """Each variant's rate as a multiple of the do-nothing extender's."""
+    top = max(_ratio(rates, variant) for rates in placements.values() for variant in rates)
+    variants = list(next(iter(placements.values())))
+    title = "Placements a second, relative to a do-nothing extender"
+    parts, y = [f'<text x="10" y="20" font-weight="bold">{title}</text>'], 30
+    for load, rates in placements.items():
+        y += 24
+        parts.append(f'<text x="10" y="{y}" font-weight="bold">{load}</text>')
+        for variant in rates:
+            y += 18
+            ratio, colour = _ratio(rates, variant), COLOURS[variants.index(variant)]
+            width = 400 * ratio / top
+            parts.append(
+                f'<text x="20" y="{y}">{variant}</text>'
+                f'<rect x="170" y="{y - 12}" width="{width:.0f}" height="14" fill="{colour}"/>'
+                f'<text x="{176 + width:.0f}" y="{y}">{ratio:.2f}</text>'
+            )
+    size = f'width="630" height="{y + 14}"'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
+    )
+    return "\n".join([head, f'<rect {size} fill="white"/>', *parts, "</svg>\n"])
