@@ -18,17 +18,12 @@ MOST_NODES = 100_000
 """Beyond this many, a name is no longer added merely for being offered."""
 
 
-class _Positions(dict[str, int]):
-    def __missing__(self, name: str) -> int:
-        return UNKNOWN
-
-
 class NodeIndex:
     """Positions are never reused, so an old mask stays true for the nodes that it covers."""
 
     def __init__(self) -> None:
         self.names = [""]
-        self._positions = _Positions()
+        self._positions: dict[str, int] = {}
         self._last_offer: tuple[Sequence[str], NDArray[np.intp]] = [], np.zeros(0, np.intp)
 
     def __len__(self) -> int:
@@ -41,7 +36,8 @@ class NodeIndex:
         return self._positions[name]
 
     def positions(self, names: Sequence[str]) -> NDArray[np.intp]:
-        return np.fromiter(map(self._positions.__getitem__, names), np.intp, len(names))
+        found = map(self._positions.get, names, itertools.repeat(UNKNOWN))
+        return np.fromiter(found, np.intp, len(names))
 
     def admit(self, names: Sequence[str]) -> NDArray[np.intp]:
         """Their positions, adding those that no watch has shown us yet."""
@@ -66,7 +62,7 @@ class NodeIndex:
     def only(self, names: Iterable[str]) -> Mask:
         mask = self.nowhere()
         for name in names:
-            mask[self._positions[name]] = True
+            mask[self._positions.get(name, UNKNOWN)] = True
         mask[UNKNOWN] = False
         return mask
 
