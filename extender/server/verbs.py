@@ -82,15 +82,8 @@ class Verbs:
 
     async def preempt(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.PreemptRequest)
-        victims = call.victims
-        kept = {
-            name: {
-                "Pods": [{"UID": pod.uid} for pod in victims[name].pods],
-                "NumPDBViolations": victims[name].violations,
-            }
-            for name in await self._service.pipeline.preempt(call.pod, list(victims))
-        }
-        return reply({"NodeNameToMetaVictims": kept})
+        kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
+        return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
 
     async def bind(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.BindRequest)

@@ -74,35 +74,39 @@ class NodesRequest(_PodRequest):
         return self
 
 
-class MetaPod(_Envelope):
-    uid: Name = Field(alias="UID")
+def _any_case(data: Any, path: str) -> Fields:
+    return Fields({key.lower(): value for key, value in Fields(data, path).data.items()}, path)
 
 
-def _victim(data: Any) -> MetaPod:
-    return MetaPod(UID=Fields(data, "victim").child("metadata").required_text("uid"))
-
-
-class MetaVictims(_Envelope):
-    pods: list[MetaPod] = Field([], alias="Pods")
-    violations: int = Field(0, alias="NumPDBViolations")
-
-
-class Victims(MetaVictims):
-    pods: list[Annotated[MetaPod, PlainValidator(_victim)]] = Field([], alias="Pods")
+def _meta_victims(data: Any, path: str, whole: bool) -> Json:
+    victims = _any_case(data, path)
+    pods = (
+        pod.child("metadata") if whole else _any_case(pod.data, f"{path}.pods[{at}]")
+        for at, pod in enumerate(victims.children("pods"))
+    )
+    return {
+        "Pods": [{"UID": pod.required_text("uid")} for pod in pods],
+        "NumPDBViolations": victims.integer("numpdbviolations"),
+    }
 
 
 class PreemptRequest(_PodRequest):
-    meta_victims: dict[str, MetaVictims] | None = Field(None, alias="NodeNameToMetaVictims")
-    whole_victims: dict[str, Victims] | None = Field(None, alias="NodeNameToVictims")
+    meta_victims: dict[str, Any] | None = Field(None, alias="NodeNameToMetaVictims")
+    whole_victims: dict[str, Any] | None = Field(None, alias="NodeNameToVictims")
 
-    @property
-    def victims(self) -> dict[str, MetaVictims]:
-        return {**(self.whole_victims or {}), **(self.meta_victims or {})}
+    @cached_property
+    def victims(self) -> dict[str, Json]:
+        """By node, in the form of the reply."""
+        if self.meta_victims is None and self.whole_victims is None:
+            raise ValueError("NodeNameToMetaVictims or NodeNameToVictims is required")
+        whole = not self.meta_victims
+        field = "NodeNameToVictims" if whole else "NodeNameToMetaVictims"
+        given = self.meta_victims or self.whole_victims or {}
+        return {node: _meta_victims(each, f"{field}.{node}", whole) for node, each in given.items()}
 
     @model_validator(mode="after")
     def _has_victims(self) -> Self:
-        if self.meta_victims is None and self.whole_victims is None:
-            raise ValueError("NodeNameToMetaVictims or NodeNameToVictims is required")
+        self.victims  # noqa: B018 - reading it checks it
         return self
 
 

@@ -10,7 +10,7 @@ from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
 
 
-def issue(folder):
+def certificates(folder):
     """A CA, and a server's and a client's certificates from it."""
     folder.mkdir()
     for name in ("ca", "server", "client"):
@@ -60,7 +60,11 @@ async def healthz(url, trusting, presenting):
 
 
 async def test_mutual_tls_admits_the_scheduler_and_follows_rotation(cluster, tmp_path):
-    old, new, live = issue(tmp_path / "old"), issue(tmp_path / "new"), tmp_path / "live"
+    old, new, live = (
+        certificates(tmp_path / "old"),
+        certificates(tmp_path / "new"),
+        tmp_path / "live",
+    )
     shutil.copytree(old, live)
     files = {"cert": "server.crt", "key": "server.key", "client-ca": "ca.crt"}
     await cluster.start(*(f"--tls-{k}-file={live / v}" for k, v in files.items()), scheduler=False)

@@ -133,6 +133,7 @@ def test_annotations_as_people_type_them(world, wishes):
         ({"rules": "".join(f"- name: r{n}\n" for n in range(65))}, "over 64 rules"),
         (distance("node", "zome"), "limit 'zome' of topology-distance is not node, zone, region"),
         ({"rules": "[{name: topolgy-distance}]"}, "did you mean topology-distance?"),
+        ({"rules": '[{"name": "\\ud83d\\ude80"}]'}, "rule \N{ROCKET} has no provider"),
         ({"rules": "[{name: latency}]"}, "constraint.ciena.com/provider-latency=enabled"),
     ],
 )

@@ -98,8 +98,9 @@ def _rule(item: Any, number: int) -> Rule:
             )
         if not isinstance(value, str):
             raise ValueError(f"{field} of rule {number} must be a single value")
-    rule = Rule(*(item.get(field, "").strip() for field in RULE_FIELDS))
+    # JSON escapes some characters as surrogate pairs, which YAML leaves apart.
+    texts = (item.get(field, "").encode("utf-16", "surrogatepass") for field in RULE_FIELDS)
+    rule = Rule(*(text.decode("utf-16").strip() for text in texts))
     if not rule.name:
         raise ValueError(f"rule {number} has no name")
-    f"{rule.request}{rule}".encode()  # An escape can spell a lone surrogate, which cannot be sent.
     return rule
