@@ -1,7 +1,6 @@
 """`extender serve`."""
 
 import asyncio
-import ctypes
 import gc
 import signal
 import socket
@@ -22,8 +21,6 @@ from extender.server.listener import ListenError, listening
 from extender.server.tls import RotatingTls, TlsError
 
 log = structlog.get_logger()
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 
 
 def options_of(settings: Settings) -> Options:
@@ -54,20 +51,12 @@ def options_of(settings: Settings) -> Options:
     )
 
 
-def _tune_memory() -> None:
-    # Decoding makes short-lived objects by the million, and next to none of them form cycles.
-    gc.set_threshold(50_000, 20, 100)
-    # Left alone, glibc returns each call's buffers to the kernel and faults them in again.
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        for parameter in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            mallopt(parameter, 16 * 2**20)
-
-
 def serve(settings: Settings) -> None:
     logs.configure(settings.log_level)
     for name in settings.ignored:
         log.warning("this Turnbuckle option has no effect here", setting=name)
-    _tune_memory()
+    # Decoding makes short-lived objects by the million, and next to none of them form cycles.
+    gc.set_threshold(50_000, 20, 100)
     try:
         uvloop.run(_serve(settings))
     except (CredentialsError, ListenError, TlsError) as error:

@@ -150,13 +150,18 @@ class Api:
         await self.call("DELETE", path_of(kind, name, namespace), gracePeriodSeconds="0")
 
     async def watch(self, kind: str) -> AsyncIterator[tuple[str, Json]]:
-        """Every object that exists as ADDED, then each change, until the server ends the watch."""
+        """Every object that exists as ADDED, then each change, until the watch fails."""
         listing = await self.get(kind, "", "")
         for item in listing["items"]:
             yield "ADDED", item
         query = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
-        async with self._session.get(path_of(kind, "", ""), params=query) as response:
-            async for line in response.content if response.ok else aiohttp.EMPTY_PAYLOAD:
-                event = orjson.loads(line)
-                if event["type"] != "ERROR":
+        while True:  # The server ends the watch of a reader that falls behind in a burst.
+            async with self._session.get(path_of(kind, "", ""), params=query) as response:
+                if not response.ok:
+                    return
+                async for line in response.content:
+                    event = orjson.loads(line)
+                    if event["type"] == "ERROR":
+                        return
+                    query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]
                     yield event["type"], event["object"]
