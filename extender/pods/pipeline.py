@@ -120,7 +120,9 @@ class Pipeline:
             self.waker.adopt(pod)
             return []
         decision.hold(Until.NOMINATED)
-        if names and not decision.passed.any():
+        if decision.passed.any():
+            self.waker.preempting(pod)
+        elif names:
             self.waker.refused(pod, decision, widen=True)
             # The pod's condition gives only kube-scheduler's own reasons for these nodes.
             reasons = (

@@ -86,6 +86,12 @@ class Waker:
         self._record(Waiter(pod, Remembered(decision.offered)), decision)
         self.waiting.make_due(pod.uid, Cause.CHANGE)
 
+    def preempting(self, pod: Pod) -> None:
+        """The victims' leaving should get the pod retried. In case it does not, start the timer."""
+        if entry := self.waiting.get(pod.uid):
+            self.waiting.record(pod.uid, entry.item, pod.priority, entry.topics, timed=True)
+            self._work.set()
+
     def pause(self, pod: Pod) -> None:
         """kube-scheduler will ask again by itself."""
         self._inherited.discard(pod.uid)

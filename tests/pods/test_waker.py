@@ -274,3 +274,13 @@ async def test_a_cause_that_cannot_be_watched_is_retried_until_the_tries_run_out
     assert [(each.key, each.reason) for each in world.notices] == [
         ("default/pod", "RetriesExhausted")
     ]
+
+
+async def test_a_preemptor_that_is_not_retried_is_woken_by_the_timer(world):
+    world.nodes()
+    world.bound("data", ["a"])
+    pod = await refuse(world, "data", nodes=["b", "c"])
+    assert await world.pipeline.preempt(pod, ["a"]) == ["a"]
+    assert await world.woken() == []
+    world.advance(1)
+    assert await world.woken() == ["data"]
