@@ -56,7 +56,8 @@ def serve(settings: Settings) -> None:
     for name in settings.ignored:
         log.warning("this Turnbuckle option has no effect here", setting=name)
     # Decoding makes short-lived objects by the million, and next to none of them form cycles.
-    gc.set_threshold(50_000, 20, 100)
+    # Until the caches are filled, the limit is above all the pages that can be open at once.
+    gc.set_threshold(500_000)
     try:
         uvloop.run(_serve(settings))
     except (CredentialsError, ListenError, TlsError) as error:
@@ -64,6 +65,11 @@ def serve(settings: Settings) -> None:
     except Exception:
         log.exception("stopped by an internal error")
         raise SystemExit(1) from None
+
+
+def _settle_collector() -> None:
+    gc.freeze()  # So that it never walks the filled caches.
+    gc.set_threshold(50_000, 20, 100)
 
 
 async def _serve(settings: Settings) -> None:
@@ -86,8 +92,7 @@ async def _serve(settings: Settings) -> None:
             await listeners.enter_async_context(listening(app, *settings.listen, tls))
             log.info("listening", host=settings.listen.host, port=settings.listen.port)
             # It outlives the listener: calls in flight may be waiting for the watches.
-            # Freezing keeps the collector from ever walking the filled caches.
-            running = asyncio.create_task(service.run(on_ready=gc.freeze))
+            running = asyncio.create_task(service.run(on_ready=_settle_collector))
             running.add_done_callback(lambda _: stop.set())
             await stop.wait()
             log.info("stopping")

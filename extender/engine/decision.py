@@ -1,12 +1,13 @@
 """Combines the plugins' assessments into one verdict per node."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
 from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Offer, Values
+from extender.engine.name_cache import Positions
+from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.scores import merge, stretch
 from extender.engine.signals import Topic
@@ -32,14 +33,14 @@ class Decision:
         self.passed = _meeting(fits, self._provisional)
         self.contended = fits & ~self.passed
         """Nodes that only a provisional condition keeps out."""
-        self.awaits_answers = bool(self._unanswered and (possible & ~fits).any())
+        self.awaits_answers = bool(self._unanswered) and some(possible & ~fits)
 
     @property
     def undecided(self) -> Refusal | None:
         """Why there is no answer yet: no node passes, but one may soon."""
-        if self.passed.any():
+        if some(self.passed):
             return None
-        blocking = (each for each in self._provisional if (self.contended & ~each.passes).any())
+        blocking = (each for each in self._provisional if some(self.contended & ~each.passes))
         return next((condition.refusal for condition in blocking), None)
 
     @property
@@ -63,34 +64,38 @@ class Decision:
     def failures(self) -> Iterator[tuple[Condition, Mask]]:
         """Each condition with the nodes for which it is the first to fail."""
         unexplained = self.offered & ~self.passed
-        if not unexplained.any():
+        if not some(unexplained):
             return
         for condition in (*self._firm, *self._unanswered, *self._provisional):
             refused = unexplained & ~condition.passes
-            if refused.any():
+            if some(refused):
                 yield condition, refused
                 unexplained &= condition.passes
 
-    def scores(self, offer: Offer) -> Sequence[int]:
-        """0-10 for each offered node."""
-        scores: list[int] = stretch(self._ranking(offer.positions)).tolist() if offer.names else []
-        return scores
+    def scores(self, positions: Positions) -> Values:
+        """0-10 for each of these nodes."""
+        return stretch(self._ranking(positions)) if len(positions) else np.zeros(0, np.int64)
 
     def shortlist(self, size: int, turn: int) -> None:
         """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""
-        positions = np.flatnonzero(self.passed)
+        (positions,) = self.passed.nonzero()
         if len(positions) <= size or not any(each.conditions for each in self.assessments):
             return
-        positions = np.roll(positions, -(turn * size % len(positions)))
+        first = turn * size % len(positions)
+        positions = np.concatenate([positions[first:], positions[:first]])
         ranking = self._ranking(positions)
-        worst_kept = np.partition(ranking, -size)[-size]
-        better, tied = positions[ranking > worst_kept], positions[ranking == worst_kept]
-        self.passed = np.zeros_like(self.passed)
+        ordered = ranking.copy()
+        ordered.partition(-size)
+        better, tied = positions[ranking > ordered[-size]], positions[ranking == ordered[-size]]
+        self.passed = np.zeros(len(self.passed), np.bool_)
         self.passed[better] = self.passed[tied[: size - len(better)]] = True
 
-    def _ranking(self, positions: NDArray[np.intp]) -> Values:
-        raw = (assessment.scores() for assessment in self.assessments)
-        rankings = [scores[positions] for scores in raw if scores is not None]
+    @cached_property
+    def _raw_scores(self) -> list[Values | None]:
+        return [assessment.scores() for assessment in self.assessments]
+
+    def _ranking(self, positions: Positions) -> Values:
+        rankings = [scores[positions] for scores in self._raw_scores if scores is not None]
         return merge(rankings) if rankings else np.zeros(len(positions), np.int64)
 
     def hold(self, until: Until) -> None:

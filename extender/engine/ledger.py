@@ -77,10 +77,12 @@ class Room:
     """After charges and nominations."""
     spare: Values
     """After holds too."""
+    wanted_everywhere: bool
+    """False if some node may list all of it already."""
 
     def fits(self, free: Values) -> Mask:
-        fits: Mask = (self.wanted <= free) | (self.wanted == 0)
-        return fits
+        fits: Mask = self.wanted <= free
+        return fits if self.wanted_everywhere else fits | (self.wanted == 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -233,23 +235,25 @@ class Ledger:
     def _room(self, resource: str, needs: Mapping[str, Amounts], priority: int) -> Room:
         account = self._accounts[resource]
         reported = account.free.values
-        wanted = np.zeros_like(reported)
+        wanted = np.zeros(len(reported), np.int64)
+        wanted_everywhere = False
         firm = reported - account.charged.values
-        held = account.held.values.copy()
+        held = account.held.values
         for key, amounts in needs.items():
             if amount := amounts.get(resource):
                 wanted += amount
+                wanted_everywhere |= key not in account.listed_on
                 for position in account.listed_on.get(key, ()):
                     wanted[position] -= amount
             if charge := self._charges.get(key):
                 firm[account.unlisted(key, charge.positions)] += charge.amounts.get(resource, 0)
             if hold := self._holds.get(key):
-                nodes = self._held_nodes(key, hold)
+                nodes, held = self._held_nodes(key, hold), held.copy()
                 held[: len(nodes)] -= nodes * hold.amounts.get(resource, 0)
         for (key, position), amount in self._nominated(resource, priority).items():
             if key not in needs:
                 firm[position] -= amount
-        return Room(wanted, reported, firm, firm - held)
+        return Room(wanted, reported, firm, firm - held, wanted_everywhere)
 
     def _nominated(self, resource: str, priority: int) -> dict[tuple[str, int], int]:
         nominated = {}

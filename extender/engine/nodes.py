@@ -7,6 +7,9 @@ from typing import Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.engine.name_cache import NameCache, Positions
+from extender.engine.packed_names import PackedNames
+
 Mask = NDArray[np.bool_]
 """One flag per position in a NodeIndex."""
 Values = NDArray[np.int64]
@@ -18,13 +21,18 @@ MOST_NODES = 100_000
 """Beyond this many, a name is no longer added merely for being offered."""
 
 
+def some(mask: Mask) -> bool:
+    """`mask.any()`, in a fifth of the time."""
+    return bool(np.count_nonzero(mask))
+
+
 class NodeIndex:
     """Positions are never reused, so an old mask stays true for the nodes that it covers."""
 
     def __init__(self) -> None:
         self.names = [""]
         self._positions: dict[str, int] = {}
-        self._last_offer: tuple[Sequence[str], NDArray[np.intp]] = [], np.zeros(0, np.intp)
+        self._cache = NameCache(self.positions)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -35,20 +43,16 @@ class NodeIndex:
             self.names.append(name)
         return self._positions[name]
 
-    def positions(self, names: Sequence[str]) -> NDArray[np.intp]:
+    def positions(self, names: Sequence[str]) -> Positions:
         found = map(self._positions.get, names, itertools.repeat(UNKNOWN))
         return np.fromiter(found, np.intp, len(names))
 
-    def admit(self, names: Sequence[str]) -> NDArray[np.intp]:
+    def admit(self, names: Sequence[str]) -> Positions:
         """Their positions, adding those that no watch has shown us yet."""
-        # prioritize usually repeats filter's list, and comparing is cheaper than hashing.
-        if names == self._last_offer[0]:
-            return self._last_offer[1]
-        positions = self.positions(names)
-        for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
-            positions[at] = self.add(names[at])
-        if positions.all():
-            self._last_offer = list(names), positions
+        positions = self._cache.positions(names)
+        if np.count_nonzero(positions) < len(positions):
+            for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
+                positions[at] = self.add(names[at])
         return positions
 
     def known(self) -> Mask:
@@ -73,13 +77,16 @@ class Column(Generic[Scalar]):
     def __init__(self, index: NodeIndex, dtype: type[Scalar]) -> None:
         self._index = index
         self._data: NDArray[Scalar] = np.zeros(0, dtype)
+        self._in_use = self._data
 
     @property
     def values(self) -> NDArray[Scalar]:
-        size = len(self._index)
-        if size > len(self._data):
-            self._data = np.concatenate([self._data, np.zeros(size, self._data.dtype)])
-        return self._data[:size]
+        size = len(self._index.names)
+        if size != len(self._in_use):
+            if size > len(self._data):
+                self._data = np.concatenate([self._data, np.zeros(size, self._data.dtype)])
+            self._in_use = self._data[:size]
+        return self._in_use
 
 
 class Offer:
@@ -98,8 +105,10 @@ class Offer:
     def among(self, mask: Mask) -> Sequence[str]:
         """The offered names that the mask includes."""
         chosen = mask[self.positions]
-        if chosen.all():
+        if np.count_nonzero(chosen) == len(chosen):
             return self.names
+        if isinstance(self.names, PackedNames):
+            return self.names.where(chosen)
         return list(itertools.compress(self.names, chosen.tobytes()))
 
 

@@ -46,7 +46,10 @@ class Assessment:
         """Set when a refusal has a cause that no topic reports."""
 
     def scores(self) -> Values | None:
-        """Higher is better, on any scale. None means no preference."""
+        """Higher is better, on any scale. None means no preference.
+
+        This alone may be called later, and then still speaks of the moment of the assessment.
+        """
         return None
 
     def ask(self, until: Until) -> set[Topic]:

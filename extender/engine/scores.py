@@ -31,6 +31,8 @@ def stretch(ranking: Values) -> Values:
 
 
 def _spread(values: Values, top: int) -> Values:
-    above_worst: Values = values - values.min()
-    above_worst >>= max(int(above_worst.max()).bit_length() - 32, 0)  # Or the product overflows.
-    return above_worst * top // max(int(above_worst.max()), 1)
+    above_worst: Values = values - values[values.argmin()]
+    span = int(above_worst[above_worst.argmax()])
+    if excess := max(span.bit_length() - 32, 0):  # Or the product overflows.
+        above_worst >>= excess
+    return above_worst * top // max(span >> excess, 1)

@@ -9,6 +9,7 @@ import os
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from pathlib import Path
 from typing import Any
+from urllib.request import getproxies
 
 import aiohttp
 import orjson
@@ -139,6 +140,8 @@ async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncI
     """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
     configuration = Configuration()
     loader = None
+    # Looking for a proxy costs each request two trips to a thread, so do it only if one is set.
+    configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
     files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
     in_cluster = not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ
     files = files or "~/.kube/config"

@@ -41,16 +41,20 @@ class Fields:
     def __bool__(self) -> bool:
         return bool(self.data)
 
+    def _zero(self, key: str, expected: type[T]) -> T:
+        """For a field that is not of the expected type."""
+        if (value := self.data.get(key)) is not None:
+            raise _mistyped(self._prefix + key, expected, value)
+        return expected()
+
     def _value(self, key: str, expected: type[T]) -> T:
         value = self.data.get(key)
-        if type(value) is expected:
-            return value
-        if value is None:
-            return expected()
-        raise _mistyped(self._prefix + key, expected, value)
+        return value if type(value) is expected else self._zero(key, expected)
 
     def text(self, key: str) -> str:
-        return self._value(key, str)
+        # Start-up makes millions of calls to this and to `child`, so both spell out `_value`.
+        value = self.data.get(key, "")
+        return value if type(value) is str else self._zero(key, str)
 
     def required_text(self, key: str) -> str:
         if value := self.text(key):
@@ -67,10 +71,12 @@ class Fields:
         return self.data.get(key) is not None
 
     def child(self, key: str) -> Fields:
-        return Fields(self._value(key, dict), self._prefix + key)
+        value = self.data.get(key)
+        return Fields({} if value is None else value, self._prefix + key)
 
     def children(self, key: str) -> list[Fields]:
-        items = self._value(key, list)
+        if not (items := self._value(key, list)):
+            return []
         return [Fields(item, f"{self._prefix}{key}[{at}]") for at, item in enumerate(items)]
 
     def texts(self, key: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Kubernetes quantities, read exactly."""
 
+import functools
 import math
 import re
 from fractions import Fraction
@@ -19,6 +20,7 @@ _QUANTITY = re.compile(
 )
 
 
+@functools.lru_cache(maxsize=1024)
 def parse_quantity(text: str) -> int:
     """The value of a quantity such as `1.5Gi`, rounded up to a whole number as Kubernetes does."""
     match = _QUANTITY.fullmatch(text.strip())
@@ -29,6 +31,7 @@ def parse_quantity(text: str) -> int:
     return math.ceil(Fraction(match["number"]) * unit)
 
 
+@functools.lru_cache(maxsize=1024)
 def format_bytes(size: int) -> str:
     """A size for people, in the largest binary unit that it reaches."""
     for letter in "EPTGMK":

@@ -83,7 +83,7 @@ async def explain(service: PodService, pod: Pod) -> Explanation:
 
     verdicts = []
     if passed := offer.among(decision.passed):
-        scores = decision.scores(Offer(context.index, passed))
+        scores = decision.scores(context.index.positions(passed)).tolist()
         shown = [each.figures for a in assessments for each in a.conditions if each.figures]
         nodes = [
             NodeResult(name, "; ".join(filter(None, (each(at) for each in shown))), score)

@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from extender.engine.decision import Decision
 from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Offer
+from extender.engine.nodes import Mask, Offer, Values, some
 from extender.engine.signals import Topic
 from extender.kube.client import ApiError
 from extender.kube.events import Notice
@@ -28,6 +28,8 @@ PATIENCE = 1.0
 # preempt has no Error to ask for a retry, and a wake-up is ignored if filter was never called.
 PREEMPT_PATIENCE = 3.0
 OVERDUE_REMEMBERED = 100_000
+CYCLE_LIMIT = 1.0
+"""A prioritize call that follows filter by longer than this is decided afresh."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,6 +53,17 @@ class Filtered:
         return cls(offer.among(decision.passed), refused, rules=frozenset(rules))
 
 
+@dataclass(frozen=True, slots=True)
+class _Cycle:
+    """The last filter call. As in kube-scheduler, a pod's scores come from the same snapshot."""
+
+    pod: Pod
+    offer: Offer
+    decision: Decision
+    passed: Sequence[str]
+    expires: float
+
+
 class Pipeline:
     def __init__(self, context: Context, plugins: Sequence[PodPlugin]) -> None:
         self._context = context
@@ -60,6 +73,7 @@ class Pipeline:
             OVERDUE_REMEMBERED, context.options.hold_timeout, context.clock
         )
         self._turns = itertools.count()
+        self._cycle: _Cycle | None = None
         self._refusals = Counter(
             "extender_refusals",
             "Filter answers in which a rule kept the pod off some node.",
@@ -97,18 +111,30 @@ class Pipeline:
             self.waker.refused(pod, decision)
         else:
             self.waker.forget(pod)
-            if pod.has_soft_wishes and decision.contended.any():
+            if pod.has_soft_wishes and some(decision.contended):
                 self._narrowed.inc()
+        self._cycle = _Cycle(
+            pod, offer, decision, result.passed, self._context.clock() + CYCLE_LIMIT
+        )
         log.debug("filtered", pod=pod.key, passed=len(result.passed), error=result.error)
         return result
 
-    async def prioritize(self, pod: Pod, names: Sequence[str]) -> Sequence[int]:
+    async def prioritize(self, pod: Pod, names: Sequence[str]) -> Values:
+        cycle, self._cycle = self._cycle, None
+        if (
+            cycle
+            and self._context.clock() < cycle.expires
+            and (cycle.pod, cycle.passed) == (pod, names)
+        ):
+            offered = cycle.offer.positions
+            return cycle.decision.scores(offered[cycle.decision.passed[offered]])
         offer = Offer(self._context.index, names)
-        return (await self.examine(pod, offer)).scores(offer)
+        return (await self.examine(pod, offer)).scores(offer.positions)
 
     async def examine(self, pod: Pod, offer: Offer) -> Decision:
         """filter's decision, without its holds and its wait for other pods."""
-        return await self._answered_decision(pod, offer, Until.CHOSEN)
+        deadline = self._context.clock() + self._context.options.provider_budget
+        return await self._answered_decision(pod, offer, Until.CHOSEN, deadline)
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
@@ -120,7 +146,7 @@ class Pipeline:
             self.waker.adopt(pod)
             return []
         decision.hold(Until.NOMINATED)
-        if decision.passed.any():
+        if some(decision.passed):
             self.waker.preempting(pod)
         elif names:
             self.waker.refused(pod, decision, widen=True)
@@ -132,10 +158,11 @@ class Pipeline:
             self._context.events.warn(Notice(PODS, pod.key, pod.uid, "PreemptionRefused", message))
         return offer.among(decision.passed)
 
-    async def _answered_decision(self, pod: Pod, offer: Offer, until: Until) -> Decision:
-        """Calls that outlast the budget run on, and their answers wake the pod."""
+    async def _answered_decision(
+        self, pod: Pod, offer: Offer, until: Until, deadline: float
+    ) -> Decision:
+        """Calls that outlast the deadline run on, and their answers wake the pod."""
         clock = self._context.clock
-        deadline = clock() + self._context.options.provider_budget
         while True:
             decision = self.decide(pod, offer.mask())
             awaited = decision.ask(until) if decision.awaits_answers else None
@@ -148,14 +175,17 @@ class Pipeline:
         preempting = until is Until.NOMINATED
         clock = self._context.clock
         deadline = clock() + (PREEMPT_PATIENCE if preempting else PATIENCE)
+        budget = self._context.options.provider_budget
         confirmed: set[Topic] = set()
         while True:
-            decision = await self._answered_decision(pod, offer, until)
+            asked = clock()
+            decision = await self._answered_decision(pod, offer, until, asked + budget)
+            budget -= clock() - asked
             if unconfirmed := decision.unconfirmed - confirmed:
                 confirmed |= unconfirmed
                 await self._context.cache.refresh(unconfirmed, PATIENCE)
                 continue
-            worth_waiting = decision.undecided or (pod.has_soft_wishes and decision.contended.any())
+            worth_waiting = decision.undecided or (pod.has_soft_wishes and some(decision.contended))
             if not worth_waiting or clock() >= deadline:
                 return decision
             # Each of these gets one wait: the holds themselves, or the pod's preemption.

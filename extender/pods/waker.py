@@ -1,6 +1,7 @@
 """Gets kube-scheduler to try a refused pod again, by patching an annotation on it."""
 
 import asyncio
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -46,7 +47,7 @@ class Waker:
         )
         self._bucket = TokenBucket(options.wake_rate, options.wake_burst, clock)
         self._work = asyncio.Event()
-        self._unseen: dict[str, float] = {}
+        self._unseen: dict[str, float] = {}  # In the order of their deadlines.
         # Pods that waited at start-up: our predecessor's refusal may not show on them yet.
         self._inherited: set[str] = set()
         context.signals.subscribe(self._on_signal)
@@ -109,7 +110,8 @@ class Waker:
 
     def tick(self) -> None:
         now = self._context.clock()
-        for uid in [uid for uid, deadline in self._unseen.items() if deadline <= now]:
+        overdue = itertools.takewhile(lambda uid: self._unseen[uid] <= now, self._unseen)
+        for uid in list(overdue):
             del self._unseen[uid]
             self.waiting.forget(uid)
 

@@ -1,7 +1,7 @@
 """One thin handler per verb."""
 
 from http import HTTPStatus
-from typing import Any
+from typing import Any, cast
 
 import orjson
 import structlog
@@ -47,21 +47,29 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
 class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
+        self._last_filter: tuple[bytes, wire.NodesRequest] | None = None
 
     async def _read(self, request: web.Request, model: type[wire.Request]) -> wire.Request:
         if (request.content_length or 0) > request.client_max_size:
             raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
-        decoded = wire.decode(await request.read(), model)
+        body = await request.read()
+        # When filter passes every node, prioritize is sent the very same bytes.
+        last_body, last_call = self._last_filter or (None, None)
+        self._last_filter = None
+        repeated = isinstance(last_call, model) and body == last_body
+        call = cast(wire.Request, last_call) if repeated else wire.decode(body, model)
         if cause := self._service.cannot_answer():
             raise NotReady(cause)
-        return decoded
+        return call
 
     async def filter(self, request: web.Request) -> web.Response:
         call = await self._read(request, wire.NodesRequest)
         result = await self._service.pipeline.filter(call.pod, call.names)
+        if not call.nodes:  # Whole nodes are too large to keep.
+            self._last_filter = await request.read(), call
         body: dict[str, Any] = {
             "Nodes": None,
-            "NodeNames": result.passed,
+            "NodeNames": wire.name_list(result.passed),
             "FailedNodes": {},
             "FailedAndUnresolvableNodes": result.refused,
             "Error": result.error,

@@ -1,27 +1,44 @@
 """kube-scheduler's request bodies."""
 
+import contextlib
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated, Any, Self, TypeVar
 
+import numpy as np
 import orjson
 from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
     PlainValidator,
+    TypeAdapter,
     ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
     model_validator,
+    with_config,
 )
+from typing_extensions import TypedDict
 
+from extender.engine.nodes import Values
+from extender.engine.packed_names import FEWEST, PackedNames
+from extender.engine.scores import TOP_SCORE
 from extender.kube.fields import FieldError, Fields, Json
 from extender.pods.pod import Pod, read_pod
 
 Name = Annotated[str, Field(min_length=1)]
+_NAMES_KEY = b',"NodeNames":'
 
 
 class BadRequest(Exception):
     """The body is not a request."""
+
+
+@cache
+def _keys_by_lower_case(model: type[BaseModel]) -> dict[str, str]:
+    keys = (field.alias or name for name, field in model.model_fields.items())
+    return {key.lower(): key for key in keys}
 
 
 class _Envelope(BaseModel):
@@ -34,8 +51,7 @@ class _Envelope(BaseModel):
     def _canonical_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             raise ValueError("must be an object")
-        names = (field.alias or name for name, field in cls.model_fields.items())
-        known = {name.lower(): name for name in names}
+        known = _keys_by_lower_case(cls)
         return {known.get(key.lower()): value for key, value in data.items() if value is not None}
 
 
@@ -51,14 +67,24 @@ class NodeList(_Envelope):
     items: list[Any] = []
 
 
+def _names(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if type(value) is list and len(value) >= FEWEST:
+        with contextlib.suppress(orjson.JSONEncodeError):
+            value = PackedNames.of(orjson.dumps(value)) or value
+    return value if isinstance(value, PackedNames) else validate(value)
+
+
+Names = Annotated[list[str], Field(fail_fast=True), WrapValidator(_names)]
+
+
 class NodesRequest(_PodRequest):
     """filter and prioritize."""
 
-    node_names: Annotated[list[str], Field(fail_fast=True)] | None = Field(None, alias="NodeNames")
+    node_names: Names | None = Field(None, alias="NodeNames")
     nodes: NodeList | None = Field(None, alias="Nodes")
 
     @cached_property
-    def names(self) -> list[str]:
+    def names(self) -> Sequence[str]:
         if self.node_names is not None:
             return self.node_names
         if self.nodes is None:
@@ -90,6 +116,23 @@ def _meta_victims(data: Any, path: str, whole: bool) -> Json:
     }
 
 
+_EXACT = ConfigDict(strict=True, extra="forbid")
+
+
+@with_config(_EXACT)
+class _Victim(TypedDict):
+    UID: Name
+
+
+@with_config(_EXACT)
+class _Victims(TypedDict):
+    Pods: list[_Victim]
+    NumPDBViolations: int
+
+
+_AS_IN_THE_REPLY = TypeAdapter(dict[str, _Victims])
+
+
 class PreemptRequest(_PodRequest):
     meta_victims: dict[str, Any] | None = Field(None, alias="NodeNameToMetaVictims")
     whole_victims: dict[str, Any] | None = Field(None, alias="NodeNameToVictims")
@@ -99,6 +142,10 @@ class PreemptRequest(_PodRequest):
         """By node, in the form of the reply."""
         if self.meta_victims is None and self.whole_victims is None:
             raise ValueError("NodeNameToMetaVictims or NodeNameToVictims is required")
+        if self.meta_victims:
+            with contextlib.suppress(ValidationError):  # Any other form is read field by field.
+                _AS_IN_THE_REPLY.validate_python(self.meta_victims)
+                return self.meta_victims
         whole = not self.meta_victims
         field = "NodeNameToVictims" if whole else "NodeNameToMetaVictims"
         given = self.meta_victims or self.whole_victims or {}
@@ -120,11 +167,21 @@ class BindRequest(_Envelope):
 Request = TypeVar("Request", bound=_Envelope)
 
 
+def _with_packed_names(body: bytes) -> Json | None:
+    """kube-scheduler writes the names last, so they can be cut off and never decoded."""
+    head, _, tail = body.partition(_NAMES_KEY)
+    if tail.endswith(b"]}") and (names := PackedNames.of(tail[:-1])):
+        with contextlib.suppress(orjson.JSONDecodeError):  # The whole body gives a truer error.
+            data: Json = orjson.loads(head + _NAMES_KEY + b"null}")
+            return data | {"NodeNames": names}
+    return None
+
+
 def decode(body: bytes, model: type[Request]) -> Request:
     if not body.strip():
         raise BadRequest("the body is empty")
     try:
-        data: Json = orjson.loads(body)
+        data = _with_packed_names(body) or orjson.loads(body)
     except orjson.JSONDecodeError as error:
         raise BadRequest(f"the body is not valid JSON, or is nested too deeply: {error}") from error
     try:
@@ -138,11 +195,29 @@ def decode(body: bytes, model: type[Request]) -> Request:
         raise BadRequest(f"{where}: {cause}") from error
 
 
-def host_scores(names: Sequence[str], scores: Sequence[int]) -> bytes:
-    """prioritize's reply."""
-    listed = orjson.dumps(names)
-    if not names or b"\\" in listed or b"%" in listed or "," in names:  # No node has such a name.
-        return orjson.dumps([{"Host": n, "Score": s} for n, s in zip(names, scores, strict=True)])
-    # Filling in the encoded list is several times faster than making an object per node.
-    entries = listed[1:-1].replace(b'","', b'","Score":%d},{"Host":"')
-    return (b'[{"Host":' + entries + b',"Score":%d}]') % tuple(scores)
+_TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
+
+
+_AFTER_NAME = b'","Score":??},{"Host":"'
+
+
+def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
+    return orjson.Fragment(names.json) if isinstance(names, PackedNames) else names
+
+
+def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
+    """prioritize's reply. Filling in a template is several times faster than an object per node."""
+    # A node left out scores 0, and kube-scheduler spends several microseconds on each that is not.
+    if isinstance(names, PackedNames) and np.count_nonzero(scores) < len(scores):
+        names, scores = names.where(scores != 0), scores[scores != 0]
+    if not isinstance(names, PackedNames):
+        scored = zip(names, scores.tolist(), strict=True)
+        return orjson.dumps([{"Host": name, "Score": score} for name, score in scored])
+    reply = bytearray(b'[{"Host":"')
+    first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
+    reply += names.json[2:-2].replace(b'","', _AFTER_NAME)
+    reply += b'","Score":??}]'
+    growth = len(_AFTER_NAME) - len(b'","')
+    blanks = names.ends + np.arange(first_blank, first_blank + growth * len(names), growth)
+    np.ndarray(len(reply) - 1, np.uint16, reply, strides=(1,))[blanks] = _TWO_DIGITS.take(scores)
+    return reply

@@ -1,4 +1,7 @@
-"""The limit for any extender: it reads each request, accepts every node and scores none."""
+"""The limit for any extender: it reads each request and accepts every node.
+
+Arguments: the port, and `--no-scores` to answer prioritize with an empty list.
+"""
 
 import sys
 
@@ -13,8 +16,9 @@ async def filter_(request):
 
 
 async def prioritize(request):
-    orjson.loads(await request.read())
-    return web.Response(body=b"[]", content_type="application/json")
+    names = orjson.loads(await request.read())["NodeNames"]
+    scores = [] if "--no-scores" in sys.argv else [{"Host": name, "Score": 0} for name in names]
+    return web.Response(body=orjson.dumps(scores), content_type="application/json")
 
 
 app = web.Application(client_max_size=2**28)

@@ -50,6 +50,7 @@ def storage(n):
 
 
 with_claim, without_claim = running(True), running(False)
+to_bind = template(objects.pod("p0", "c0"))
 annotated = {
     "hwameistor.io/tolerations-annotations": orjson.dumps(
         RECORDED_POD["spec"]["tolerations"]
@@ -73,7 +74,7 @@ KINDS = {
     "Node": (NODES, template(objects.zoned_node("@NODE@", "zone"))),
     "LocalStorageNode": (NODES, storage),
     "StorageClass": (1, template(objects.storage_class())),
-    "Pod": (pods, lambda n: (with_claim if n < volumes else without_claim)(n)),
+    "Pod": (pods, lambda n: (with_claim if n < volumes else without_claim)(n) if n else to_bind(n)),
     "PersistentVolumeClaim": (volumes + NEW_CLAIMS + 1, claim),
     "PersistentVolume": (volumes, template(objects.persistent_volume("v@N@", GIB))),
     "LocalVolume": (volumes, template(objects.local_volume("v@N@", GIB, ["@NODE@"], group="g@N@"))),
@@ -113,6 +114,11 @@ async def watch(request, make_pod):
     return response
 
 
+async def bind(_request):
+    """The pod stays unbound, so that it can be bound again."""
+    return web.json_response({})
+
+
 async def set_mode(request):
     mode["now"] = request.match_info["mode"]
     return web.Response()
@@ -120,4 +126,5 @@ async def set_mode(request):
 
 app = web.Application()
 app.add_routes([web.post("/mode/{mode}", set_mode), web.get("/{path:.*}", serve)])
+app.add_routes([web.post("/api/v1/namespaces/default/pods/p0/binding", bind)])
 web.run_app(app, host="127.0.0.1", port=port, access_log=None, loop=uvloop.new_event_loop())

@@ -11,12 +11,12 @@ from tests.bench.helpers import start_module
 
 CLAIM = "PersistentVolumeClaim"
 PODS_FOR = {100: 500, 1000: 200, 5000: 70}
-ALONE, NOTHING, OURS, SHORTLIST = (
-    "scheduler alone",
-    "do-nothing extender",
-    "ours",
-    "ours, --shortlist 32",
-)
+ALONE = "scheduler alone"
+NO_SCORES = "do-nothing, no scores"
+NOTHING = "do-nothing"
+OURS = "ours"
+SHORTLIST = "ours, --shortlist 32"
+VARIANTS = [ALONE, NO_SCORES, NOTHING, OURS, SHORTLIST]
 NEAR_ANCHOR = {
     "rules": "[{name: topology-distance, request: zone, limit: region}]",
     "peers": "app=anchor",
@@ -27,8 +27,9 @@ async def _start(cluster, variant):
     plane = cluster.plane
     if variant == ALONE:
         return [plane.start_scheduler("", lambda config: config.pop("extenders"))]
-    if variant == NOTHING:
-        extender, port = await start_module("do_nothing", plane.folder)
+    if variant in (NOTHING, NO_SCORES):
+        flags = ["--no-scores"] * (variant == NO_SCORES)
+        extender, port = await start_module("do_nothing", plane.folder, *flags)
         plane.processes.append(extender)
         two_verbs = {"bindVerb": "", "preemptVerb": ""}
         url = f"http://127.0.0.1:{port}"
@@ -79,9 +80,7 @@ async def measure(cluster, sizes, rounds):
         )
         await cluster.create_all(storage_node(name, {"HDD": Pool(1000 * GIB)}) for name in names)
         for load in ["new claims", *["policies", "bound volumes"] * (size == 1000)]:
-            variants = (
-                [ALONE, NOTHING, OURS, SHORTLIST] if load == "new claims" else [NOTHING, OURS]
-            )
+            variants = VARIANTS if load == "new claims" else [NO_SCORES, NOTHING, OURS]
             if load == "bound volumes":
                 await cluster.create_all(
                     each

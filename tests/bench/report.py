@@ -2,9 +2,9 @@
 
 from statistics import median
 
-from tests.bench.placements import NOTHING
+from tests.bench.placements import NO_SCORES, NOTHING, VARIANTS
 
-COLOURS = ["#999999", "#56b4e9", "#009e73", "#e69f00"]
+COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00"]
 
 
 def _table(headings, rows):
@@ -13,8 +13,8 @@ def _table(headings, rows):
     )
 
 
-def _ratio(rates, variant):
-    return median(rates[variant]) / median(rates[NOTHING])
+def _ratio(rates, variant, base=NOTHING):
+    return median(rates[variant]) / median(rates[base])
 
 
 def tables(results):
@@ -27,11 +27,13 @@ def tables(results):
                 f"{median(each):.1f}",
                 f"{min(each):.1f} to {max(each):.1f}",
                 f"{_ratio(rates, variant):.2f}",
+                f"{_ratio(rates, variant, NO_SCORES):.2f}",
             ]
             for load, rates in placements.items()
             for variant, each in rates.items()
         ]
-        found.append(_table(["Load", "Scheduler", "Median a second", "Range", "Ratio"], rows))
+        ratios = ["To do-nothing", "To no scores"]
+        found.append(_table(["Load", "Scheduler", "Median a second", "Range", *ratios], rows))
     figures = results.get("burst", {}) | results.get("churn", {})
     if scale := results.get("scale"):
         rows = [
@@ -52,7 +54,6 @@ def tables(results):
 def chart(placements):
     """Each variant's rate as a multiple of the do-nothing extender's."""
     top = max(_ratio(rates, variant) for rates in placements.values() for variant in rates)
-    variants = list(next(iter(placements.values())))
     title = "Placements a second, relative to a do-nothing extender"
     parts, y = [f'<text x="10" y="20" font-weight="bold">{title}</text>'], 30
     for load, rates in placements.items():
@@ -60,7 +61,7 @@ def chart(placements):
         parts.append(f'<text x="10" y="{y}" font-weight="bold">{load}</text>')
         for variant in rates:
             y += 18
-            ratio, colour = _ratio(rates, variant), COLOURS[variants.index(variant)]
+            ratio, colour = _ratio(rates, variant), COLOURS[VARIANTS.index(variant)]
             width = 400 * ratio / top
             parts.append(
                 f'<text x="20" y="{y}">{variant}</text>'

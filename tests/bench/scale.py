@@ -27,10 +27,10 @@ def _body(name, claim, nodes):
     pod = objects.merged(
         POD, {"metadata": {"name": name, "uid": name}, "spec": {"volumes": volumes}}
     )
-    victims = {node: {"Pods": [{"UID": node}]} for node in nodes} if name == "preemptor" else None
-    return orjson.dumps(
-        {"Pod": pod, **({"NodeNameToMetaVictims": victims} if victims else {"NodeNames": nodes})}
-    )
+    if name != "preemptor":
+        return orjson.dumps({"Pod": pod, "Nodes": None, "NodeNames": nodes})
+    victims = {node: {"Pods": [{"UID": node}], "NumPDBViolations": 0} for node in nodes}
+    return orjson.dumps({"Pod": pod, "NodeNameToMetaVictims": victims})
 
 
 # kube-scheduler filters in parallel, so its list comes in a new order each time.
@@ -89,12 +89,14 @@ async def measure(folder):
     with contextlib.ExitStack() as stack:
         nothing, nothing_port = await start_module("do_nothing", folder)
         stack.callback(nothing.kill)
+        no_scores, no_scores_port = await start_module("do_nothing", folder, "--no-scores")
+        stack.callback(no_scores.kill)
         _, small_port, _, _ = await _launch(stack, folder, 5_000, 15_000)
         extender, port, api_port, seconds = await _launch(stack, folder, 50_000, 150_000)
         _refuse(small_port, range(1_000))
         _refuse(port, range(10_000))
 
-        samples = {each: ([], [], []) for each in (nothing_port, small_port, port)}
+        samples = {each: ([], [], []) for each in (nothing_port, no_scores_port, small_port, port)}
         for _ in range(10):
             for each, series in samples.items():
                 for kept, new in zip(series, _cycles(each, 100), strict=True):
@@ -106,7 +108,8 @@ async def measure(folder):
                 samples[small_port][0]
             ),
             "filter plus prioritize": _summary(samples[port][2]),
-            "the same, do-nothing extender": _summary(samples[nothing_port][2]),
+            "the same, do-nothing": _summary(samples[nothing_port][2]),
+            "the same, do-nothing with no scores": _summary(samples[no_scores_port][2]),
         }
         api = stack.enter_context(
             contextlib.closing(http.client.HTTPConnection("127.0.0.1", api_port))
@@ -127,6 +130,10 @@ async def measure(folder):
         latency["preempt, with a victim on every node"] = _summary(
             [_post(connection, "/preempt", preempt) for _ in range(50)]
         )
+        bind = orjson.dumps(
+            {"PodName": "p0", "PodNamespace": "default", "PodUID": "0" * 31, "Node": "n0"}
+        )
+        latency["bind"] = _summary([_post(connection, "/bind", bind) for _ in range(500)])
         return {"latency": latency, "seconds to ready": seconds, "peak megabytes": peak}
 
 

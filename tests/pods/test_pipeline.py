@@ -168,3 +168,25 @@ async def test_a_shortlist_rotates_ties_and_spares_other_pods():
     assert rounds == [["a", "b"], ["c", "d"], ["e", "f"]]
     for pod in (world.pod("plain"), world.pod("wishful", "data", affinity=PREFER_A)):
         assert (await world.pipeline.filter(pod, nodes)).passed == nodes
+
+
+@pytest.mark.parametrize(
+    ("name", "nodes", "seconds", "expected"),
+    [
+        ("p", ["a", "b"], 0, [0, 10]),
+        ("p", ["a", "b"], 1, [10, 0]),
+        ("p", ["b", "a"], 0, [0, 10]),
+        ("other", ["a", "b"], 0, [10, 0]),
+    ],
+)
+async def test_only_the_same_cycle_is_scored_from_what_filter_saw(
+    world, name, nodes, seconds, expected
+):
+    world.node("a", 10)
+    world.node("b", 20)
+    world.claim("data", 1)
+    await world.pipeline.filter(world.pod("p", "data"), ["a", "nowhere", "b"])
+    world.node("a", 30)
+    world.node("added", 30)
+    world.advance(seconds)
+    assert list(await world.pipeline.prioritize(world.pod(name, "data"), nodes)) == expected

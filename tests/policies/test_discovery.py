@@ -34,7 +34,7 @@ async def test_a_sole_rule_that_refuses_every_node_reaches_discover(world, serve
     result = await world.pipeline.filter(web, NODES)
     assert result.passed == ["a", "b"]
     assert result.refused["c"].endswith("latency (limit 2), and the underlay has no path there")
-    assert await world.pipeline.prioritize(web, ["a", "b"]) == [10, 0]
+    assert list(await world.pipeline.prioritize(web, ["a", "b"])) == [10, 0]
     (request,) = server.requests("Discover")
     assert (len(request.rules), request.peerNodes, request.eligibleNodes) == (1, NODES, NODES)
     assert server.requests("Allocate") == []

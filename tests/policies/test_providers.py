@@ -63,14 +63,18 @@ async def test_offers_weigh_equally_and_prioritize_reuses_filter_s_answers(price
         )
     pod = world.pod("p")
     assert (await world.pipeline.filter(pod, NODES)).passed == ["a", "b"]
-    assert await world.pipeline.prioritize(pod, ["a", "b"]) == [10, 0]
+    assert list(await world.pipeline.prioritize(pod, ["a", "b"])) == [10, 0]
     assert len(server.calls) == 4
 
 
 async def test_runners_up_are_ranked_whatever_the_size_of_the_costs(priced, server):
     world = priced()
     server.costs["latency"] = {"a": 2**54, "b": 0, "c": 2**63 - 1}
-    assert await world.pipeline.prioritize(world.pod("p", wishes=LATENCY), NODES) == [5, 10, 0]
+    assert list(await world.pipeline.prioritize(world.pod("p", wishes=LATENCY), NODES)) == [
+        5,
+        10,
+        0,
+    ]
 
 
 async def test_rules_of_one_name_are_each_asked_and_repeats_once(priced, server):

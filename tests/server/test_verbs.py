@@ -249,9 +249,3 @@ def test_any_value_in_any_field_is_a_request_or_a_bad_request(verb, value, data)
     except wire.BadRequest as error:
         outcome = error
     assert isinstance(outcome, MODELS[verb] | wire.BadRequest)
-
-
-@given(st.lists(st.tuples(st.text('a",%\\d', max_size=3), st.integers(0, 10)), max_size=4))
-def test_scores_are_encoded_as_plain_json_whatever_the_names(scored):
-    encoded = wire.host_scores([name for name, _ in scored], [score for _, score in scored])
-    assert orjson.loads(encoded) == [{"Host": name, "Score": score} for name, score in scored]

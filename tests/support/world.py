@@ -207,7 +207,7 @@ class World:
     def scores(self, *claims, nodes=NODES, **spec):
         pod = read_pod(Fields(objects.pod("scored", *claims, **spec)))
         offer = Offer(self.context.index, nodes)
-        return self.pipeline.decide(pod, offer.mask()).scores(offer)
+        return self.pipeline.decide(pod, offer.mask()).scores(offer.positions).tolist()
 
     def metric(self, name, **labels):
         return self.context.metrics.get_sample_value(name, labels)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Values
+from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import Assessment, Condition
 from extender.engine.signals import Topic
 from extender.kube.resources import CLAIMS
@@ -80,7 +80,7 @@ class StorageAssessment(Assessment):
 
     def hold(self, passed: Mask, until: Until) -> None:
         self._parts.holds.release(self._pod)
-        if passed.any():
+        if some(passed):
             self._parts.holds.take(self._pod, self._demand, self._capacity, passed, until)
 
     def _require_locality(self) -> None:

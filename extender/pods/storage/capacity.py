@@ -1,13 +1,14 @@
 """New volumes go where there is room."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from extender.engine.ledger import Room, fewer_holds, more_room
-from extender.engine.nodes import Mask, Values
+from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import Condition
 from extender.engine.scores import share_left
 from extender.engine.signals import Topic
@@ -49,11 +50,13 @@ class Capacity:
             self._suitable &= group
         for (pool, _), members in self._by_pool.items():
             self._suitable &= self._within_limit(pool, members)
-        rooms = self._rooms.values()
-        self.candidates = self._all([room.fits(room.reported) for room in rooms])
+        self.fits = self._all(room.fits(room.firm) for room in self._rooms.values())
+        self._spare = self._all(room.fits(room.spare) for room in self._rooms.values())
+
+    @cached_property
+    def candidates(self) -> Mask:
         """Where the storage controller, which sees only node status, may put a replica."""
-        self.fits = self._all([room.fits(room.firm) for room in rooms])
-        self._spare = self._all([room.fits(room.spare) for room in rooms])
+        return self._all(room.fits(room.reported) for room in self._rooms.values())
 
     def needs_peers(self, volume: NewVolume) -> bool:
         """Whether the storage controller has yet to pick other nodes for its replicas."""
@@ -93,22 +96,21 @@ class Capacity:
     def topics(self) -> Iterator[Topic]:
         yield from map(more_room, self._rooms)
         # Holds come and go all the time, so only pods that they obstruct hear of them.
-        if self.fits.any() and (self.candidates & ~self._spare).any():
+        if some(self.fits) and some(self.candidates & ~self._spare):
             yield from map(fewer_holds, self._rooms)
 
     def scores(self) -> Values:
         """The mean over pools of the share of free space that would remain."""
         rooms = [self._rooms[pools.space_of(*pool)] for pool in self._by_pool]
         shares = [share_left(room.spare >> 20, room.wanted >> 20) for room in rooms]
-        mean: Values = np.sum(shares, axis=0) // len(shares)
+        mean: Values = np.sum(shares, axis=0) // len(shares) if shares[1:] else shares[0]
         return mean
 
     def _everywhere(self, passes: bool | np.bool_) -> Mask:
         return np.full(len(self._state.index), passes)
 
-    def _all(self, masks: Sequence[Mask]) -> Mask:
-        combined: Mask = np.logical_and.reduce([self._suitable, *masks])
-        return combined
+    def _all(self, masks: Iterable[Mask]) -> Mask:
+        return reduce(operator.and_, masks, self._suitable)
 
     def _within_limit(self, pool: str, members: Sequence[NewVolume]) -> Mask:
         largest = max(pools.rounded(volume.claim.size) for volume in members)

@@ -147,18 +147,20 @@ class Charges:
 
     def _settle(self, name: str) -> None:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
-        self._recharge(name)
         planned = self._planned(name)
-        if isinstance(planned, NewVolume) and (
-            capacity := Capacity([planned], 0, self._state)
-        ).needs_peers(planned):
+        if isinstance(planned, NewVolume) and planned.replicas > 1 and not self._state.made(name):
+            self._recharge(name)
             held = self._ledger.holds.get(name)
-            nodes = held.nodes if held and held.until is Until.PEERS_CHOSEN else capacity.candidates
+            if held and held.until is Until.PEERS_CHOSEN:
+                nodes = held.nodes
+            else:
+                nodes = Capacity([planned], 0, self._state).candidates
             expires = self._context.clock() + self._context.options.hold_timeout
             hold = Hold(planned.amounts, nodes, frozenset(), expires, Until.PEERS_CHOSEN)
             self._ledger.hold(name, hold)
         else:
             self._ledger.release(name)
+            self._recharge(name)
 
     def _recharge(self, name: str) -> None:
         volume, planned = self._state.made(name), self._planned(name)

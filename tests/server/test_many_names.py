@@ -1,0 +1,67 @@
+"""Long lists of names take a faster path, which must answer as the plain one does."""
+
+import json
+from random import Random
+
+import orjson
+import pytest
+
+from extender.cli.settings import Settings
+from extender.engine.packed_names import PackedNames
+from extender.sandbox import objects
+from extender.server import wire
+from extender.server.app import make_app
+
+NAMES = [f"node-{number}" for number in range(900)]
+ENCODINGS = {
+    "as kube-scheduler writes it": orjson.dumps,
+    "with blanks": lambda body: json.dumps(body).encode(),
+    "with the names first": lambda body: orjson.dumps(dict(reversed(body.items()))),
+}
+
+
+@pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
+@pytest.mark.parametrize("gib", [1, 5, 10])
+async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, encode, gib):
+    random = Random(gib)
+    sizes = {name: random.randint(1, 10) for name in NAMES}
+    for name, size in sizes.items():
+        world.node(name, size)
+    world.claim("data", gib)
+    client = await aiohttp_client(make_app(world.service, Settings().max_body_size))
+
+    async def post(verb, names):
+        body = encode({"Pod": objects.pod("p", "data"), "Nodes": None, "NodeNames": names})
+        assert isinstance(wire.decode(body, wire.NodesRequest).names, PackedNames) == (
+            len(names) >= 300
+        )
+        return await (await client.post(f"/{verb}", data=body)).json()
+
+    for _ in range(2):
+        offered = random.sample(NAMES, len(NAMES))
+        passing = [name for name in offered if sizes[name] >= gib]
+        filtered = await post("filter", offered)
+        assert filtered["NodeNames"] == passing
+        assert filtered["FailedAndUnresolvableNodes"].keys() == {*offered} - {*passing}
+
+        left = {name: (sizes[name] - gib) * 10**9 // sizes[name] for name in passing}
+        worst, best = min(left.values()), max(left.values())
+        scores = {name: (left[name] - worst) * 10 // max(best - worst, 1) for name in passing}
+        expected = [{"Host": n, "Score": s} for n, s in scores.items() if s or len(passing) < 300]
+        # The first comes from filter's decision, and the second from a new one.
+        assert await post("prioritize", passing) == await post("prioritize", passing) == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "cause"),
+    [
+        (b'{"Pod":%(pod)b,"NodeNames":[%(names)b,7]}', "NodeNames.900: Input should be a valid s"),
+        (b'{"Pod":%(pod)b,,"NodeNames":[%(names)b]}', "not valid JSON"),
+        (b'{"Pod":{"a":1,"NodeNames":[%(names)b]}', "not valid JSON"),
+        (b'{"Pod":%(pod)b,"x":{"a":1,"NodeNames":[%(names)b]}}', "NodeNames or Nodes is required"),
+    ],
+)
+def test_a_bad_body_with_many_names_is_still_refused(body, cause):
+    parts = {b"pod": orjson.dumps(objects.pod("p")), b"names": orjson.dumps(NAMES)[1:-1]}
+    with pytest.raises(wire.BadRequest, match=cause):
+        wire.decode(body % parts, wire.NodesRequest)
