@@ -31,7 +31,7 @@ async def run(arguments, folder):
                     results["burst"] = await placements.burst(cluster)
             if "wake" in arguments.only:
                 async with borrowed(plane) as cluster:
-                    results["wake"] = await wake.measure(cluster, 3 * arguments.rounds)
+                    results["wake"] = await wake.measure(cluster, 2 * arguments.rounds)
             if "placements" in arguments.only:
                 # With no provisioner: the clock stops when the last claim has its node.
                 await api.create(objects.storage_class())
@@ -47,7 +47,7 @@ parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
 parser.add_argument(
     "--nodes", nargs="+", type=int, choices=placements.PODS_FOR, default=placements.PODS_FOR
 )
-parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument(
     "--out", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
 )
