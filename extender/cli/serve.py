@@ -1,24 +1,20 @@
 """`extender serve`."""
 
-import asyncio
 import gc
-import signal
 import socket
-from contextlib import AsyncExitStack
 
 import structlog
-import uvloop
 
-from extender.cli import logs
-from extender.cli.errors import CommandError
+from extender.cli import daemon, logs
 from extender.cli.settings import Settings
 from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
 from extender.pods.options import Options
 from extender.pods.service import PodService
-from extender.server.app import make_app, make_probe_app
-from extender.server.listener import ListenError, listening
-from extender.server.tls import RotatingTls, TlsError
+from extender.server.app import make_app
+from extender.server.listener import listening
+from extender.server.probes import make_probe_app
+from extender.server.tls import RotatingTls
 
 log = structlog.get_logger()
 
@@ -58,13 +54,7 @@ def serve(settings: Settings) -> None:
     # Decoding makes short-lived objects by the million, and next to none of them form cycles.
     # Until the caches are filled, the limit is above all the pages that can be open at once.
     gc.set_threshold(500_000)
-    try:
-        uvloop.run(_serve(settings))
-    except (CredentialsError, ListenError, TlsError) as error:
-        raise CommandError(str(error)) from error
-    except Exception:
-        log.exception("stopped by an internal error")
-        raise SystemExit(1) from None
+    daemon.run(_serve(settings), CredentialsError)
 
 
 def _settle_collector() -> None:
@@ -73,9 +63,6 @@ def _settle_collector() -> None:
 
 
 async def _serve(settings: Settings) -> None:
-    stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
     tls = None
     if settings.tls_cert_file and settings.tls_key_file:
         tls = RotatingTls(
@@ -83,20 +70,8 @@ async def _serve(settings: Settings) -> None:
         ).context
     async with connect(settings.kubeconfig) as client:
         service = PodService(client, options_of(settings))
-        async with AsyncExitStack() as listeners:
-            if settings.probe_listen:
-                await listeners.enter_async_context(
-                    listening(make_probe_app(service), *settings.probe_listen)
-                )
-            app = make_app(service, settings.max_body_size)
-            await listeners.enter_async_context(listening(app, *settings.listen, tls))
-            log.info("listening", host=settings.listen.host, port=settings.listen.port)
-            # It outlives the listener: calls in flight may be waiting for the watches.
-            running = asyncio.create_task(service.run(on_ready=_settle_collector))
-            running.add_done_callback(lambda _: stop.set())
-            await stop.wait()
-            log.info("stopping")
-        if running.done():
-            running.result()
-        running.cancel()
-        await asyncio.wait([running])
+        listeners = [listening(make_app(service, settings.max_body_size), *settings.listen, tls)]
+        if settings.probe_listen:
+            probes = make_probe_app(service.not_ready, service.context.metrics)
+            listeners.insert(0, listening(probes, *settings.probe_listen))
+        await daemon.until_stopped(lambda: service.run(on_ready=_settle_collector), listeners)

@@ -3,7 +3,7 @@
 import argparse
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -18,10 +18,9 @@ from extender.engine.spelling import suggestion
 Model = TypeVar("Model", bound=BaseModel)
 
 PREFIX = "EXTENDER_"
-CONFIG_VARIABLE = "EXTENDER_CONFIG"
 _NOT_SETTINGS = re.compile(
     # Our other commands' variables, and those that Kubernetes sets for a Service named extender*.
-    r"EXTENDER_(CONFIG|SANDBOX_\w+|PROXMOX_\w+|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?))"
+    r"CONFIG|(SANDBOX|PROXMOX|IRONCORE)_\w+|(\w+_)?(SERVICE_(HOST|PORT\w*)|PORT(_\d+_\w+)?)"
 )
 
 _BRIEF = reprlib.Repr()
@@ -42,14 +41,19 @@ def flag_of(name: str, field: FieldInfo) -> str:
     return f"--{extra['flag'] if isinstance(extra, dict) else name.replace('_', '-')}"
 
 
-def variable_of(field: str) -> str:
-    return PREFIX + field.upper()
+def epilog(prefix: str = PREFIX) -> str:
+    return (
+        f"--log-level is also {prefix}LOG_LEVEL in the environment and logLevel in the file, "
+        "and likewise the others. Flags beat the environment, which beats the file."
+    )
 
 
-def add_flags(parser: argparse.ArgumentParser, model: type[BaseModel]) -> None:
+def add_flags(
+    parser: argparse.ArgumentParser, model: type[BaseModel], without: Container[str] = ()
+) -> None:
     parser.add_argument("--config", metavar="FILE", help="a YAML file of settings")
     for name, field in model.model_fields.items():
-        if not field.description:
+        if not field.description or name in without:
             continue
         default = f" (default: {field.default})" if field.default else ""
         form: dict[str, Any] = {}
@@ -68,14 +72,15 @@ def load(
     flags: Mapping[str, Any],
     environ: Mapping[str, str],
     file: tuple[str, bytes | str] = ("", ""),
+    prefix: str = PREFIX,
 ) -> Model:
     """`file` is the name and content of the settings to use if no file is named."""
     fields = model.model_fields
-    if path := flags.get("config") or environ.get(CONFIG_VARIABLE):
+    if path := flags.get("config") or environ.get(f"{prefix}CONFIG"):
         file = path, read_file(path, f"settings file {path}")
     sources = (
         *_from_file(*file, fields),
-        *_from_environment(environ, fields),
+        *_from_environment(environ, fields, prefix),
         *(
             _Given(name, flags[name], flag_of(name, fields[name]))
             for name in fields
@@ -91,7 +96,10 @@ def load(
         if not first["loc"]:
             raise CommandError(cause) from error
         wrong = given[str(first["loc"][0])]
-        raise CommandError(f"{wrong.spelling} is {_BRIEF.repr(wrong.value)}: {cause}") from error
+        shown = "wrong" if not fields[wrong.field].repr else _BRIEF.repr(wrong.value)
+        if len(inner := first["loc"][1:]) > 1 and isinstance(inner[0], int):
+            cause = f"{inner[1]} of entry {inner[0] + 1}: {cause}"
+        raise CommandError(f"{wrong.spelling} is {shown}: {cause}") from error
 
 
 def _trimmed(value: Any) -> Any:
@@ -105,10 +113,12 @@ def _field_for(key: str, fields: Iterable[str], spell: Callable[[str], str], whe
     raise CommandError(f"unknown setting {key[:100]!r} in {where}{suggestion(key, known, 0.7)}")
 
 
-def _from_environment(environ: Mapping[str, str], fields: Iterable[str]) -> Iterator[_Given]:
+def _from_environment(
+    environ: Mapping[str, str], fields: Iterable[str], prefix: str
+) -> Iterator[_Given]:
     for name, value in environ.items():
-        if name.startswith(PREFIX) and not _NOT_SETTINGS.fullmatch(name):
-            field = _field_for(name, fields, variable_of, "the environment")
+        if name.startswith(prefix) and not _NOT_SETTINGS.fullmatch(name, len(prefix)):
+            field = _field_for(name, fields, lambda each: prefix + each.upper(), "the environment")
             if value.strip():
                 yield _Given(field, value, name)
 

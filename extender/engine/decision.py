@@ -7,7 +7,7 @@ import numpy as np
 
 from extender.engine.ledger import Until
 from extender.engine.name_cache import Positions
-from extender.engine.nodes import Mask, Values, some
+from extender.engine.nodes import Mask, Offer, Values, some
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.scores import merge, stretch
 from extender.engine.signals import Topic
@@ -75,6 +75,13 @@ class Decision:
     def scores(self, positions: Positions) -> Values:
         """0-10 for each of these nodes."""
         return stretch(self._ranking(positions)) if len(positions) else np.zeros(0, np.int64)
+
+    def best(self, offer: Offer) -> str | None:
+        """For a caller that chooses by itself. A tie goes to the node that is offered first."""
+        (places,) = self.passed[offer.positions].nonzero()
+        if not len(places):
+            return None
+        return offer.names[int(places[self._ranking(offer.positions[places]).argmax()])]
 
     def shortlist(self, size: int, turn: int) -> None:
         """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""

@@ -35,7 +35,8 @@ class Condition:
 class Assessment:
     """One plugin's view of one workload, over all nodes. It is void after the next `await`."""
 
-    def __init__(self) -> None:
+    def __init__(self, ranking: Values | None = None) -> None:
+        self._ranking = ranking
         self.conditions: list[Condition] = []
         """The first that a node fails gives its reason."""
         self.depends_on: set[Topic] = set()
@@ -50,7 +51,7 @@ class Assessment:
 
         This alone may be called later, and then still speaks of the moment of the assessment.
         """
-        return None
+        return self._ranking
 
     def ask(self, until: Until) -> set[Topic]:
         """Start the calls that unanswered conditions need. Returns those worth a short wait."""

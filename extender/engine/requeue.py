@@ -163,9 +163,9 @@ class RequeueMap(Generic[T]):
         """The next entry that is due. It stays in the map."""
         self._collect()
         while self._queue:
-            uid = heapq.heappop(self._queue)[-1]
+            _, arrival, uid = heapq.heappop(self._queue)
             entry = self._entries.get(uid)
-            if entry and entry.due and uid not in self._retries:
+            if entry and entry.arrival == arrival and entry.due and uid not in self._retries:
                 cause, entry.due = entry.due, None
                 return entry, cause
         return None

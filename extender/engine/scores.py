@@ -1,10 +1,11 @@
 """Scores, in integer arithmetic."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from extender.engine.nodes import Values
+from extender.engine.nodes import NodeIndex, Values
 
 TOP_SCORE = 10
 WHOLE = 10**9
@@ -15,6 +16,14 @@ def share_left(free: Values, wanted: Values) -> Values:
     """The share of `free` that remains after taking `wanted`, or 0. `free` is below 2**33."""
     share: Values = np.maximum(free - wanted, 0) * WHOLE // np.maximum(free, 1)
     return share
+
+
+def ranked(keys: Mapping[str, tuple[Any, ...]], index: NodeIndex) -> Values:
+    """Each node's place among the distinct keys, for an order that no one number gives."""
+    places = {key: place for place, key in enumerate(sorted(set(keys.values())))}
+    ranking = np.zeros(len(index), np.int64)
+    ranking[index.positions(list(keys))] = [places[key] for key in keys.values()]
+    return ranking
 
 
 def merge(rankings: Sequence[Values]) -> Values:

@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
+from prometheus_client import CollectorRegistry, Gauge
+
 from extender.kube.client import KubeClient
-from extender.kube.fields import Fields
+from extender.kube.fields import Fields, Json
 from extender.kube.informer import Informer, Pacing
 from extender.kube.resources import Resource
 from extender.kube.store import Store
@@ -53,6 +56,24 @@ class Cache:
         """By kind: seconds since the API server last confirmed what we have."""
         now = self._clock()
         return {kind: now - informer.current_at for kind, informer in self._informers.items()}
+
+    def older_than(self, seconds: float) -> list[str]:
+        return [kind for kind, age in self.ages().items() if age > seconds]
+
+    def publish_ages(self, metrics: CollectorRegistry) -> None:
+        meaning = "Time since a cache was last confirmed."
+        gauge = Gauge("extender_cache_age_seconds", meaning, ["kind"], registry=metrics)
+        for kind in self.stores:
+            gauge.labels(kind).set_function(partial(lambda kind: self.ages()[kind], kind))
+
+    def distrust(self) -> None:
+        """Between two calls of `run`: make `filled` wait for the new lists."""
+        for informer in self._informers.values():
+            informer.synced.clear()
+
+    def accept(self, kind: str, raw: Json) -> None:
+        """Take the reply to a write, without waiting for the watch."""
+        self._informers[kind].accept(raw)
 
     def undefined(self) -> set[str]:
         """The kinds whose CRD is not installed."""

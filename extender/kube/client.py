@@ -16,7 +16,7 @@ import orjson
 import structlog
 from kubernetes_asyncio import config
 from kubernetes_asyncio.client import ApiClient, Configuration
-from kubernetes_asyncio.config import kube_config
+from kubernetes_asyncio.config import incluster_config, kube_config
 
 from extender.kube.fields import Json
 
@@ -26,6 +26,7 @@ log = structlog.get_logger()
 REQUEST_TIMEOUT = 8.0
 UNREACHABLE = 0
 JSON = "application/json"
+ACCOUNT_FOLDER = Path(incluster_config.SERVICE_TOKEN_FILENAME).parent
 
 
 class CredentialsError(Exception):
@@ -51,7 +52,7 @@ class Silence(ApiError):
 class KubeClient:
     def __init__(self, api: ApiClient, namespace: str) -> None:
         self.namespace = namespace
-        """That of the kubeconfig's context."""
+        """That of our pod, or of the kubeconfig's context."""
         self._api: Any = api
 
     async def get(
@@ -139,7 +140,7 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
 async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[KubeClient]:
     """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
     configuration = Configuration()
-    loader = None
+    loader, namespace = None, "default"
     # Looking for a proxy costs each request two trips to a thread, so do it only if one is set.
     configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
     files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
@@ -148,6 +149,7 @@ async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncI
     try:
         if in_cluster:
             config.load_incluster_config(configuration)
+            namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
         elif any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
             loader = await config.load_kube_config(
                 files, context, client_configuration=configuration, persist_config=False
@@ -162,7 +164,7 @@ async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncI
     renewal = asyncio.create_task(_renew_token(loader, configuration))
     try:
         chosen = loader.current_context["context"] if loader and loader.current_context else {}
-        yield KubeClient(api, chosen.get("namespace") or "default")
+        yield KubeClient(api, chosen.get("namespace") or namespace)
     finally:
         renewal.cancel()
         await api.close()

@@ -1,4 +1,4 @@
-"""Warning Events, posted in the background."""
+"""Events, posted in the background."""
 
 import asyncio
 from collections.abc import Callable
@@ -17,7 +17,7 @@ BACKLOG = 1000
 MESSAGE_LENGTH = 1024
 INTERVAL = 0.1
 REPEAT_AFTER = 600.0
-"""One object gets the same reason no more often than this."""
+"""One object gets the same reason and gist no more often than this."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,21 +27,30 @@ class Notice:
     uid: str
     reason: str
     message: str
+    gist: str = ""
+    """When this changes, the message is news."""
+    type: str = "Warning"
 
 
 class EventPoster:
     """Best effort: every notice is logged too, so one that cannot be posted is not lost."""
 
-    def __init__(self, client: KubeClient, clock: Callable[[], float]) -> None:
+    def __init__(
+        self,
+        client: KubeClient,
+        clock: Callable[[], float],
+        reporter: str = "kube-placement-extender",
+    ) -> None:
+        self._reporter = reporter
         self.muted = False
-        self._recent: TTLCache[tuple[str, str], None] = TTLCache(10_000, REPEAT_AFTER, clock)
+        self._recent: TTLCache[tuple[str, str], str] = TTLCache(10_000, REPEAT_AFTER, clock)
         self._client = client
         self._backlog: asyncio.Queue[Notice] = asyncio.Queue(BACKLOG)
 
     def warn(self, notice: Notice) -> None:
-        if self.muted or (notice.uid, notice.reason) in self._recent:
+        if self.muted or self._recent.get((notice.uid, notice.reason)) == notice.gist:
             return
-        self._recent[notice.uid, notice.reason] = None
+        self._recent[notice.uid, notice.reason] = notice.gist
         log.warning(notice.message, reason=notice.reason, kind=notice.resource.kind, key=notice.key)
         if not self._backlog.full():
             self._backlog.put_nowait(notice)
@@ -67,10 +76,12 @@ class EventPoster:
                 "name": name,
                 "uid": notice.uid,
             },
-            "type": "Warning",
+            "type": notice.type,
             "reason": notice.reason,
             "message": notice.message[:MESSAGE_LENGTH],
-            "source": {"component": "kube-placement-extender"},
+            "action": "Scheduling",
+            "source": {"component": self._reporter},
+            "reportingComponent": self._reporter,
             "firstTimestamp": now,
             "lastTimestamp": now,
             "count": 1,

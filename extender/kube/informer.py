@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
-from typing import Any
+from typing import Any, Self
 
 import structlog
 
@@ -33,6 +33,12 @@ class Pacing:
     first_retry: float = 0.1
     last_retry: float = 3
     missing_kind: float = 2
+
+    @classmethod
+    def within(cls, max_age: float) -> Self:
+        """A quiet watch proves itself only by ending, so it must end well within the age limit."""
+        watch = int(min(max(max_age // 4, 1), cls().watch))
+        return cls(watch=watch, silence=watch + min(watch, 5))
 
 
 def _version_of(raw: Json) -> int:
@@ -64,7 +70,7 @@ class Informer:
         self._path = self._resource.path(f"{namespace}/")
         self._selection = {"fieldSelector": f"metadata.name={name}"} if name else {}
         self._version = 0
-        # Objects that refresh() took ahead of the watch, which must not set them back.
+        # Objects that accept() took ahead of the watch, which must not set them back.
         self._ahead: dict[str, int] = {}
 
     async def run(self) -> None:
@@ -106,6 +112,11 @@ class Informer:
             if error.status == HTTPStatus.NOT_FOUND:
                 return
             raise
+        self.accept(raw)
+
+    def accept(self, raw: Json) -> None:
+        """Take an object that did not come from the watch, unless the watch is further on."""
+        key = key_of(raw)
         if _version_of(raw) > max(self._version, self._ahead.get(key, 0)):
             self._ahead[key] = _version_of(raw)
             self._store.put(raw)

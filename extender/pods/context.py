@@ -30,10 +30,7 @@ class Context:
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
-        # A quiet watch proves itself only by ending, so it must end well within the age limit.
-        watch = int(min(max(options.max_cache_age // 4, 1), Pacing().watch))
-        pacing = Pacing(watch=watch, silence=watch + min(watch, 5))
-        self.cache = Cache(client, self.signals.emit, pacing, clock)
+        self.cache = Cache(client, self.signals.emit, Pacing.within(options.max_cache_age), clock)
         self.events = EventPoster(client, clock)
         self.acting = False
         """Whether to do anything unasked: we lead, and the caches are current."""

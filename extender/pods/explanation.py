@@ -1,14 +1,14 @@
-"""A decision, spelt out for people."""
+"""Where a pod can run, and what it waits for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Offer
+from extender.engine.nodes import Offer, some
+from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.pods.pod import Pod
 from extender.pods.service import PodService
 
-# By rule: what the pod waits for, and what someone can do about it.
-ADVICE = {
+ADVICE: Advice = {
     "unseen": ("its claim or PersistentVolume to exist", "create it"),
     "unreadable": ("the object to be mended", "correct the field that is named"),
     "claim": ("the claim to be usable", "restore its PersistentVolume, or create the claim anew"),
@@ -46,23 +46,6 @@ _SELF_SOLVING = "annotations"
 
 
 @dataclass(frozen=True, slots=True)
-class NodeResult:
-    name: str
-    figures: str = ""
-    score: int | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class Verdict:
-    passes: bool
-    nodes: list[NodeResult]
-    rule: str = ""
-    reason: str = ""
-    waits_for: str = ""
-    remedy: str = ""
-
-
-@dataclass(frozen=True, slots=True)
 class Explanation:
     pod: str
     node: str
@@ -81,25 +64,15 @@ async def explain(service: PodService, pod: Pod) -> Explanation:
         ]
     decision = Decision(offer.mask(), assessments)
 
-    verdicts = []
-    if passed := offer.among(decision.passed):
-        scores = decision.scores(context.index.positions(passed)).tolist()
-        shown = [each.figures for a in assessments for each in a.conditions if each.figures]
-        nodes = [
-            NodeResult(name, "; ".join(filter(None, (each(at) for each in shown))), score)
-            for name, score in zip(passed, scores, strict=True)
-            for at in [context.index.add(name)]
-        ]
-        verdicts.append(Verdict(True, sorted(nodes, key=lambda node: -(node.score or 0))))
-    for condition, refused in decision.failures():
-        figures, refusal = condition.figures or (lambda _: ""), condition.refusal
-        nodes = [
-            NodeResult(name, figures(context.index.add(name))) for name in offer.among(refused)
-        ]
-        reason = refusal.reason.removeprefix("node(s) refused").lstrip(": ").removeprefix("by ")
-        verdicts.append(Verdict(False, nodes, refusal.rule, reason, *ADVICE.get(refusal.rule, ())))
-
+    verdicts = [
+        replace(each, reason=_without_preamble(each.reason))
+        for each in verdicts_of(decision, offer, context.index, ADVICE)
+    ]
     own = {use.key for use in pod.claims}
     pinned = [each for each in service.storage.pinned_claims() if each.claim.key in own]
     found = [{"message": each.message, "fix": each.fix} for each in pinned]
-    return Explanation(pod.key, pod.node, bool(passed) and not pinned, verdicts, found)
+    return Explanation(pod.key, pod.node, some(decision.passed) and not pinned, verdicts, found)
+
+
+def _without_preamble(reason: str) -> str:
+    return reason.removeprefix("node(s) refused").lstrip(": ").removeprefix("by ")

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -44,8 +43,8 @@ class PodService:
         self._filled = False
         self._stale: list[str] = []
 
-        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-            return Gauge(name, meaning, labels, registry=context.metrics)
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, registry=context.metrics)
 
         holds = gauge("extender_holds", "Claims whose room is held on several nodes.")
         holds.set_function(lambda: len(context.ledger.holds))
@@ -53,9 +52,7 @@ class PodService:
             "extender_leading", "1 while the extender is ready and its scheduler leads."
         )
         leading.set_function(lambda: context.acting)
-        ages = gauge("extender_cache_age_seconds", "Time since a cache was last confirmed.", "kind")
-        for kind in context.cache.stores:
-            ages.labels(kind).set_function(partial(lambda kind: context.cache.ages()[kind], kind))
+        context.cache.publish_ages(context.metrics)
 
     def permissions(self) -> set[tuple[str, str, str]]:
         """Every cluster-wide verb, API group and resource that the service uses."""
@@ -92,8 +89,7 @@ class PodService:
         self._review()
 
     def tick(self) -> None:
-        ages, limit = self.context.cache.ages(), self.context.options.max_cache_age
-        self._stale = [kind for kind, age in ages.items() if age > limit]
+        self._stale = self.context.cache.older_than(self.context.options.max_cache_age)
         self._review()
         for plugin in self.plugins:
             plugin.tick()

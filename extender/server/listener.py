@@ -5,8 +5,11 @@ import contextlib
 import ssl
 from collections.abc import AsyncIterator
 
+import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
+
+log = structlog.get_logger()
 
 # Inside the 30 s that Kubernetes allows a pod by default.
 DRAIN_TIMEOUT = 20.0
@@ -48,6 +51,7 @@ async def listening(
             await site.start()
         except OSError as error:
             raise ListenError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        log.info("listening", host=host, port=port)
         yield
         await site.stop()
         with contextlib.suppress(TimeoutError):

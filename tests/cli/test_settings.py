@@ -5,7 +5,8 @@ import pytest
 from extender.cli import sources
 from extender.cli.errors import CommandError
 from extender.cli.main import build_parser, main
-from extender.cli.settings import Address, Settings
+from extender.cli.setting_types import Address
+from extender.cli.settings import Settings
 
 
 @pytest.fixture

@@ -143,3 +143,11 @@ def test_the_bucket_gives_a_burst_then_the_rate_and_can_be_paused():
     assert waits(4) == [0, 0, 0, 0.25]
     bucket.pause(7)
     assert waits(2) == [7, 0.25]
+
+
+def test_an_entry_that_was_forgotten_comes_back_at_the_end_of_the_queue(bench):
+    for uid in ("first", "second", "first"):
+        bench.map.forget(uid)
+        bench.refuse(uid)
+        bench.map.make_due(uid, Cause.CHANGE)
+    assert [uid for uid, _ in bench.due()] == ["second", "first"]

@@ -1,0 +1,51 @@
+"""A decision, spelt out for people."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from extender.engine.decision import Decision
+from extender.engine.nodes import NodeIndex, Offer
+
+Advice = Mapping[str, tuple[str, str]]
+"""By rule: what the workload waits for, and what someone can do about it."""
+
+
+@dataclass(frozen=True, slots=True)
+class NodeResult:
+    name: str
+    figures: str = ""
+    score: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    passes: bool
+    nodes: list[NodeResult]
+    rule: str = ""
+    reason: str = ""
+    waits_for: str = ""
+    remedy: str = ""
+
+
+def verdicts_of(
+    decision: Decision, offer: Offer, index: NodeIndex, advice: Advice
+) -> list[Verdict]:
+    """The nodes that pass, best first, and then the others by reason."""
+    verdicts = []
+    if passed := offer.among(decision.passed):
+        positions = index.positions(passed)
+        scores = decision.scores(positions).tolist()
+        conditions = (each for one in decision.assessments for each in one.conditions)
+        shown = [each.figures for each in conditions if each.figures]
+        nodes = [
+            NodeResult(name, "; ".join(filter(None, (each(at) for each in shown))), score)
+            for name, at, score in zip(passed, positions.tolist(), scores, strict=True)
+        ]
+        verdicts.append(Verdict(True, sorted(nodes, key=lambda node: -(node.score or 0))))
+    for condition, refused in decision.failures():
+        figures, refusal = condition.figures or (lambda _: ""), condition.refusal
+        nodes = [NodeResult(name, figures(index.add(name))) for name in offer.among(refused)]
+        verdicts.append(
+            Verdict(False, nodes, refusal.rule, refusal.reason, *advice.get(refusal.rule, ()))
+        )
+    return verdicts
