@@ -15,6 +15,7 @@ from extender.cli.errors import CommandError
 from extender.cli.settings import Settings
 
 DISTRIBUTION = "kube-placement-extender"
+MACHINE_SCHEDULERS = {"ironcore": "place IronCore machines", "proxmox": "place Proxmox VMs"}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -69,7 +70,8 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(chosen: str = "") -> argparse.ArgumentParser:
+    """Of the machine schedulers, only the chosen one is loaded."""
     parser = _Parser(
         prog="extender",
         description="A kube-scheduler extender that places pods by their volumes and policies.",
@@ -81,14 +83,18 @@ def build_parser() -> argparse.ArgumentParser:
     serve = commands.add_parser(
         "serve",
         help="answer kube-scheduler's calls",
-        epilog="--log-level is also EXTENDER_LOG_LEVEL in the environment and logLevel in the "
-        "file, and likewise the others. Flags beat the environment, which beats the file.",
+        epilog=sources.epilog(),
         allow_abbrev=False,
     )
     sources.add_flags(serve, Settings)
     serve.set_defaults(run=_serve)
 
     _add_inspections(commands)
+
+    for name, summary in MACHINE_SCHEDULERS.items():
+        group = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name == chosen:
+            import_module(f"extender.cli.{name}.commands").add_commands(group)
 
     demo = commands.add_parser(
         "demo", help="schedule some pods on a real local control plane", allow_abbrev=False
@@ -107,7 +113,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    arguments = build_parser().parse_args(argv)
+    argv = sys.argv[1:] if argv is None else argv
+    arguments = build_parser(*argv[:1]).parse_args(argv)
     try:
         arguments.run(arguments)
     except CommandError as error:

@@ -16,6 +16,7 @@ Json = dict[str, Any]
 _HWAMEISTOR = "hwameistor.io/v1alpha1"
 _SNAPSHOTS = "snapshot.storage.k8s.io/v1"
 _TURNBUCKLE = "constraint.ciena.com/v1alpha1"
+_IRONCORE = "compute.ironcore.dev/v1alpha1"
 API_VERSIONS = {
     "Pod": "v1",
     "Node": "v1",
@@ -26,6 +27,7 @@ API_VERSIONS = {
     "PersistentVolume": "v1",
     "PersistentVolumeClaim": "v1",
     "StorageClass": "storage.k8s.io/v1",
+    "Lease": "coordination.k8s.io/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
     "LocalStorageNode": _HWAMEISTOR,
@@ -40,6 +42,8 @@ API_VERSIONS = {
     "VolumeSnapshot": _SNAPSHOTS,
     "ConstraintPolicy": _TURNBUCKLE,
     "ConstraintPolicyOffer": _TURNBUCKLE,
+    "Machine": _IRONCORE,
+    "MachinePool": _IRONCORE,
 }
 NAMESPACED = {
     "Pod",
@@ -50,6 +54,8 @@ NAMESPACED = {
     "VolumeSnapshot",
     "ConstraintPolicy",
     "ConstraintPolicyOffer",
+    "Lease",
+    "Machine",
 }
 STATUS_AT_CREATION = {"Node", "LocalDiskVolume"}
 # A misspelt field is an error, not silently dropped.

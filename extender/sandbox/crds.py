@@ -1,6 +1,6 @@
 """Minimal definitions of the custom kinds: names and a status subresource, but no schema."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from extender.sandbox.api import (
     API_VERSIONS,
@@ -48,13 +48,15 @@ def definition(kind: str) -> Json:
     }
 
 
-async def install(api: Api, definitions: Iterable[Json] | None = None) -> None:
-    """Install these definitions, or our own, and wait until every custom kind is served."""
-    await api.create(*(definitions or map(definition, CUSTOM_KINDS)))
+async def install(
+    api: Api, definitions: Iterable[Json] | None = None, kinds: Sequence[str] = CUSTOM_KINDS
+) -> None:
+    """Install these definitions, or our own, and wait until every kind is served."""
+    await api.create(*(definitions or map(definition, kinds)))
 
     async def served() -> bool:
         try:
-            for kind in CUSTOM_KINDS:
+            for kind in kinds:
                 await api.items(kind)
         except Rejected:
             return False

@@ -1,0 +1,1 @@
+"""Places machines instead of pods, on the same engine."""

@@ -1,0 +1,58 @@
+"""The pools and their machines, kept in the ledger."""
+
+from extender.engine.ledger import Ledger, Supply
+from extender.engine.nodes import NodeIndex, Offer
+from extender.engine.signals import Clock, Signals
+from extender.kube.cache import Cache
+from extender.kube.client import KubeClient
+from extender.kube.informer import Pacing
+from extender.machines.ironcore.records import (
+    MACHINES,
+    POOLS,
+    Machine,
+    Pool,
+    read_machine,
+    read_pool,
+)
+
+ANY_POOL = ("machine pools", "")
+"""A pool came or went, or changed in something that we read."""
+
+
+class Fleet:
+    """Each machine class is a resource, and each machine is charged under its UID."""
+
+    def __init__(self, client: KubeClient, pacing: Pacing, clock: Clock) -> None:
+        self.signals = Signals()
+        self.index = NodeIndex()
+        self.ledger = Ledger(self.index, self.signals, clock)
+        self.cache = Cache(client, self.signals.emit, pacing, clock)
+        self.machines = self.cache.watch(MACHINES, read_machine)
+        self.pools = self.cache.watch(POOLS, read_pool)
+        self._offer: Offer | None = None
+        self.machines.subscribe(self._on_machine)
+        self.pools.subscribe(self._on_pool)
+
+    @property
+    def offer(self) -> Offer:
+        """Every pool, in the order that settles ties."""
+        if not self._offer:
+            names = [name for name, _ in self.pools.items()]
+            self._offer = Offer(self.index, sorted([*names, *self.pools.unreadable]))
+        return self._offer
+
+    def _on_pool(self, name: str, _old: Pool | None, new: Pool | None) -> None:
+        slots = new.slots if new else {}
+        self.ledger.report(name, {each: Supply(count) for each, count in slots.items()})
+        self._offer = None
+        self.signals.emit(ANY_POOL)
+
+    def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
+        if old and not (new and new.uid == old.uid):
+            self.ledger.discharge(old.uid)
+            self.ledger.release(old.uid)
+        if new and new.pool:
+            self.ledger.charge(new.uid, {new.machine_class: 1}, [new.pool])
+            self.ledger.release(new.uid)
+        elif new:
+            self.ledger.discharge(new.uid)

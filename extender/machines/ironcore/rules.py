@@ -1,0 +1,115 @@
+"""Which pools can take a machine, and which has most room."""
+
+from collections.abc import Callable
+from functools import partial
+
+from cachetools import LRUCache
+
+from extender.engine.decision import Decision
+from extender.engine.ledger import Room, fewer_holds, more_room
+from extender.engine.nodes import Mask, some
+from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.verdicts import Advice, Verdict, verdicts_of
+from extender.machines.ironcore.fleet import ANY_POOL, Fleet
+from extender.machines.ironcore.records import Machine, Pool
+
+ADVICE: Advice = {
+    "unreadable": ("the pool to be mended", "correct the field that is named"),
+    "deleting": ("another pool", "add one"),
+    "ready": ("a Ready pool", "check the pool's agent"),
+    "taint": ("a pool whose taints it tolerates", "add a toleration, or remove the taint"),
+    "selector": ("a pool with those labels", "label a pool, or change machinePoolSelector"),
+    "class": ("a pool that offers its class", "check the class's name, and the pool's agent"),
+    "capacity": ("a free slot", "delete a machine of that class, or add capacity"),
+}
+
+
+class Suitability(Plugin[Machine]):
+    """The rules that do not depend on other machines. Like machines share one answer."""
+
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._known: LRUCache[object, list[Condition]] = LRUCache(1024)
+        fleet.pools.subscribe(lambda *_: self._known.clear())
+
+    def assess(self, machine: Machine, offered: Mask) -> Assessment:
+        likeness = machine.machine_class, machine.selector, machine.tolerations, len(offered)
+        if likeness not in self._known:
+            self._known[likeness] = self._conditions(machine)
+        assessment = Assessment()
+        assessment.conditions += self._known[likeness]
+        assessment.depends_on.add(ANY_POOL)
+        return assessment
+
+    def _conditions(self, machine: Machine) -> list[Condition]:
+        index, pools = self._fleet.index, self._fleet.pools
+
+        def unless(fault: Callable[[Pool], str | bool], rule: str, reason: str) -> Condition:
+            faults = {name: found for name, pool in pools.items() if (found := fault(pool))}
+            return refusing({n: "" if f is True else f for n, f in faults.items()}, rule, reason)
+
+        def refusing(faults: dict[str, str], rule: str, reason: str) -> Condition:
+            return Condition(
+                ~index.only(faults),
+                Refusal(rule, reason),
+                figures=lambda at: faults.get(index.names[at], ""),
+            )
+
+        def untolerated(pool: Pool) -> str:
+            tolerations = machine.tolerations
+            left = (t for t in pool.taints if not any(each.tolerates(t) for each in tolerations))
+            return ", ".join(map(str, left))
+
+        def unmatched(pool: Pool) -> str:
+            missing = (f"{k}={v}" for k, v in machine.selector if pool.labels.get(k) != v)
+            return ", ".join(f"lacks {label}" for label in missing)
+
+        wanted = machine.machine_class
+        return [
+            refusing(dict(pools.unreadable), "unreadable", "cannot be read"),
+            unless(lambda pool: pool.deleting, "deleting", "being deleted"),
+            unless(lambda pool: not pool.ready, "ready", "not Ready"),
+            unless(untolerated, "taint", "a taint is not tolerated"),
+            unless(unmatched, "selector", "machinePoolSelector does not match"),
+            unless(
+                lambda pool: wanted not in pool.slots, "class", f"class {wanted} is not offered"
+            ),
+        ]
+
+
+def _slot_figures(room: Room, at: int) -> str:
+    return f"{room.reported[at] - room.firm[at]} of {room.reported[at]} slots taken"
+
+
+class Slots(Plugin[Machine]):
+    def __init__(self, fleet: Fleet) -> None:
+        self._ledger = fleet.ledger
+
+    def assess(self, machine: Machine, offered: Mask) -> Assessment:
+        wanted = machine.machine_class
+        room = self._ledger.room({machine.uid: {wanted: 1}}, priority=0)[wanted]
+        free, spare = room.fits(room.firm), room.fits(room.spare)
+        full = Refusal("capacity", f"no room for class {wanted}")
+        held = Refusal("held", "the room is held for machines that are being placed")
+        assessment = Assessment(ranking=room.spare)
+        assessment.conditions += [
+            Condition(free, full, figures=partial(_slot_figures, room)),
+            Condition(spare, held, provisional=True),
+        ]
+        assessment.depends_on.add(more_room(wanted))
+        if some(free & ~spare):
+            assessment.depends_on.add(fewer_holds(wanted))
+        return assessment
+
+
+class Rules:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._plugins: list[Plugin[Machine]] = [Suitability(fleet), Slots(fleet)]
+
+    def decide(self, machine: Machine) -> Decision:
+        offered = self._fleet.offer.mask()
+        return Decision(offered, [plugin.assess(machine, offered) for plugin in self._plugins])
+
+    def verdicts(self, decision: Decision) -> list[Verdict]:
+        return verdicts_of(decision, self._fleet.offer, self._fleet.index, ADVICE)

@@ -1,0 +1,193 @@
+"""Takes waiting machines in turn, holds a slot for each, and writes its pool."""
+
+import asyncio
+from collections.abc import Sequence
+from contextlib import suppress
+from http import HTTPStatus
+
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Gauge
+
+from extender.engine.decision import Decision
+from extender.engine.ledger import Hold, hold_settled
+from extender.engine.nodes import some
+from extender.engine.pacing import Backoff, TokenBucket
+from extender.engine.requeue import Cause, Entry, RequeueMap
+from extender.engine.signals import Clock, Topic
+from extender.engine.verdicts import Verdict
+from extender.kube.client import REQUEST_TIMEOUT, UNREACHABLE, ApiError, KubeClient
+from extender.kube.events import REPEAT_AFTER, EventPoster, Notice
+from extender.machines.ironcore.fleet import Fleet
+from extender.machines.ironcore.records import MACHINES, Machine
+from extender.machines.ironcore.rules import Rules
+
+log = structlog.get_logger()
+
+PATCH_RATE = 200
+PATCHES_AT_ONCE = 16
+MOST_WAITING = 1_000_000
+POOLS_NAMED = 5
+REMINDER = Backoff(REPEAT_AFTER + 1, REPEAT_AFTER + 1)
+"""Events expire, so a machine that still waits gets a new one."""
+
+
+def why_it_waits(verdicts: Sequence[Verdict]) -> str:
+    def pools(verdict: Verdict) -> str:
+        named = (f"{p.name} ({p.figures})" if p.figures else p.name for p in verdict.nodes)
+        more = len(verdict.nodes) - POOLS_NAMED
+        return ", ".join([*named][:POOLS_NAMED]) + (f" and {more} more" if more > 0 else "")
+
+    reasons = "; ".join(f"{verdict.reason}: {pools(verdict)}" for verdict in verdicts)
+    return f"No machine pool can take it: {reasons or 'there are no machine pools'}"
+
+
+class Scheduler:
+    def __init__(
+        self,
+        client: KubeClient,
+        fleet: Fleet,
+        events: EventPoster,
+        metrics: CollectorRegistry,
+        hold_timeout: float,
+        clock: Clock,
+    ) -> None:
+        self._client = client
+        self._fleet = fleet
+        self._events = events
+        self._hold_timeout = hold_timeout
+        self._clock = clock
+        self._rules = Rules(fleet)
+        self._waiting = RequeueMap[Machine](REMINDER, MOST_WAITING, clock, lambda _: None)
+        self._bucket = TokenBucket(PATCH_RATE, PATCH_RATE, clock)
+        self._patches: dict[str, asyncio.Task[None]] = {}
+        self._started = False
+        self.work = asyncio.Event()
+        """Set when `step` may have more to do."""
+        fleet.signals.subscribe(self._on_signal)
+        fleet.machines.subscribe(self._on_machine)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, registry=metrics)
+
+        self._placed = counter("extender_placements", "Machines given a pool.")
+        self._failed = counter("extender_bind_failures", "Patches of a machine that failed.")
+        self._refusals = counter(
+            "extender_refusals", "Refusals of a machine in which a rule had a part.", "rule"
+        )
+        waiting = Gauge("extender_waiting_machines", "Machines without a pool.", registry=metrics)
+        waiting.set_function(lambda: len(self._waiting))
+        holds = Gauge("extender_holds", "Slots held for a patch.", registry=metrics)
+        holds.set_function(lambda: len(fleet.ledger.holds))
+
+    def start(self) -> None:
+        self._started = True
+        waiting = (machine for machine in self._fleet.machines if machine.waiting)
+        for machine in sorted(waiting, key=lambda machine: (machine.created, machine.key)):
+            self._enqueue(machine)
+
+    def stop(self) -> None:
+        """A standby keeps no queue."""
+        self._started = False
+        for entry in list(self._waiting):
+            self._waiting.forget(entry.uid)
+
+    def step(self) -> float:
+        """Deal with one due machine. Returns how long there will be nothing to do."""
+        if len(self._patches) >= PATCHES_AT_ONCE:
+            return float("inf")
+        if delay := self._bucket.delay():
+            return delay
+        if not (due := self._waiting.pop()):
+            self._fleet.ledger.expire()
+            return self._waiting.next_alarm()
+        entry, _ = due
+        if entry.uid in self._patches:  # It comes round again if the patch fails.
+            return 0
+        decision = self._rules.decide(entry.item)
+        if pool := self._choose(entry.item, decision):
+            self._place(entry, pool)
+        else:
+            self._refuse(entry.item, decision)
+        return 0
+
+    async def drain(self) -> None:
+        """Wait for the patches in flight."""
+        if self._patches:
+            await asyncio.wait(self._patches.values())
+
+    def _choose(self, machine: Machine, decision: Decision) -> str | None:
+        # A patch that got no answer may have landed, so its slot must not be given up for another.
+        if hold := self._fleet.ledger.holds.get(machine.uid):
+            at = int(hold.nodes.argmax())
+            return self._fleet.index.names[at] if decision.passed[at] else None
+        return decision.best(self._fleet.offer)
+
+    def _place(self, entry: Entry[Machine], pool: str) -> None:
+        machine, expires = entry.item, self._clock() + self._hold_timeout
+        slot = {machine.machine_class: 1}
+        hold = Hold(slot, self._fleet.index.only([pool]), frozenset([machine.uid]), expires)
+        self._fleet.ledger.hold(machine.uid, hold)
+        self._waiting.watch(entry, frozenset())
+        self._bucket.take()
+        self._patches[machine.uid] = asyncio.create_task(self._patch(machine, pool))
+
+    def _refuse(self, machine: Machine, decision: Decision) -> None:
+        topics = decision.depends_on | {hold_settled(machine.uid)}
+        self._waiting.record(machine.uid, machine, 0, topics, timed=True)
+        if decision.undecided or some(decision.passed):
+            return
+        verdicts = self._rules.verdicts(decision)
+        for verdict in verdicts:
+            self._refusals.labels(verdict.rule).inc()
+        # News is another set of rules or an edit, and not each change to one pool among many.
+        gist = repr(([each.rule for each in verdicts], machine.selector, machine.tolerations))
+        message = why_it_waits(verdicts)
+        self._events.warn(
+            Notice(MACHINES, machine.key, machine.uid, "OutOfCapacity", message, gist, "Normal")
+        )
+
+    async def _patch(self, machine: Machine, pool: str) -> None:
+        # With the version, it fails on a machine that was bound or edited since we judged it.
+        patch = {
+            "metadata": {"resourceVersion": machine.version},
+            "spec": {"machinePoolRef": {"name": pool}},
+        }
+        try:
+            bound = await self._client.merge_patch(MACHINES.path(machine.key), patch)
+        except ApiError as error:
+            await self._recover(machine, pool, error)
+        else:
+            self._fleet.cache.accept(MACHINES.kind, bound)
+            self._placed.inc()
+            log.info("placed", machine=machine.key, pool=pool)
+        finally:
+            del self._patches[machine.uid]
+            self.work.set()
+
+    async def _recover(self, machine: Machine, pool: str, error: ApiError) -> None:
+        self._failed.inc()
+        self._bucket.pause(error.retry_after)
+        if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
+            message = f"Cannot set machinePoolRef to {pool}, and will try again: {error}"
+            self._events.warn(Notice(MACHINES, machine.key, machine.uid, "FailedBinding", message))
+        if error.status not in (UNREACHABLE, HTTPStatus.GATEWAY_TIMEOUT):
+            with suppress(ApiError):  # Until we see that it is unbound, the slot stays held.
+                await self._fleet.cache.refresh([(MACHINES.kind, machine.key)], REQUEST_TIMEOUT)
+                self._fleet.ledger.release(machine.uid)
+        if entry := self._waiting.get(machine.uid):
+            self._waiting.failed(entry, Cause.CHANGE)
+
+    def _enqueue(self, machine: Machine) -> None:
+        self._waiting.record(machine.uid, machine, 0, frozenset(), timed=True)
+        self._waiting.make_due(machine.uid, Cause.CHANGE)
+        self.work.set()
+
+    def _on_signal(self, topic: Topic) -> None:
+        if self._waiting.notify(topic):
+            self.work.set()
+
+    def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
+        if old and not (new and new.uid == old.uid and new.waiting):
+            self._waiting.forget(old.uid)
+        if new and new.waiting and self._started:
+            self._enqueue(new)

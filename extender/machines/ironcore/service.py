@@ -1,0 +1,85 @@
+"""Runs the scheduler while this instance holds the Lease and its caches are current."""
+
+import asyncio
+import time
+
+import structlog
+from prometheus_client import CollectorRegistry, Gauge
+
+from extender.engine.signals import Clock, pause_until
+from extender.kube.client import KubeClient
+from extender.kube.election import Election
+from extender.kube.events import EventPoster
+from extender.kube.informer import Pacing
+from extender.machines.ironcore.fleet import Fleet
+from extender.machines.ironcore.scheduler import Scheduler
+
+log = structlog.get_logger()
+
+TICK = 0.1
+REPORTER = "machine-scheduler"
+
+
+class IronCoreService:
+    def __init__(
+        self,
+        client: KubeClient,
+        lease: str,
+        lease_duration: float,
+        max_cache_age: float,
+        clock: Clock = time.monotonic,
+    ) -> None:
+        self.metrics = CollectorRegistry()
+        self.fleet = Fleet(client, Pacing.within(max_cache_age), clock)
+        self.events = EventPoster(client, clock, REPORTER)
+        # We act only on a cache within the age limit, so by then it shows any patch that landed.
+        hold_timeout = 2 * max_cache_age
+        self.scheduler = Scheduler(
+            client, self.fleet, self.events, self.metrics, hold_timeout, clock
+        )
+        self._election = Election(client, lease, lease_duration, clock)
+        self._max_cache_age = max_cache_age
+        self._acting = False
+        leading = Gauge("extender_leading", "1 while it places machines.", registry=self.metrics)
+        leading.set_function(lambda: self._acting)
+        self.fleet.cache.publish_ages(self.metrics)
+
+    def not_ready(self) -> str:
+        """A standby is ready."""
+        if unfilled := self.fleet.cache.unfilled():
+            return f"still listing {', '.join(unfilled)}"
+        if stale := self.fleet.cache.older_than(self._max_cache_age):
+            return f"cut off: there has been no recent word on {', '.join(stale)}"
+        return self._election.problem
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self.events.run())
+                tasks.create_task(self._election.run())
+                watching = tasks.create_task(self.fleet.cache.run())
+                while True:
+                    while not self._election.leading:
+                        await asyncio.sleep(TICK)
+                    # A watch may trail the last leader's patches, and a new list cannot.
+                    watching.cancel()
+                    await asyncio.wait([watching])
+                    self.fleet.cache.distrust()
+                    watching = tasks.create_task(self.fleet.cache.run())
+                    await self.fleet.cache.filled()
+                    await self._lead()
+        finally:
+            await self.scheduler.drain()
+            await self._election.resign()
+
+    async def _lead(self) -> None:
+        log.info("leading", lease=self._election.key)
+        self.scheduler.start()
+        while self._election.leading:
+            self._acting = not self.fleet.cache.older_than(self._max_cache_age)
+            self.scheduler.work.clear()
+            rest = self.scheduler.step() if self._acting else TICK
+            await pause_until(self.scheduler.work, min(rest, TICK))
+        self._acting = False
+        self.scheduler.stop()
+        log.warning("no longer leading", lease=self._election.key)
