@@ -1,0 +1,1 @@
+"""Says where a Proxmox VM should go, and holds its room and vmid."""

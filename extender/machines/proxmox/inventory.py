@@ -1,0 +1,132 @@
+"""What we read of /cluster/resources."""
+
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+
+from extender.machines.proxmox.errors import Unavailable, lacking
+
+_LARGEST = 2**56
+
+
+def _words(value: Any) -> frozenset[str]:
+    return frozenset(re.findall(r"[^;,\s]+", str(value).lower()))
+
+
+# Any number may come as a string, and a count of CPUs may be fractional.
+Figure = Annotated[float, Field(ge=0, le=_LARGEST)]
+Cpus = Annotated[float, Field(ge=0, le=2**20)]
+Words = Annotated[frozenset[str], BeforeValidator(_words)]
+
+
+class _Row(BaseModel, frozen=True, coerce_numbers_to_str=True):
+    node: str
+    status: str = "unknown"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_is_absent(cls, data: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in data.items() if value not in ("", None)}
+
+
+class Node(_Row, frozen=True):
+    hastate: str = ""
+    cpu: Figure = 0
+    """The share in use."""
+    maxcpu: Cpus = 0
+    mem: Figure = 0
+    maxmem: Figure = 0
+
+    @property
+    def online(self) -> bool:
+        return self.status == "online"
+
+    @property
+    def has_figures(self) -> bool:
+        return bool(self.maxcpu and self.maxmem)
+
+
+class Guest(_Row, frozen=True):
+    """One that is new, or on a dead node, has no figures."""
+
+    type: str
+    vmid: int
+    template: bool = False
+    maxcpu: Cpus = 0
+    maxmem: Figure = 0
+    maxdisk: Figure = 0
+    tags: Words = frozenset()
+
+    @property
+    def is_container(self) -> bool:
+        return self.type == "lxc"
+
+    @property
+    def is_running_vm(self) -> bool:
+        return not self.is_container and self.status == "running"
+
+
+class Storage(_Row, frozen=True):
+    storage: str
+    content: Words = frozenset()
+    shared: bool = False
+    disk: Figure = 0
+    maxdisk: Figure = 0
+
+
+@dataclass
+class Inventory:
+    nodes: dict[str, Node] = field(default_factory=dict)
+    guests: dict[int, Guest] = field(default_factory=dict)
+    storages: list[Storage] = field(default_factory=list)
+
+    @cached_property
+    def storages_on(self) -> dict[str, dict[str, Storage]]:
+        """By node, then by name."""
+        found: dict[str, dict[str, Storage]] = {name: {} for name in self.nodes}
+        for each in self.storages:
+            found.setdefault(each.node, {})[each.storage] = each
+        return found
+
+
+def read_inventory(rows: Any) -> Inventory:
+    """Raises Unavailable. A row is never skipped for being unreadable: it may take up room."""
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise Unavailable("the reply to /cluster/resources is not a list of resources")
+    inventory = Inventory()
+    for row in rows:
+        try:
+            match row.get("type"):
+                case "node":
+                    node = Node.model_validate(row)
+                    inventory.nodes[node.node] = node
+                case "qemu" | "lxc":
+                    guest = Guest.model_validate(row)
+                    inventory.guests[guest.vmid] = guest
+                case "storage":
+                    inventory.storages.append(Storage.model_validate(row))
+        except ValidationError as error:
+            first = error.errors()[0]
+            where = f"{first['loc'][0]} of {row.get('id', row['type'])}"
+            raise Unavailable(
+                f"cannot read {where} in /cluster/resources: {first['msg']}"
+            ) from error
+    _check_privileges(inventory)
+    return inventory
+
+
+def _check_privileges(inventory: Inventory) -> None:
+    """Proxmox hides what a token may not see, without saying so."""
+    online = [node for node in inventory.nodes.values() if node.online]
+    hidden = {
+        "Sys.Audit": not any(node.has_figures for node in online),
+        "Datastore.Audit": not inventory.storages,
+    }
+    if not inventory.nodes:
+        raise Unavailable(f"Proxmox lists no nodes; perhaps {lacking('Sys.Audit')}")
+    if online and any(hidden.values()):
+        privileges = " and ".join(name for name, is_hidden in hidden.items() if is_hidden)
+        raise Unavailable(f"Proxmox hides its figures: {lacking(privileges)}")

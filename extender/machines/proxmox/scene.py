@@ -1,0 +1,78 @@
+"""One cluster at one moment, as the plugins see it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from extender.engine.ledger import Amounts, Hold, Ledger, Room
+from extender.engine.nodes import Mask, NodeIndex
+from extender.engine.plugins import Condition, Refusal
+from extender.engine.signals import Signals
+from extender.machines.proxmox.inventory import Guest, Inventory, Node
+from extender.machines.proxmox.placement import Placement, Stage
+from extender.machines.proxmox.policy import Policy
+
+_ASKER = "the request"
+
+
+@dataclass(frozen=True, slots=True)
+class Promised:
+    placement: Placement
+    guest: Guest | None
+    node: str
+
+
+class Scene:
+    def __init__(
+        self, inventory: Inventory, placements: Sequence[Placement], policy: Policy
+    ) -> None:
+        self.inventory = inventory
+        self.placements = placements
+        self.policy = policy
+        self.index = NodeIndex()
+        self.index.admit(list(inventory.nodes))
+
+    def nodes_where(self, passes: Callable[[Node], object]) -> Mask:
+        return self.index.only(name for name, node in self.inventory.nodes.items() if passes(node))
+
+    def require(self, passes: Callable[[Node], object], rule: str, reason: str) -> Condition:
+        return Condition(self.nodes_where(passes), Refusal(rule, reason))
+
+    def promised(self) -> Iterator[Promised]:
+        for placement in self.placements:
+            if placement.stage is not Stage.BUILT:
+                guest = self.inventory.guests.get(placement.vmid)
+                yield Promised(placement, guest, placement.node_with(guest))
+
+
+class Tally(Ledger):
+    """A ledger for one decision. The state file is what lasts, since processes share it."""
+
+    def __init__(self, scene: Scene) -> None:
+        super().__init__(scene.index, Signals(), clock=lambda: 0.0)
+
+    def hold_for(self, placement: Placement, amounts: Amounts, nodes: Mask) -> None:
+        key = str(placement.serial)
+        self.hold(key, Hold(amounts, nodes, frozenset([key]), placement.expires))
+
+    def room_for(self, amounts: Amounts) -> dict[str, Room]:
+        return self.room({_ASKER: amounts}, priority=0)
+
+
+def room_conditions(
+    room: Room, rule: str, what: str, spell: Callable[[int], str]
+) -> list[Condition]:
+    def figures(at: int) -> str:
+        free, held = max(int(room.spare[at]), 0), int(room.firm[at] - room.spare[at])
+        text = f"needs {spell(int(room.wanted[at]))}, {spell(free)} free"
+        return f"{text} after {spell(held)} held" if held else text
+
+    fits = room.fits(room.firm)
+    held = Refusal("held", f"its {rule} is held for other placements")
+    return [
+        Condition(fits, Refusal(rule, f"not enough {what}"), figures=figures),
+        Condition(
+            room.fits(room.spare),
+            held,
+            figures=lambda at: "" if room.wanted[at] <= room.spare[at] else figures(at),
+        ),
+    ]

@@ -1,0 +1,137 @@
+"""The placements, in a SQLite file that several processes may share."""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import orjson
+
+from extender.machines.proxmox.errors import Unavailable
+from extender.machines.proxmox.placement import Placement, Stage
+
+T = TypeVar("T")
+
+APPLICATION_ID = int.from_bytes(b"kpex")
+LOCK_TIMEOUT = 10.0
+MIGRATIONS = [
+    """CREATE TABLE placements (
+        serial INTEGER PRIMARY KEY AUTOINCREMENT,
+        cluster TEXT NOT NULL,
+        name TEXT NOT NULL,
+        node TEXT NOT NULL,
+        vmid INTEGER NOT NULL,
+        storage TEXT NOT NULL,
+        needs TEXT NOT NULL,
+        created REAL NOT NULL,
+        expires REAL NOT NULL,
+        stage TEXT NOT NULL,
+        UNIQUE (cluster, name),
+        UNIQUE (cluster, vmid)
+    )"""
+]
+"""A file's schema version is how many of these it has had. Append, and never edit."""
+
+
+class Book:
+    """One cluster's placements, within one transaction."""
+
+    def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
+        self._database = database
+        self._cluster = cluster
+
+    def all(self) -> list[Placement]:
+        rows = self._database.execute(
+            "SELECT name, node, vmid, storage, needs, created, expires, stage, serial "
+            "FROM placements WHERE cluster = ? ORDER BY serial",
+            [self._cluster],
+        )
+        return [
+            Placement(
+                name, node, vmid, storage, orjson.loads(needs), made, end, Stage(stage), serial
+            )
+            for name, node, vmid, storage, needs, made, end, stage, serial in rows
+        ]
+
+    def add(self, new: Placement) -> int:
+        """Returns its serial."""
+        where = new.name, new.node, new.vmid, new.storage
+        serial: int = self._database.execute(
+            "INSERT INTO placements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING serial",
+            [
+                self._cluster,
+                *where,
+                orjson.dumps(new.needs).decode(),
+                new.created,
+                new.expires,
+                new.stage,
+            ],
+        ).fetchall()[0][0]
+        return serial
+
+    def advance(self, old: Placement, new: Placement | None) -> None:
+        """Does nothing if someone with a later view has moved it on meanwhile."""
+        unchanged, values = "WHERE serial = ? AND stage = ?", [old.serial, old.stage]
+        if not new:
+            self._database.execute(f"DELETE FROM placements {unchanged}", values)
+        elif new.stage is not old.stage:
+            self._database.execute(
+                f"UPDATE placements SET stage = ? {unchanged}", [new.stage, *values]
+            )
+
+    def remove(self, name: str) -> bool:
+        query = "DELETE FROM placements WHERE cluster = ? AND name = ?"
+        return bool(self._database.execute(query, [self._cluster, name]).rowcount)
+
+
+class StateFile:
+    """Everything here raises Unavailable."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        # SQLite makes its own waiters poll, so those in this process queue here.
+        self._turn = asyncio.Lock()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise Unavailable(f"cannot use state file {path}: {error.strerror}") from error
+        with self._transaction() as database:
+            self._migrate(database)
+
+    async def use(self, cluster: str, work: Callable[[Book], T]) -> T:
+        """The work runs alone among all processes, and is on disk when this returns."""
+
+        def in_transaction() -> T:
+            with self._transaction() as database:
+                return work(Book(database, cluster))
+
+        async with self._turn:
+            return await asyncio.to_thread(in_transaction)
+
+    @contextlib.contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            opened = sqlite3.connect(self._path, LOCK_TIMEOUT, isolation_level=None)
+            with contextlib.closing(opened) as database, database:
+                database.execute("BEGIN IMMEDIATE")
+                yield database
+        except sqlite3.Error as error:
+            raise Unavailable(f"cannot use state file {self._path}: {error}") from error
+
+    def _migrate(self, database: sqlite3.Connection) -> None:
+        (owner,) = database.execute("PRAGMA application_id").fetchone()
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        empty = not version and not database.execute("SELECT 1 FROM sqlite_master").fetchall()
+        if owner != APPLICATION_ID and not empty:
+            raise Unavailable(f"state file {self._path} is some other program's database")
+        if version > len(MIGRATIONS):
+            raise Unavailable(
+                f"state file {self._path} has schema version {version}, "
+                f"and this release reads up to {len(MIGRATIONS)}"
+            )
+        for number, statement in enumerate(MIGRATIONS[version:], start=version + 1):
+            database.execute(statement)
+            database.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            database.execute(f"PRAGMA user_version = {number}")

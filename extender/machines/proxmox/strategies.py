@@ -1,0 +1,146 @@
+"""The two ways to count a node's room and to rank it."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import replace
+from fractions import Fraction
+
+from extender.engine.ledger import Room, Supply
+from extender.engine.nodes import Mask
+from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.scores import ranked
+from extender.kube.quantity import format_bytes
+from extender.machines.proxmox.inventory import Guest, Node
+from extender.machines.proxmox.request import Request
+from extender.machines.proxmox.scene import Scene, Tally, room_conditions
+
+MEMORY, MILLICPUS = "memory", "millicpus"
+
+
+def resource_score(node: Node) -> float:
+    """k8s-proxmox's NodeResource. An idle node beats any that is not."""
+    if not node.has_figures:
+        return 0
+    load = (node.cpu / node.maxcpu) * (node.mem / node.maxmem)
+    return (1 / load) // 1 if load > 1e-300 else math.inf
+
+
+def _size_of(guest: Guest) -> Counter[str]:
+    return Counter({MEMORY: int(guest.maxmem), MILLICPUS: round(guest.maxcpu * 1000)})
+
+
+class _Strategy(Plugin[Request]):
+    def __init__(self, scene: Scene) -> None:
+        self._scene = scene
+
+    def _counts(self, guest: Guest) -> bool:
+        raise NotImplementedError
+
+    def _limits(self, node: Node) -> dict[str, int]:
+        raise NotImplementedError
+
+    def _rooms(self, request: Request) -> dict[str, Room]:
+        scene, tally = self._scene, Tally(self._scene)
+        used = defaultdict[str, Counter[str]](Counter)
+        for counted in filter(self._counts, scene.inventory.guests.values()):
+            used[counted.node].update(_size_of(counted))
+        for name, node in scene.inventory.nodes.items():
+            limits = self._limits(node).items()
+            tally.report(name, {what: Supply(limit - used[name][what]) for what, limit in limits})
+        for each in scene.promised():
+            placement, guest = each.placement, each.guest
+            size = Counter({MEMORY: placement.memory, MILLICPUS: placement.cpus * 1000})
+            # A fresh clone has its template's size: the larger of the two counts, once.
+            if guest and guest.node == each.node:
+                size |= _size_of(guest)
+                if self._counts(guest):
+                    size -= _size_of(guest)
+            tally.hold_for(placement, size, scene.index.only([each.node]))
+        return tally.room_for({MEMORY: request.memory_mib << 20, MILLICPUS: request.cpus * 1000})
+
+    def _remark(self, by_node: dict[str, str]) -> Condition:
+        """It refuses no node, and only shows why one ranks where it does."""
+        index = self._scene.index
+        return Condition(
+            index.known(), Refusal("", ""), figures=lambda at: by_node[index.names[at]]
+        )
+
+
+class LeastLoaded(_Strategy):
+    """The k8s-proxmox scheduler."""
+
+    def assess(self, request: Request, offered: Mask) -> Assessment:
+        scene, disabled = self._scene, self._scene.policy.disabled
+        rooms = self._rooms(request)
+        scores = {
+            name: 0 if "NodeResource" in disabled else resource_score(node)
+            for name, node in scene.inventory.nodes.items()
+        }
+        keys = {n: (s, rooms[MEMORY].spare[scene.index.add(n)]) for n, s in scores.items()}
+        assessment = Assessment(ranked(keys, scene.index))
+        if "CPUOvercommit" not in disabled:
+            assessment.conditions += room_conditions(
+                rooms[MILLICPUS], "cpu", "CPU", lambda milli: f"{milli / 1000:g} vCPU"
+            )
+        if "MemoryOvercommit" not in disabled:
+            assessment.conditions += room_conditions(
+                rooms[MEMORY], "memory", "memory below the limit", format_bytes
+            )
+        if "NodeResource" not in disabled:
+            said = {
+                n: "idle" if math.isinf(s) else f"NodeResource {s:.0f}" for n, s in scores.items()
+            }
+            assessment.conditions.append(self._remark(said))
+        return assessment
+
+    def _counts(self, guest: Guest) -> bool:
+        return guest.is_running_vm
+
+    def _limits(self, node: Node) -> dict[str, int]:
+        policy = self._scene.policy
+        return {
+            # Memory must stay below its limit, while CPUs may reach theirs.
+            MEMORY: math.ceil(Fraction(str(policy.memory_overcommit)) * int(node.maxmem)) - 1,
+            MILLICPUS: int(Fraction(str(policy.cpu_overcommit)) * round(node.maxcpu * 1000)),
+        }
+
+
+class Spread(_Strategy):
+    """The scheduler of Cluster API's Proxmox provider, CAPMOX."""
+
+    def assess(self, request: Request, offered: Mask) -> Assessment:
+        scene, room = self._scene, self._rooms(request)[MEMORY]
+        if not scene.policy.memory_adjustment:
+            room = replace(room, spare=room.firm)
+        members = self._members(request.group or "")
+
+        def key(name: str) -> tuple[bool, int, int]:
+            # An exact fit is the last resort, and members do not count there.
+            reservable = int(room.spare[scene.index.add(name)])
+            roomy = reservable > request.memory_mib << 20
+            return roomy, -members[name] * roomy, reservable
+
+        nodes = scene.inventory.nodes
+        assessment = Assessment(ranked({name: key(name) for name in nodes}, scene.index))
+        assessment.conditions += room_conditions(room, "memory", "reservable memory", format_bytes)
+        if request.group:
+            said = {name: f"{members[name]} of group {request.group}" for name in nodes}
+            assessment.conditions.append(self._remark(said))
+        return assessment
+
+    def _counts(self, guest: Guest) -> bool:
+        counted = guest.is_container or not guest.template
+        return counted and bool(self._scene.policy.memory_adjustment)
+
+    def _limits(self, node: Node) -> dict[str, int]:
+        adjustment = self._scene.policy.memory_adjustment
+        return {MEMORY: int(node.maxmem / 100 * adjustment if adjustment else node.maxmem)}
+
+    def _members(self, group: str) -> Counter[str]:
+        """How many each node has. Tags, and so groups, ignore letter case."""
+        guests, tag = self._scene.inventory.guests, group.lower()
+        nodes = {g.vmid: g.node for g in guests.values() if tag in g.tags and not g.template}
+        for each in self._scene.placements:
+            if tag and each.group.lower() == tag:
+                nodes[each.vmid] = each.node_with(guests.get(each.vmid))
+        return Counter(nodes.values())

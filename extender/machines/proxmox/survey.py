@@ -1,0 +1,78 @@
+"""Reads a cluster, and brings its placements up to date."""
+
+import asyncio
+from dataclasses import dataclass
+
+from extender.engine.signals import Clock
+from extender.machines.proxmox.api import ProxmoxApi
+from extender.machines.proxmox.errors import HiddenGuest, Unavailable
+from extender.machines.proxmox.id_patterns import FIRST_ID
+from extender.machines.proxmox.inventory import Inventory
+from extender.machines.proxmox.placement import Placement
+from extender.machines.proxmox.state import Book, StateFile
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    inventory: Inventory
+    next_id: int
+    placements: list[Placement]
+    """As of the inventory. The state file may be further on by now, and then does not match it."""
+
+
+class Surveyor:
+    def __init__(self, cluster: str, api: ProxmoxApi, state: StateFile, unix_time: Clock) -> None:
+        self.latest: Survey | None = None
+        self.problem = "not read yet"
+        self._cluster = cluster
+        self._api = api
+        self._state = state
+        self._unix_time = unix_time
+        self._turn = asyncio.Lock()
+        self._begun = 0
+        self._finished = 0
+
+    async def fresh(self) -> Survey:
+        """One that began after this call. Callers that queue share it. Raises Unavailable."""
+        begun_before = self._begun
+        async with self._turn:
+            if self._finished <= begun_before:
+                self._begun += 1
+                try:
+                    self.latest, self.problem = await self._survey_twice(), ""
+                except Unavailable as error:
+                    self.problem = str(error)
+                self._finished = self._begun
+            if self.problem or not self.latest:
+                raise Unavailable(self.problem)
+            return self.latest
+
+    async def _survey_twice(self) -> Survey:
+        try:
+            return await self._survey()
+        except HiddenGuest:  # It may just be new.
+            return await self._survey()
+
+    async def _survey(self) -> Survey:
+        # Read first, so that none of them was moved on by an inventory later than ours.
+        earlier = await self._state.use(self._cluster, Book.all)
+        moment = self._unix_time()
+        next_id = await self._api.next_id()
+        inventory = await self._api.inventory()
+        changes = [(each, each.after(inventory, moment)) for each in earlier]
+
+        # Without VM.Audit guests are left out silently. An id that nextid skipped gives that away.
+        known = inventory.guests.keys() | {each.vmid for each in earlier}
+        skipped = next((n for n in range(next_id - 1, FIRST_ID - 1, -1) if n not in known), None)
+        vanished = (old.vmid for old, new in changes if not new)
+        for vmid in (skipped, *vanished):
+            if vmid and vmid not in inventory.guests and await self._api.is_taken(vmid):
+                raise HiddenGuest(vmid)
+
+        def advance(book: Book) -> None:
+            for old, new in changes:
+                book.advance(old, new)
+
+        if any(old != new for old, new in changes):
+            await self._state.use(self._cluster, advance)
+        return Survey(inventory, next_id, [new for _, new in changes if new])

@@ -1,0 +1,109 @@
+import asyncio
+import itertools
+import re
+from random import Random
+
+import pytest
+
+from extender.machines.proxmox.id_patterns import IdPattern
+
+
+@pytest.fixture(autouse=True)
+def guests(pve):
+    pve.node("a")
+    pve.node("dead", status="offline")
+    pve.guest(100, "a", 1, kind="lxc")
+    pve.guest(101, "a", 1, template=1, status="stopped")
+    pve.guest(103, "dead")
+    pve.guest(200, "a")
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({}, [102, 104, 105]),
+        ({"vmidRange": "100-104"}, [102, 104, "vmidRange 100-104 has no free vmid"]),
+        ({"vmidRange": " 199 - 201 ", "vmidRegex": "7"}, [199, 201]),
+        ({"vmidRegex": "0$"}, [110, 120]),
+        ({"vmidRegex": "^[12]0[01]$"}, [201, "no free vmid from 102 up matches vmidRegex"]),
+        ({"vmidRegex": r"^9{7}[[:digit:]]9\z"}, [999999909, 999999919]),
+        ({"vmidRegex": r"^((\d*)*)*5000000$"}, [5000000, 15000000]),
+        ({"vmid": 777, "vmidRange": "300-301"}, [777, "vmid 777 belongs to placement vm0"]),
+        ({"vmid": 100}, ["vmid 100 belongs to guest lxc/100"]),
+        ({"vmid": "103"}, ["vmid 103 belongs to guest qemu/103"]),
+    ],
+)
+async def test_the_choice_of_vmid(placer, fields, expected):
+    answers = [(await placer.post(**fields))[1] for _ in expected]
+    assert [each.get("vmid") or each["error"] for each in answers] == expected
+
+
+async def test_the_datacenter_s_range_is_kept_unless_the_request_has_one(pve, placer):
+    pve.first_id = 5000
+    requests = [{}, {"vmidRegex": "1$"}, {"vmidRange": "100-9999"}]
+    assert [(await placer.place(**each))["vmid"] for each in requests] == [5000, 5001, 102]
+
+
+async def test_an_id_that_is_taken_just_after_the_inventory_is_not_given(pve, placer):
+    made, proceed = pve.stall_next_inventory()
+    placing = asyncio.create_task(placer.place("web"))
+    await made.wait()
+    pve.guest(102, "a")
+    proceed.set()
+    assert (await placing)["vmid"] == 104
+
+
+@pytest.mark.parametrize(
+    ("pattern", "cause"),
+    [
+        ("[a-z]", "matches no vmid"),
+        (r"^\d{1,2}$", "matches no vmid"),
+        (r"\d{10}", "matches no vmid"),
+        ("^0", "matches no vmid"),
+        ("1^2", "matches no vmid"),
+        (r"^(\d+)+x$", "matches no vmid"),
+        (r"(" + "|".join(f"{n}1?" for n in range(10)) + "){9}", "too complex"),
+        ("(" * 30 + "1*" + "){9}" * 30, "too complex|not a usable"),
+        ("(", "not a usable regular expression: unclosed group"),
+        (r"(\d)\1", "not a usable regular expression: backreferences"),
+        ("(?=1)", "not a usable regular expression: look-around"),
+        ("[[:alnum:]]", "not supported for vmids"),
+        (r"\pN", "not supported for vmids"),
+        ("1" * 257, "at most 256"),
+    ],
+)
+async def test_a_regex_that_cannot_serve_is_refused_before_proxmox_is_asked(
+    pve, placer, pattern, cause
+):
+    refused = await placer.refusal(vmidRegex=pattern, status=400)
+    assert re.match(f"vmidRegex: .*({cause})", refused["error"])
+    assert not pve.calls
+
+
+def random_pattern(random, depth=0):
+    def part():
+        if depth < 2 and random.random() < 0.25:
+            branches = (random_pattern(random, depth + 1) for _ in range(random.randint(1, 2)))
+            atom = f"({'|'.join(branches)})"
+        else:
+            atom = random.choice([*"0129.", r"\d", r"\D", "[1-3]", "[^1]", r"[^\s05]", "x"])
+        anchor = random.choice(["^", "$", r"\b", r"\B", *[""] * 16])
+        return atom + random.choice(["?", "*", "+?", "{2}", "{1,3}", *[""] * 6]) + anchor
+
+    return random.choice(["^", ""]) + "".join(part() for _ in range(random.randint(1, 3)))
+
+
+def test_the_ids_of_a_pattern_are_those_that_trying_each_one_finds():
+    random, compared = Random(0), 0
+    for _ in range(150):
+        pattern, lowest = random_pattern(random), random.randint(100, 1500)
+        expected = [n for n in range(lowest, 2500) if re.search(pattern, str(n))]
+        try:
+            ids = IdPattern(pattern).ids_from(lowest)
+        except ValueError as error:
+            if "too complex" in str(error):
+                continue
+            ids = []
+        assert list(itertools.takewhile(lambda n: n < 2500, ids)) == expected, pattern
+        compared += bool(expected)
+    assert compared > 50

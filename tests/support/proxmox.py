@@ -1,0 +1,154 @@
+"""A stand-in Proxmox VE API with the real one's quirks, and our server in front of it."""
+
+import asyncio
+import contextlib
+import itertools
+
+from aiohttp import web
+
+from extender.cli.proxmox.serve import service_of
+from extender.cli.proxmox.settings import ProxmoxSettings
+from extender.server.placements import make_placements_app
+from tests.support.world import ManualClock
+
+MIB, GIB = 2**20, 2**30
+TOKEN = "placer@pve!test=not-a-real-secret"
+_FIGURES = ("cpu", "maxcpu", "mem", "maxmem")
+
+
+class StandInProxmox:
+    def __init__(self):
+        self.rows = [{"type": "sdn", "id": "sdn/pve1/zone"}, {"type": "pool", "pool": "web"}]
+        self.privileges = {"Sys.Audit", "VM.Audit", "Datastore.Audit"}
+        self.token, self.first_id, self.url = TOKEN, 100, None
+        self.calls = []
+        self.before_reply = None
+        """Awaited with each request, once its reply is made. It may return another."""
+
+    def node(self, name, mib=64 * 1024, cpus=16, disk_gib=1000, **fields):
+        figures = {"cpu": 0.1, "maxcpu": cpus, "mem": mib * MIB // 10, "maxmem": mib * MIB}
+        self.rows.append({"type": "node", "node": name, "status": "online"} | figures | fields)
+        self.storage(name, "local", 9999, content="iso,backup,vztmpl")
+        if disk_gib:
+            self.storage(name, "local-lvm", disk_gib)
+
+    def storage(self, node, name, gib, **fields):
+        row = {"type": "storage", "node": node, "storage": name, "status": "available", "shared": 0}
+        sizes = {"maxdisk": (gib + 1) * GIB, "disk": GIB, "content": "rootdir,images"}
+        self.rows.append(row | sizes | fields)
+
+    def guest(self, vmid, node, mib=None, cpus=1, status="running", kind="qemu", **fields):
+        """Without a size it has no statistics yet, as for ten seconds after it is created."""
+        self.destroy(vmid)
+        row = {
+            "type": kind,
+            "id": f"{kind}/{vmid}",
+            "node": node,
+            "vmid": vmid,
+            "status": "unknown",
+        }
+        if mib is not None:
+            row |= {"status": status, "maxmem": mib * MIB, "maxcpu": cpus, "template": ""}
+        if kind == "lxc":
+            row |= {"vmid": str(vmid), "maxdisk": str(8 * GIB)}
+        self.rows.append(row | fields)
+
+    def destroy(self, vmid):
+        self.rows = [row for row in self.rows if int(row.get("vmid", 0)) != vmid]
+
+    def _visible(self):
+        for row in self.rows:
+            needed = {"qemu": "VM.Audit", "lxc": "VM.Audit", "storage": "Datastore.Audit"}
+            if row["type"] == "node" and "Sys.Audit" not in self.privileges:
+                yield {key: value for key, value in row.items() if key not in _FIGURES}
+            elif row["type"] == "node" and row["status"] != "online":
+                yield {key: value for key, value in row.items() if key not in ("cpu", "mem")}
+            elif row["type"] not in needed or needed[row["type"]] in self.privileges:
+                yield row
+
+    def _reply(self, request):
+        taken = {int(row["vmid"]) for row in self.rows if "vmid" in row}
+        if request.headers.get("Authorization") != f"PVEAPIToken={self.token}":
+            return web.Response(status=401, reason="invalid token value!")
+        if request.path == "/api2/json/cluster/resources":
+            return web.json_response({"data": list(self._visible())})
+        assert request.path == "/api2/json/cluster/nextid"
+        if (asked := request.query.get("vmid")) and int(asked) in taken:
+            errors = {"vmid": f"VM {asked} already exists"}
+            return web.json_response({"data": None, "errors": errors}, status=400)
+        free = next(n for n in itertools.count(self.first_id) if n not in taken)
+        return web.json_response({"data": asked or str(free)})
+
+    async def _handle(self, request):
+        self.calls.append(request.path_qs.removeprefix("/api2/json/cluster/"))
+        reply = self._reply(request)
+        instead = self.before_reply and await self.before_reply(request)
+        return instead if isinstance(instead, web.Response) else reply
+
+    def stall_next_inventory(self):
+        """Returns two events: that it has been made, and one to set for it to be sent."""
+        made, proceed = asyncio.Event(), asyncio.Event()
+
+        async def stall(request):
+            if request.path.endswith("resources"):
+                self.before_reply = None
+                made.set()
+                await proceed.wait()
+
+        self.before_reply = stall
+        return made, proceed
+
+    async def serve(self, aiohttp_server, **options):
+        app = web.Application()
+        app.add_routes([web.get("/{path:.*}", self._handle)])
+        self.server = await aiohttp_server(app, **options)
+        self.url = str(self.server.make_url(""))
+        return self
+
+
+class Placer:
+    """Our routes, in this process, with a clock that the test steps."""
+
+    def __init__(self, client, clock, service):
+        self.client, self.clock, self.service = client, clock, service
+        self._numbers = itertools.count()
+
+    async def post(self, name=None, mib=1024, cores=1, query=None, **fields):
+        body = {"name": name or f"vm{next(self._numbers)}", "cores": cores, "memoryMiB": mib}
+        response = await self.client.post("/placements", json=body | fields, params=query)
+        return response.status, await response.json()
+
+    async def place(self, *arguments, **fields):
+        status, body = await self.post(*arguments, **fields)
+        assert status == 200, body
+        return body
+
+    async def node(self, *arguments, **fields):
+        return (await self.place(*arguments, **fields))["node"]
+
+    async def refusal(self, *arguments, status=409, **fields):
+        found, body = await self.post(*arguments, **fields)
+        assert found == status, body
+        return body
+
+    async def fits(self, mib=1, **fields):
+        status, body = await self.post(mib=mib, query={"dryRun": "true"}, **fields)
+        assert status in (200, 409), body
+        return status == 200
+
+    async def has_room_for_exactly(self, mib, **fields):
+        return (not mib or await self.fits(mib, **fields)) and not await self.fits(
+            mib + 1, **fields
+        )
+
+    async def states(self):
+        listed = await (await self.client.get("/placements")).json()
+        return {each["name"]: each["state"] for each in listed["placements"]}
+
+
+@contextlib.asynccontextmanager
+async def placer_for(aiohttp_client, bearer_token="", **settings):
+    clock = ManualClock()
+    async with service_of(ProxmoxSettings(**{"token": TOKEN} | settings), clock) as service:
+        client = await aiohttp_client(make_placements_app(service, bearer_token))
+        yield Placer(client, clock, service)
