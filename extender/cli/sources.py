@@ -43,8 +43,8 @@ def flag_of(name: str, field: FieldInfo) -> str:
 
 def epilog(prefix: str = PREFIX) -> str:
     return (
-        f"--log-level is also {prefix}LOG_LEVEL in the environment and logLevel in the file, "
-        "and likewise the others. Flags beat the environment, which beats the file."
+        f"A setting's flag, such as --some-name, is also {prefix}SOME_NAME in the environment "
+        "and someName in the file. Flags beat the environment, which beats the file."
     )
 
 

@@ -149,7 +149,8 @@ async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncI
     try:
         if in_cluster:
             config.load_incluster_config(configuration)
-            namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
+            with contextlib.suppress(FileNotFoundError):  # A hand-made volume may lack it.
+                namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
         elif any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
             loader = await config.load_kube_config(
                 files, context, client_configuration=configuration, persist_config=False

@@ -13,7 +13,7 @@ from extender.kube.resources import EVENTS, Resource
 
 log = structlog.get_logger()
 
-BACKLOG = 1000
+BACKLOG = 5000
 MESSAGE_LENGTH = 1024
 INTERVAL = 0.1
 REPEAT_AFTER = 600.0
@@ -43,12 +43,15 @@ class EventPoster:
     ) -> None:
         self._reporter = reporter
         self.muted = False
-        self._recent: TTLCache[tuple[str, str], str] = TTLCache(10_000, REPEAT_AFTER, clock)
+        self._recent: TTLCache[tuple[str, str], str] = TTLCache(100_000, REPEAT_AFTER, clock)
         self._client = client
         self._backlog: asyncio.Queue[Notice] = asyncio.Queue(BACKLOG)
 
+    def is_news(self, uid: str, reason: str, gist: str) -> bool:
+        return self._recent.get((uid, reason)) != gist
+
     def warn(self, notice: Notice) -> None:
-        if self.muted or self._recent.get((notice.uid, notice.reason)) == notice.gist:
+        if self.muted or not self.is_news(notice.uid, notice.reason, notice.gist):
             return
         self._recent[notice.uid, notice.reason] = notice.gist
         log.warning(notice.message, reason=notice.reason, kind=notice.resource.kind, key=notice.key)

@@ -45,7 +45,7 @@ def plane(programs, tmp_path_factory):
 
 
 class Instance(Process):
-    def __init__(self, plane, *flags, api_port=None, admin=False):
+    def __init__(self, plane, *flags, api_port=None, admin=False, pod=()):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         kubeconfig = plane.kubeconfig
@@ -54,8 +54,8 @@ class Instance(Process):
             config = orjson.loads(kubeconfig.read_bytes())
             config["contexts"][0]["context"]["namespace"] = NAME
             kubeconfig.write_bytes(orjson.dumps(config))
-        command = [sys.executable, "-m", "extender", "ironcore", "serve", *flags]
-        command += [f"--kubeconfig={kubeconfig}", f"--listen=127.0.0.1:{port}"]
+        command = [*pod, sys.executable, "-m", "extender", "ironcore", "serve", *flags]
+        command += [f"--listen=127.0.0.1:{port}", *([] if pod else [f"--kubeconfig={kubeconfig}"])]
         super().__init__(f"ironcore-{port}", command, plane.folder)
 
     async def get(self, path):
@@ -309,6 +309,22 @@ async def test_with_no_namespace_in_the_context_the_lease_is_in_default(site):
         await site.api.get("Lease", NAME)
     await (await site.start(admin=True)).leads()
     assert (await site.api.get("Lease", NAME))["spec"]["leaseDurationSeconds"] == 15
+
+
+async def test_in_a_pod_it_uses_the_pod_s_account_and_namespace(site, tmp_path):
+    if subprocess.run(["unshare", "-rm", "true"], capture_output=True).returncode:
+        pytest.skip("user namespaces are not allowed")
+    account = tmp_path / "secrets/kubernetes.io/serviceaccount"
+    account.mkdir(parents=True)
+    files = {"token": site.plane.account, "ca.crt": site.plane.certificate.read_text()}
+    for name, content in (files | {"namespace": NAME}).items():
+        (account / name).write_text(content)
+    api = "KUBERNETES_SERVICE_HOST=127.0.0.1", f"KUBERNETES_SERVICE_PORT={site.plane.port}"
+    mounting = ["unshare", "-rm", "sh", "-c", 'mount --bind "$0" /var/run && exec "$@"', tmp_path]
+    await site.api.create(pool("a", x=1), machine("m"))
+    await site.start(pod=[*mounting, "env", "-u", "KUBECONFIG", *api])
+    assert await site.placed("m") == "a"
+    assert (await site.api.get("Lease", NAME, NAME))["spec"]["holderIdentity"]
 
 
 async def test_a_lease_that_is_forbidden_fails_readiness(site):

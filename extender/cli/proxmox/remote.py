@@ -73,7 +73,7 @@ class Remote:
         except TimeoutError as error:
             raise CommandError(f"{self._url} did not answer in {TIMEOUT:g} s") from error
         except aiohttp.ClientError as error:
-            raise CommandError(f"cannot reach {self._url}: {error}") from error
+            raise CommandError(f"cannot reach {self._url}: {error.__cause__ or error}") from error
         except orjson.JSONDecodeError as error:
             raise FieldError(f"it answered {response.status}, and not with JSON") from error
         if response.status == HTTPStatus.CONFLICT:

@@ -25,6 +25,7 @@ from extender.cli.setting_types import (
     setting,
 )
 from extender.engine.spelling import suggestion
+from extender.machines.proxmox.request import Name
 from extender.machines.proxmox.service import DEFAULT_CLUSTER
 
 PREFIX = "EXTENDER_PROXMOX_"
@@ -54,7 +55,7 @@ class ClusterSettings(BaseModel):
     # No flag for a secret: anyone on the machine can read a command line.
     token: str = Field("", repr=False)
     token_file: Path | None = setting(
-        None, "FILE", f"holds the API token, unless {PREFIX}TOKEN does"
+        None, "FILE", f"a file with the API token, instead of {PREFIX}TOKEN"
     )
     ca_file: Path | None = setting(None, "FILE", "verify Proxmox against this CA")
     hold_timeout: Duration = setting(
@@ -76,9 +77,11 @@ class ClusterSettings(BaseModel):
 
 
 class ListedCluster(ClusterSettings):
-    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+    model_config = ConfigDict(
+        alias_generator=to_camel, coerce_numbers_to_str=True, str_strip_whitespace=True
+    )
 
-    name: str = Field(pattern=r"^[\w.-]+$", max_length=253)
+    name: Name
 
     @model_validator(mode="before")
     @classmethod
@@ -97,7 +100,7 @@ class ProxmoxSettings(ClusterSettings):
     listen: Listen = setting("127.0.0.1:8891", "HOST:PORT", "where to serve")
     bearer_token: str = Field("", repr=False)
     bearer_token_file: Path | None = setting(
-        None, "FILE", f"holds the token that callers give, unless {PREFIX}BEARER_TOKEN does"
+        None, "FILE", f"a file with the token that callers give, instead of {PREFIX}BEARER_TOKEN"
     )
     tls_cert_file: Path | None = setting(None, "FILE", "serve TLS with this certificate")
     tls_key_file: Path | None = setting(None, "FILE", "its private key")

@@ -27,6 +27,7 @@ PATCH_RATE = 200
 PATCHES_AT_ONCE = 16
 MOST_WAITING = 1_000_000
 POOLS_NAMED = 5
+WAITS = "OutOfCapacity"
 REMINDER = Backoff(REPEAT_AFTER + 1, REPEAT_AFTER + 1)
 """Events expire, so a machine that still waits gets a new one."""
 
@@ -136,15 +137,16 @@ class Scheduler:
         self._waiting.record(machine.uid, machine, 0, topics, timed=True)
         if decision.undecided or some(decision.passed):
             return
-        verdicts = self._rules.verdicts(decision)
-        for verdict in verdicts:
-            self._refusals.labels(verdict.rule).inc()
+        rules = [condition.refusal.rule for condition, _ in decision.failures()]
+        for rule in rules:
+            self._refusals.labels(rule).inc()
         # News is another set of rules or an edit, and not each change to one pool among many.
-        gist = repr(([each.rule for each in verdicts], machine.selector, machine.tolerations))
-        message = why_it_waits(verdicts)
-        self._events.warn(
-            Notice(MACHINES, machine.key, machine.uid, "OutOfCapacity", message, gist, "Normal")
-        )
+        gist = repr((rules, machine.selector, machine.tolerations))
+        if self._events.is_news(machine.uid, WAITS, gist):
+            message = why_it_waits(self._rules.verdicts(decision))
+            self._events.warn(
+                Notice(MACHINES, machine.key, machine.uid, WAITS, message, gist, "Normal")
+            )
 
     async def _patch(self, machine: Machine, pool: str) -> None:
         # With the version, it fails on a machine that was bound or edited since we judged it.

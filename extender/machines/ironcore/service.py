@@ -39,14 +39,14 @@ class IronCoreService:
         )
         self._election = Election(client, lease, lease_duration, clock)
         self._max_cache_age = max_cache_age
-        self._acting = False
+        self._acting = self._filled_before = False
         leading = Gauge("extender_leading", "1 while it places machines.", registry=self.metrics)
         leading.set_function(lambda: self._acting)
         self.fleet.cache.publish_ages(self.metrics)
 
     def not_ready(self) -> str:
         """A standby is ready."""
-        if unfilled := self.fleet.cache.unfilled():
+        if not self._filled_before and (unfilled := self.fleet.cache.unfilled()):
             return f"still listing {', '.join(unfilled)}"
         if stale := self.fleet.cache.older_than(self._max_cache_age):
             return f"cut off: there has been no recent word on {', '.join(stale)}"
@@ -64,6 +64,7 @@ class IronCoreService:
                     # A watch may trail the last leader's patches, and a new list cannot.
                     watching.cancel()
                     await asyncio.wait([watching])
+                    self._filled_before |= not self.fleet.cache.unfilled()
                     self.fleet.cache.distrust()
                     watching = tasks.create_task(self.fleet.cache.run())
                     await self.fleet.cache.filled()

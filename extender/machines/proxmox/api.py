@@ -69,7 +69,7 @@ class ProxmoxApi:
         except aiohttp.ClientResponseError as error:  # Its own text can hold our headers.
             raise Unavailable(f"{self._url} does not speak HTTP: {error.message}") from error
         except aiohttp.ClientError as error:
-            raise Unavailable(f"cannot reach {self._url}: {error}") from error
+            raise Unavailable(f"cannot reach {self._url}: {error.__cause__ or error}") from error
         return response, body
 
     @staticmethod

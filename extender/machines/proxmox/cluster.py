@@ -16,7 +16,7 @@ from extender.machines.proxmox.placement import Placement, Stage
 from extender.machines.proxmox.policy import Policy
 from extender.machines.proxmox.request import Request
 from extender.machines.proxmox.scene import Scene
-from extender.machines.proxmox.state import Book, StateFile
+from extender.machines.proxmox.state import LOCK_TIMEOUT, Book, StateFile
 from extender.machines.proxmox.survey import Survey, Surveyor
 
 LISTING_PATIENCE = 5.0
@@ -95,7 +95,8 @@ class Cluster:
             free = not await self._api.is_taken(vmid)
         finally:
             if new and not free:
-                await self._state.use(self.name, lambda book: book.advance(new, None))
+                async with asyncio.timeout(LOCK_TIMEOUT):  # The call's own limit may be past.
+                    await self._state.use(self.name, lambda book: book.advance(new, None))
         return free
 
 

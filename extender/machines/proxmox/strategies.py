@@ -1,6 +1,7 @@
 """The two ways to count a node's room and to rank it."""
 
 import math
+from abc import abstractmethod
 from collections import Counter, defaultdict
 from dataclasses import replace
 from fractions import Fraction
@@ -25,25 +26,26 @@ def resource_score(node: Node) -> float:
     return (1 / load) // 1 if load > 1e-300 else math.inf
 
 
-def _size_of(guest: Guest) -> Counter[str]:
-    return Counter({MEMORY: int(guest.maxmem), MILLICPUS: round(guest.maxcpu * 1000)})
+def _size_of(guest: Guest) -> dict[str, int]:
+    return {MEMORY: int(guest.maxmem), MILLICPUS: round(guest.maxcpu * 1000)}
 
 
 class _Strategy(Plugin[Request]):
     def __init__(self, scene: Scene) -> None:
         self._scene = scene
 
-    def _counts(self, guest: Guest) -> bool:
-        raise NotImplementedError
+    @abstractmethod
+    def _counts(self, guest: Guest) -> bool: ...
 
-    def _limits(self, node: Node) -> dict[str, int]:
-        raise NotImplementedError
+    @abstractmethod
+    def _limits(self, node: Node) -> dict[str, int]: ...
 
     def _rooms(self, request: Request) -> dict[str, Room]:
         scene, tally = self._scene, Tally(self._scene)
         used = defaultdict[str, Counter[str]](Counter)
         for counted in filter(self._counts, scene.inventory.guests.values()):
-            used[counted.node].update(_size_of(counted))
+            for what, amount in _size_of(counted).items():
+                used[counted.node][what] += amount
         for name, node in scene.inventory.nodes.items():
             limits = self._limits(node).items()
             tally.report(name, {what: Supply(limit - used[name][what]) for what, limit in limits})
@@ -52,9 +54,9 @@ class _Strategy(Plugin[Request]):
             size = Counter({MEMORY: placement.memory, MILLICPUS: placement.cpus * 1000})
             # A fresh clone has its template's size: the larger of the two counts, once.
             if guest and guest.node == each.node:
-                size |= _size_of(guest)
+                size |= Counter(_size_of(guest))
                 if self._counts(guest):
-                    size -= _size_of(guest)
+                    size -= Counter(_size_of(guest))
             tally.hold_for(placement, size, scene.index.only([each.node]))
         return tally.room_for({MEMORY: request.memory_mib << 20, MILLICPUS: request.cpus * 1000})
 
