@@ -170,6 +170,27 @@ async def test_a_slow_inventory_does_not_undo_what_happened_meanwhile(pve, start
     assert await quick.states() == ({} if "released" in meanwhile else {"first": "built"})
 
 
+async def test_a_slow_inventory_does_not_expire_a_vm_that_was_built_meanwhile(pve, start):
+    slow, quick = await start(), await start()
+    await quick.place("late", 60)
+    slow.clock.now += HALF_AN_HOUR
+    stalled, proceed = asyncio.Event(), asyncio.Event()
+
+    async def stall_the_last_check(request):
+        if request.query:
+            pve.before_reply = None
+            stalled.set()
+            await proceed.wait()
+
+    pve.before_reply = stall_the_last_check
+    listing = asyncio.create_task(slow.states())
+    await stalled.wait()
+    pve.guest(100, "a", 60)
+    assert await quick.states() == {"late": "built"}
+    proceed.set()
+    assert await listing == {"late": "built"}
+
+
 async def test_a_file_of_schema_version_1_opens_whole(pve, start, tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
         database.executescript((Path(__file__).parents[1] / "data/proxmox-v1.sql").read_text())
