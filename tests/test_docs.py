@@ -49,6 +49,7 @@ def test_the_reference_has_every_metric(world):
     make_app(world.service, 1)
     names = names_in(world.context.metrics)
     assert table("Metrics").keys() == names
+    names |= {*table("Metrics", "ironcore"), *table("Metrics", "proxmox")}
     alerts = (ROOT / "manifests/monitoring/alerts.yaml").read_text()
     assert set(re.findall(r"(extender_\w+?)(?:_bucket)?\b", alerts)) <= names
 

@@ -3,7 +3,8 @@ groups:
   - name: kube-placement-extender
     rules:
       - alert: ExtenderHasNoLeader
-        expr: (max(extender_leading) or vector(0)) == 0
+        # The `and` leaves out the IronCore scheduler, which has the same metric.
+        expr: (max(extender_leading and extender_waiting_pods) or vector(0)) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
@@ -39,3 +40,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Some waiting pods will not be woken. Raise maxWaitingPods.
+      - alert: IronCoreSchedulerHasNoLeader
+        expr: max(extender_leading and extender_waiting_machines) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: No instance of `extender ironcore serve` is active, so machines get no pool.
+      - alert: ProxmoxCannotBeRead
+        expr: extender_cluster_readable == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No new VM can be placed on cluster {{ $labels.cluster }}. The log has the cause.

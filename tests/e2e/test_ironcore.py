@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 from extender.sandbox import crds
 from extender.sandbox.api import Rejected
 from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.objects import merged
 from extender.sandbox.process import Process, free_port
 from tests.support.ironcore import KINDS, StandInAgents, machine, pool, pool_of
 from tests.support.kubectl import MANIFESTS, kubectl
@@ -222,6 +223,21 @@ async def test_a_full_pool_takes_the_next_machine_when_one_is_gone(running):
     await api.patch("Machine", "m1", {"metadata": {"finalizers": None}})
     assert await running.placed("m3") == "a"
     assert (await running.pools())["m4"] is None
+
+
+async def test_a_pool_that_is_being_deleted_takes_nothing_and_a_moved_machine_frees_its_slot(
+    running,
+):
+    api, kept = running.api, {"metadata": {"finalizers": ["example.com/drain"]}}
+    await api.create(merged(pool("leaving", x=9), kept), pool("a", x=1), machine("m1", on="a"))
+    await api.delete("MachinePool", "leaving")
+    await api.create(machine("m2", machinePoolSelector={"not": "yet"}))
+    await running.waits("m2", "being deleted: leaving")
+    await api.patch("Machine", "m2", {"spec": {"machinePoolSelector": None}})
+    await running.waits("m2", "being deleted: leaving; no room for class x: a")
+    await api.patch("Machine", "m1", {"spec": {"machinePoolRef": {"name": "elsewhere"}}})
+    assert await running.placed("m2") == "a"
+    await api.patch("MachinePool", "leaving", {"metadata": {"finalizers": None}})
 
 
 async def test_room_for_ten_takes_ten_while_the_agent_keeps_up(running):

@@ -113,7 +113,7 @@ class StateFile:
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         try:
-            opened = sqlite3.connect(self._path, LOCK_TIMEOUT, isolation_level=None)
+            opened = sqlite3.connect(self._path, timeout=LOCK_TIMEOUT, isolation_level=None)
             with contextlib.closing(opened) as database, database:
                 database.execute("BEGIN IMMEDIATE")
                 yield database
