@@ -43,6 +43,8 @@ class Assessment:
         """Every change that could let another node pass."""
         self.unconfirmed: set[Topic] = set()
         """Inputs that look out of date, and are worth reading again from their source."""
+        self.remark: Callable[[int], str] | None = None
+        """Why the node at a position ranks where it does, for people."""
         self.retry_on_timer = False
         """Set when a refusal has a cause that no topic reports."""
 

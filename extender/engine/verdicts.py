@@ -35,8 +35,12 @@ def verdicts_of(
     if passed := offer.among(decision.passed):
         positions = index.positions(passed)
         scores = decision.scores(positions).tolist()
-        conditions = (each for one in decision.assessments for each in one.conditions)
-        shown = [each.figures for each in conditions if each.figures]
+        shown = [
+            each
+            for assessment in decision.assessments
+            for each in (*(c.figures for c in assessment.conditions), assessment.remark)
+            if each
+        ]
         nodes = [
             NodeResult(name, "; ".join(filter(None, (each(at) for each in shown))), score)
             for name, at, score in zip(passed, positions.tolist(), scores, strict=True)

@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from extender.pods.plugin import BindError
 from extender.pods.service import PodService
-from extender.server import wire
+from extender.server import replies, wire
 
 log = structlog.get_logger()
 
@@ -69,7 +69,7 @@ class Verbs:
             self._last_filter = await request.read(), call
         body: dict[str, Any] = {
             "Nodes": None,
-            "NodeNames": wire.name_list(result.passed),
+            "NodeNames": replies.name_list(result.passed),
             "FailedNodes": {},
             "FailedAndUnresolvableNodes": result.refused,
             "Error": result.error,
@@ -85,7 +85,7 @@ class Verbs:
         call = await self._read(request, wire.NodesRequest)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
         return web.Response(
-            body=wire.host_scores(call.names, scores), content_type="application/json"
+            body=replies.host_scores(call.names, scores), content_type="application/json"
         )
 
     async def preempt(self, request: web.Request) -> web.Response:

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Annotated, Any, Self, TypeVar
 
-import numpy as np
 import orjson
 from pydantic import (
     BaseModel,
@@ -21,9 +20,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
-from extender.engine.nodes import Values
 from extender.engine.packed_names import FEWEST, PackedNames
-from extender.engine.scores import TOP_SCORE
 from extender.kube.fields import FieldError, Fields, Json
 from extender.pods.pod import Pod, read_pod
 
@@ -193,31 +190,3 @@ def decode(body: bytes, model: type[Request]) -> Request:
         if isinstance(cause, FieldError) and len(first["loc"]) <= 1:  # It has its whole path.
             raise BadRequest(str(cause)) from error
         raise BadRequest(f"{where}: {cause}") from error
-
-
-_TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
-
-
-_AFTER_NAME = b'","Score":??},{"Host":"'
-
-
-def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
-    return orjson.Fragment(names.json) if isinstance(names, PackedNames) else names
-
-
-def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
-    """prioritize's reply. Filling in a template is several times faster than an object per node."""
-    # A node left out scores 0, and kube-scheduler spends several microseconds on each that is not.
-    if isinstance(names, PackedNames) and np.count_nonzero(scores) < len(scores):
-        names, scores = names.where(scores != 0), scores[scores != 0]
-    if not isinstance(names, PackedNames):
-        scored = zip(names, scores.tolist(), strict=True)
-        return orjson.dumps([{"Host": name, "Score": score} for name, score in scored])
-    reply = bytearray(b'[{"Host":"')
-    first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
-    reply += names.json[2:-2].replace(b'","', _AFTER_NAME)
-    reply += b'","Score":??}]'
-    growth = len(_AFTER_NAME) - len(b'","')
-    blanks = names.ends + np.arange(first_blank, first_blank + growth * len(names), growth)
-    np.ndarray(len(reply) - 1, np.uint16, reply, strides=(1,))[blanks] = _TWO_DIGITS.take(scores)
-    return reply

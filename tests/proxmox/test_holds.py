@@ -57,7 +57,7 @@ async def test_cpus_and_disk_are_held_too(pve, placer):
     await placer.place("web", 10, 3, sockets=2, diskGiB=60)
     assert await room_is(10, 40)
     assert (await placer.refusal(mib=1, cores=11))["nodes"] == {
-        "a": "its cpu is held for other placements: needs 11 vCPU, 10 vCPU free after 6 vCPU held"
+        "a": "the room is held for other placements: needs 11 vCPU, 10 vCPU free after 6 vCPU held"
     }
     (storage,) = (row for row in pve.rows if row.get("storage") == "local-lvm")
     pve.guest(100, "a", 10, cpus=1, maxdisk=8 * GIB)

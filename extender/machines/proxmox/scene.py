@@ -67,7 +67,7 @@ def room_conditions(
         return f"{text} after {spell(held)} held" if held else text
 
     fits = room.fits(room.firm)
-    held = Refusal("held", f"its {rule} is held for other placements")
+    held = Refusal("held", "the room is held for other placements")
     return [
         Condition(fits, Refusal(rule, f"not enough {what}"), figures=figures),
         Condition(

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from extender.engine.ledger import Room, Supply
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.plugins import Assessment, Plugin
 from extender.engine.scores import ranked
 from extender.kube.quantity import format_bytes
 from extender.machines.proxmox.inventory import Guest, Node
@@ -24,6 +24,10 @@ def resource_score(node: Node) -> float:
         return 0
     load = (node.cpu / node.maxcpu) * (node.mem / node.maxmem)
     return (1 / load) // 1 if load > 1e-300 else math.inf
+
+
+def _spelt(score: float) -> str:
+    return "idle" if math.isinf(score) else f"NodeResource {score:.0f}"
 
 
 def _size_of(guest: Guest) -> dict[str, int]:
@@ -60,13 +64,6 @@ class _Strategy(Plugin[Request]):
             tally.hold_for(placement, size, scene.index.only([each.node]))
         return tally.room_for({MEMORY: request.memory_mib << 20, MILLICPUS: request.cpus * 1000})
 
-    def _remark(self, by_node: dict[str, str]) -> Condition:
-        """It refuses no node, and only shows why one ranks where it does."""
-        index = self._scene.index
-        return Condition(
-            index.known(), Refusal("", ""), figures=lambda at: by_node[index.names[at]]
-        )
-
 
 class LeastLoaded(_Strategy):
     """The k8s-proxmox scheduler."""
@@ -89,10 +86,7 @@ class LeastLoaded(_Strategy):
                 rooms[MEMORY], "memory", "memory below the limit", format_bytes
             )
         if "NodeResource" not in disabled:
-            said = {
-                n: "idle" if math.isinf(s) else f"NodeResource {s:.0f}" for n, s in scores.items()
-            }
-            assessment.conditions.append(self._remark(said))
+            assessment.remark = lambda at: _spelt(scores[scene.index.names[at]])
         return assessment
 
     def _counts(self, guest: Guest) -> bool:
@@ -126,8 +120,8 @@ class Spread(_Strategy):
         assessment = Assessment(ranked({name: key(name) for name in nodes}, scene.index))
         assessment.conditions += room_conditions(room, "memory", "reservable memory", format_bytes)
         if request.group:
-            said = {name: f"{members[name]} of group {request.group}" for name in nodes}
-            assessment.conditions.append(self._remark(said))
+            names = scene.index.names
+            assessment.remark = lambda at: f"{members[names[at]]} of group {request.group}"
         return assessment
 
     def _counts(self, guest: Guest) -> bool:
