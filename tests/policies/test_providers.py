@@ -70,11 +70,21 @@ async def test_offers_weigh_equally_and_prioritize_reuses_filter_s_answers(price
 async def test_runners_up_are_ranked_whatever_the_size_of_the_costs(priced, server):
     world = priced()
     server.costs["latency"] = {"a": 2**54, "b": 0, "c": 2**63 - 1}
-    assert list(await world.pipeline.prioritize(world.pod("p", wishes=LATENCY), NODES)) == [
-        5,
-        10,
-        0,
-    ]
+    scores = await world.pipeline.prioritize(world.pod("p", wishes=LATENCY), NODES)
+    assert list(scores) == [5, 10, 0]
+
+
+async def test_one_filter_call_has_one_budget_however_often_it_decides(priced, server):
+    world, waits = priced(provider_budget="250ms"), []
+
+    async def time_out(_topics, timeout):
+        waits.append(timeout)
+        world.clock.now += timeout
+
+    world.context.signals.wait = time_out
+    server.answering.clear()
+    await world.pipeline.filter(world.pod("p", "unseen", wishes=LATENCY), NODES)
+    assert (len(world.client.reads), waits) == (1, [0.25])
 
 
 async def test_rules_of_one_name_are_each_asked_and_repeats_once(priced, server):
