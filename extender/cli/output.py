@@ -1,16 +1,15 @@
 """Tables for people and JSON for programs."""
 
-import dataclasses
 import sys
-from collections.abc import Sequence
 from typing import Any
 
 import orjson
-from pydantic.alias_generators import to_camel
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
+
+from extender.server.encoding import encode
 
 WIDTH_OFF_TERMINAL = 160
 
@@ -36,14 +35,5 @@ def table(*headings: str) -> Table:
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
 
 
-def some_of(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def print_json(value: Any) -> None:
-    def camel_case(record: Any) -> dict[str, Any]:
-        return {to_camel(f.name): getattr(record, f.name) for f in dataclasses.fields(record)}
-
-    options = orjson.OPT_INDENT_2 | orjson.OPT_PASSTHROUGH_DATACLASS
-    print(orjson.dumps(value, camel_case, options).decode())
+    print(encode(value, orjson.OPT_INDENT_2).decode())

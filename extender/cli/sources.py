@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 
 from extender.cli.errors import CommandError
 from extender.cli.yaml_files import mapping_in, read_file
+from extender.engine.messages import first_fault
 from extender.engine.spelling import suggestion
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -91,13 +92,12 @@ def load(
     try:
         return model.model_validate({name: _trimmed(each.value) for name, each in given.items()})
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = str(first.get("ctx", {}).get("error", first["msg"]))
-        if not first["loc"]:
-            raise CommandError(cause) from error
-        wrong = given[str(first["loc"][0])]
+        location, cause = first_fault(error)
+        if not location:
+            raise CommandError(str(cause)) from error
+        wrong = given[str(location[0])]
         shown = "wrong" if not fields[wrong.field].repr else _BRIEF.repr(wrong.value)
-        if len(inner := first["loc"][1:]) > 1 and isinstance(inner[0], int):
+        if len(inner := location[1:]) > 1 and isinstance(inner[0], int):
             cause = f"{inner[1]} of entry {inner[0] + 1}: {cause}"
         raise CommandError(f"{wrong.spelling} is {shown}: {cause}") from error
 

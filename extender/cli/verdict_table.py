@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from extender.cli import output
 from extender.cli.output import say, text
+from extender.engine.messages import some_of
 from extender.engine.verdicts import NodeResult, Verdict
 
 MOST_ROWS = 5
@@ -24,7 +25,7 @@ def show_verdicts(
     for verdict in verdicts:
         label = text("passes", "green") if verdict.passes else text(verdict.reason, "red")
         for row, (nodes, score, figures) in enumerate(_rows(verdict, most_rows)):
-            table.add_row("" if row else label, text(output.some_of(nodes)), score, text(figures))
+            table.add_row("" if row else label, text(some_of(nodes)), score, text(figures))
     output.console().print(table)
 
 

@@ -22,7 +22,7 @@ MOST_NODES = 100_000
 
 
 def some(mask: Mask) -> bool:
-    """`mask.any()`, in a fifth of the time."""
+    """`mask.any()`, without the overhead of a reduction."""
     return bool(np.count_nonzero(mask))
 
 

@@ -2,33 +2,25 @@
 
 import asyncio
 import hmac
-from dataclasses import asdict
 from http import HTTPStatus
-from typing import Any
 
-import orjson
 from aiohttp import web
 from aiohttp.typedefs import Handler
-from pydantic.alias_generators import to_camel
 
-from extender.engine.verdicts import Verdict
 from extender.kube.fields import Json
 from extender.machines.proxmox.choice import Answer
 from extender.machines.proxmox.errors import BadField, Refused, Unavailable
 from extender.machines.proxmox.request import LARGEST_REQUEST, fields_in, read_request
 from extender.machines.proxmox.service import ProxmoxService
+from extender.server.encoding import reply
 from extender.server.probes import probe_routes
 
 BODY_TIMEOUT = 5.0
 
 
-def _verdicts(verdicts: list[Verdict]) -> list[Json]:
-    return [{to_camel(key): value for key, value in asdict(each).items()} for each in verdicts]
-
-
 def answer_body(answer: Answer, *, explained: bool) -> Json:
     body = {"node": answer.node, "vmid": answer.vmid, "storage": answer.storage}
-    return body | {"verdicts": _verdicts(answer.verdicts)} if explained else body
+    return body | {"verdicts": answer.verdicts} if explained else body
 
 
 def refusal_body(refused: Refused) -> Json:
@@ -38,11 +30,7 @@ def refusal_body(refused: Refused) -> Json:
         for node in verdict.nodes
         if not verdict.passes
     }
-    return {"error": str(refused), "nodes": reasons, "verdicts": _verdicts(refused.verdicts)}
-
-
-def _reply(body: Any, status: int = HTTPStatus.OK, **headers: str) -> web.Response:
-    return web.json_response(body=orjson.dumps(body), status=status, headers=headers)
+    return {"error": str(refused), "nodes": reasons, "verdicts": refused.verdicts}
 
 
 def _query(request: web.Request, known: str) -> str | None:
@@ -57,16 +45,16 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
     try:
         return await handler(request)
     except BadField as error:
-        return _reply({"error": str(error), "field": error.field}, HTTPStatus.BAD_REQUEST)
+        return reply({"error": str(error), "field": error.field}, HTTPStatus.BAD_REQUEST)
     except Refused as refused:
-        return _reply(refusal_body(refused), HTTPStatus.CONFLICT)
+        return reply(refusal_body(refused), HTTPStatus.CONFLICT)
     except Unavailable as error:
-        return _reply({"error": str(error)}, HTTPStatus.SERVICE_UNAVAILABLE)
+        return reply({"error": str(error)}, HTTPStatus.SERVICE_UNAVAILABLE)
     except web.HTTPRequestEntityTooLarge as error:
-        return _reply({"error": f"the body is over {LARGEST_REQUEST} bytes"}, error.status)
+        return reply({"error": f"the body is over {LARGEST_REQUEST} bytes"}, error.status)
     except (TimeoutError, web.RequestPayloadError, ConnectionResetError):
         cause = f"the body did not arrive whole within {BODY_TIMEOUT:g} s"
-        return _reply({"error": cause}, HTTPStatus.REQUEST_TIMEOUT)
+        return reply({"error": cause}, HTTPStatus.REQUEST_TIMEOUT)
 
 
 def make_placements_app(service: ProxmoxService, bearer_token: str) -> web.Application:
@@ -76,10 +64,10 @@ def make_placements_app(service: ProxmoxService, bearer_token: str) -> web.Appli
             given = token.strip().encode(errors="replace") if scheme.lower() == "bearer" else b""
             if bearer_token and not hmac.compare_digest(given, bearer_token.encode()):
                 body = {"error": "the bearer token is missing or wrong"}
-                return _reply(body, HTTPStatus.UNAUTHORIZED, **{"WWW-Authenticate": "Bearer"})
+                return reply(body, HTTPStatus.UNAUTHORIZED, **{"WWW-Authenticate": "Bearer"})
             # Any web page can make a browser post to loopback.
             if not bearer_token and "Origin" in request.headers:
-                return _reply({"error": "a browser needs a bearer token"}, HTTPStatus.FORBIDDEN)
+                return reply({"error": "a browser needs a bearer token"}, HTTPStatus.FORBIDDEN)
             return await handler(request)
 
         return handle
@@ -89,14 +77,14 @@ def make_placements_app(service: ProxmoxService, bearer_token: str) -> web.Appli
             raise BadField("dryRun", "must be true or false")
         body, dry_run = await asyncio.wait_for(request.read(), BODY_TIMEOUT), given == "true"
         answer = await service.place(read_request(fields_in(body)), dry_run=dry_run)
-        return _reply(answer_body(answer, explained=dry_run))
+        return reply(answer_body(answer, explained=dry_run))
 
     async def release(request: web.Request) -> web.Response:
         await service.release(request.match_info["name"], _query(request, "cluster"))
         return web.Response(status=HTTPStatus.NO_CONTENT)
 
     async def placements(request: web.Request) -> web.Response:
-        return _reply({"placements": await service.placements(_query(request, "cluster"))})
+        return reply({"placements": await service.placements(_query(request, "cluster"))})
 
     app = web.Application(client_max_size=LARGEST_REQUEST, middlewares=[_errors_as_json])
     app.add_routes(

@@ -11,16 +11,13 @@ from aiohttp.typedefs import Handler
 from extender.pods.plugin import BindError
 from extender.pods.service import PodService
 from extender.server import replies, wire
+from extender.server.encoding import reply
 
 log = structlog.get_logger()
 
 
 class NotReady(Exception):
     """The caches cannot be trusted, or another scheduler leads."""
-
-
-def reply(body: Any, status: int = HTTPStatus.OK) -> web.Response:
-    return web.Response(body=orjson.dumps(body), status=status, content_type="application/json")
 
 
 @web.middleware

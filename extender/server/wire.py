@@ -20,6 +20,7 @@ from pydantic import (
 )
 from typing_extensions import TypedDict
 
+from extender.engine.messages import first_fault
 from extender.engine.packed_names import FEWEST, PackedNames
 from extender.kube.fields import FieldError, Fields, Json
 from extender.pods.pod import Pod, read_pod
@@ -184,9 +185,8 @@ def decode(body: bytes, model: type[Request]) -> Request:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        first = error.errors(include_url=False, include_input=False)[0]
-        cause = first.get("ctx", {}).get("error", first["msg"])
-        where = ".".join(map(str, first["loc"])) or "the body"
-        if isinstance(cause, FieldError) and len(first["loc"]) <= 1:  # It has its whole path.
+        path, cause = first_fault(error)
+        where = ".".join(map(str, path)) or "the body"
+        if isinstance(cause, FieldError) and len(path) <= 1:  # It has its whole path.
             raise BadRequest(str(cause)) from error
         raise BadRequest(f"{where}: {cause}") from error

@@ -10,6 +10,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from extender.engine.decision import Decision
 from extender.engine.ledger import Hold, hold_settled
+from extender.engine.messages import some_of
 from extender.engine.nodes import some
 from extender.engine.pacing import Backoff, TokenBucket
 from extender.engine.requeue import Cause, Entry, RequeueMap
@@ -34,9 +35,8 @@ REMINDER = Backoff(REPEAT_AFTER + 1, REPEAT_AFTER + 1)
 
 def why_it_waits(verdicts: Sequence[Verdict]) -> str:
     def pools(verdict: Verdict) -> str:
-        named = (f"{p.name} ({p.figures})" if p.figures else p.name for p in verdict.nodes)
-        more = len(verdict.nodes) - POOLS_NAMED
-        return ", ".join([*named][:POOLS_NAMED]) + (f" and {more} more" if more > 0 else "")
+        named = [f"{p.name} ({p.figures})" if p.figures else p.name for p in verdict.nodes]
+        return some_of(named, POOLS_NAMED)
 
     reasons = "; ".join(f"{verdict.reason}: {pools(verdict)}" for verdict in verdicts)
     return f"No machine pool can take it: {reasons or 'there are no machine pools'}"

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
 
+from extender.engine.messages import first_fault
 from extender.machines.proxmox.errors import Unavailable, lacking
 
 _LARGEST = 2**56
@@ -109,11 +110,9 @@ def read_inventory(rows: Any) -> Inventory:
                 case "storage":
                     inventory.storages.append(Storage.model_validate(row))
         except ValidationError as error:
-            first = error.errors()[0]
-            where = f"{first['loc'][0]} of {row.get('id', row['type'])}"
-            raise Unavailable(
-                f"cannot read {where} in /cluster/resources: {first['msg']}"
-            ) from error
+            path, cause = first_fault(error)
+            where = f"{path[0]} of {row.get('id', row['type'])}"
+            raise Unavailable(f"cannot read {where} in /cluster/resources: {cause}") from error
     _check_privileges(inventory)
     return inventory
 

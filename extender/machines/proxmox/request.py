@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 from pydantic.alias_generators import to_camel
 from pydantic_core import SchemaError, SchemaValidator, core_schema
 
+from extender.engine.messages import first_fault
 from extender.engine.spelling import suggestion
 from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID, IdPattern
@@ -132,6 +133,5 @@ def read_request(fields: dict[str, Any]) -> Request:
     try:
         return Request.model_validate({k: v for k, v in fields.items() if v not in (None, "")})
     except ValidationError as error:
-        first = error.errors(include_input=False)[0]
-        cause = first.get("ctx", {}).get("error", first["msg"])
-        raise BadField(str(first["loc"][0]), str(cause)) from error
+        path, cause = first_fault(error)
+        raise BadField(str(path[0]), str(cause)) from error

@@ -109,7 +109,7 @@ class StorageAssessment(Assessment):
         self.conditions += capacity.conditions()
         self.depends_on.update(capacity.topics())
         since = context.clock() - context.options.hold_timeout
-        for volume in filter(capacity.needs_peers, self._demand.new):
+        for volume in filter(self._state.needs_peers, self._demand.new):
             self.conditions.append(capacity.enough_nodes(volume))
             accepted = ~self._state.index.nowhere()
             if not volume.claim.skips_preferences:

@@ -58,10 +58,6 @@ class Capacity:
         """Where the storage controller, which sees only node status, may put a replica."""
         return self._all(room.fits(room.reported) for room in self._rooms.values())
 
-    def needs_peers(self, volume: NewVolume) -> bool:
-        """Whether the storage controller has yet to pick other nodes for its replicas."""
-        return volume.replicas > 1 and not self._state.made(volume.name)
-
     def conditions(self) -> Iterator[Condition]:
         why = "the LocalStorageNode is not Ready"
         yield Condition(self._state.ready.values, refusal("node", self._claims, why))

@@ -147,9 +147,9 @@ class Charges:
 
     def _settle(self, name: str) -> None:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
+        self._recharge(name)
         planned = self._planned(name)
-        if isinstance(planned, NewVolume) and planned.replicas > 1 and not self._state.made(name):
-            self._recharge(name)
+        if isinstance(planned, NewVolume) and self._state.needs_peers(planned):
             held = self._ledger.holds.get(name)
             if held and held.until is Until.PEERS_CHOSEN:
                 nodes = held.nodes
@@ -160,7 +160,6 @@ class Charges:
             self._ledger.hold(name, hold)
         else:
             self._ledger.release(name)
-            self._recharge(name)
 
     def _recharge(self, name: str) -> None:
         volume, planned = self._state.made(name), self._planned(name)

@@ -50,7 +50,7 @@ class Holds:
                 continue  # Another pod with this claim is ahead, and its write may be under way.
             owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
             hold = Hold(volume.amounts, nodes, owners, expires, until)
-            spreads = capacity and isinstance(volume, NewVolume) and capacity.needs_peers(volume)
+            spreads = isinstance(volume, NewVolume) and self._state.needs_peers(volume)
             if capacity and spreads and not preempting:
                 hold = replace(hold, nodes=nodes | capacity.candidates, until=Until.PEERS_CHOSEN)
             self._ledger.hold(volume.name, hold)

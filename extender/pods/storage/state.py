@@ -13,6 +13,7 @@ from extender.pods.context import Context
 from extender.pods.storage import hwameistor
 from extender.pods.storage.hwameistor import DiskNode, DiskVolume, LocalVolume, StorageNode
 from extender.pods.storage.pools import supplies_of
+from extender.pods.storage.volumes import NewVolume
 
 NODE_STATES = ("storage nodes", "")
 """A storage node came or went, or changed in anything but its usage."""
@@ -77,6 +78,10 @@ class StorageState:
         """The volume of that name, once it says which nodes it is on."""
         volume = self.volumes.get(name) or self.disk_volumes.get(name)
         return volume if volume and volume.nodes else None
+
+    def needs_peers(self, volume: NewVolume) -> bool:
+        """Whether the storage controller has yet to pick other nodes for its replicas."""
+        return volume.replicas > 1 and not self.made(volume.name)
 
     def _report(self, name: str) -> int:
         self.ledger.report(name, supplies_of(self.nodes.get(name), self.disk_nodes.get(name)))
