@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from extender.engine.packed_names import FEWEST
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, clone_source, merged, snapshot_source
 from extender.sandbox.outcomes import decided, outcome_of, placed
@@ -127,3 +128,27 @@ async def test_bind_can_be_repeated_but_not_redirected(cluster):
     await cluster.api.create(objects.pod("p"))
     assert "is stale" in await bind(uid, "a")
     assert "nodeName" not in (await cluster.api.get("Pod", "p"))["spec"]
+
+
+async def test_scores_decide_on_a_cluster_large_enough_for_packed_names(cluster):
+    await cluster.add_nodes(FEWEST + 10, 100)
+    await cluster.storage.add_node("tight", HDD=20 * GIB)
+    await cluster.storage.add_node("roomy", HDD=1000 * GIB)
+    await cluster.start()
+    await cluster.submit([objects.claim("data", "10Gi")])
+    assert await placed(cluster.api, "data") == "roomy"
+
+
+async def test_a_shortlist_narrows_the_choice_but_not_for_a_pod_with_wishes(cluster):
+    await cluster.add_nodes(3, 100)
+    # kube-scheduler's own scores would keep a pod off a node whose CPU it fills.
+    await cluster.storage.add_node("roomy", objects.node("roomy", "20m"), HDD=1000 * GIB)
+    await cluster.start("--shortlist=1", adjust=lambda c: c["extenders"][0].pop("prioritizeVerb"))
+    await cluster.submit([objects.claim("plain", "10Gi")])
+    assert await placed(cluster.api, "plain") == "roomy"
+
+    term = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}
+    wish = [{"weight": 100, "preference": {"matchExpressions": [term]}}]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wish}}
+    await cluster.submit([objects.claim("wishful", "10Gi")], affinity=affinity)
+    assert await placed(cluster.api, "wishful") == "n1"
