@@ -11,13 +11,18 @@ PROFILES = {
     "turnbuckle-only": "constraint-policy-scheduler",
     "canary": "placement-canary",
 }
+BEFORE_1_33 = "before-1.33"
+NAMES = [*PROFILES, BEFORE_1_33]
 
 
 def derived(overlay):
     yaml = YAML(typ="safe")
     yaml.default_flow_style = False
     config = yaml.load(MANIFESTS / "base/scheduler-config.yaml")
-    config["profiles"] = [{**config["profiles"][0], "schedulerName": PROFILES[overlay]}]
+    if overlay == BEFORE_1_33:
+        config["podMaxBackoffSeconds"] = 1
+    else:
+        config["profiles"] = [{**config["profiles"][0], "schedulerName": PROFILES[overlay]}]
     if overlay == "canary":
         config["leaderElection"]["resourceName"] += "-canary"
     text = io.StringIO()
@@ -28,5 +33,5 @@ def derived(overlay):
 
 
 if __name__ == "__main__":
-    for name in PROFILES:
+    for name in NAMES:
         (MANIFESTS / "overlays" / name / "scheduler-config.yaml").write_text(derived(name))

@@ -44,7 +44,8 @@ def _existing(inspection: Inspection, name: str) -> Pod:
     pods, namespace = inspection.service.context.pods, inspection.namespace
     if pod := pods.get(f"{namespace}/{name}"):
         return pod
-    hint = suggestion(name, (name_of(pod.key) for pod in pods if pod.namespace == namespace))
+    names = (name_of(pod.key) for pod in pods if pod.namespace == namespace)
+    hint = suggestion(name, names, most=None)
     raise CommandError(f"there is no pod {name} in namespace {namespace}{hint}")
 
 

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -33,6 +34,8 @@ class Installation:
     config_map: str
     files: dict[str, str]
     environment: dict[str, str]
+    image: str
+    """kube-scheduler's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +80,12 @@ async def _inspection(arguments: argparse.Namespace) -> AsyncIterator[Inspection
             environment = installation.environment | dict(os.environ)
             settings = sources.load(Settings, flags, environment, installed)
         # Nobody is queueing behind us, so providers get all the time that they are allowed.
-        options = replace(options_of(settings), lease="", provider_budget=settings.call_timeout + 1)
+        options = replace(
+            options_of(settings),
+            lease="",
+            provider_budget=settings.call_timeout + 1,
+            patience=math.inf,
+        )
         service = PodService(client, options)
         try:
             yield Inspection(client, arguments.namespace or client.namespace, installation, service)
@@ -100,6 +108,7 @@ async def _find_installation(client: KubeClient) -> Installation | None:
             )
             namespace = metadata.text("namespace")
             variables = (each for c in pod.children("containers") for each in c.children("env"))
+            images = (each.text("image") for each in pod.children("containers"))
             for volume in pod.children("volumes"):
                 if name := volume.child("configMap").text("name"):
                     config_map = Fields(await client.get(CONFIG_MAPS.path(f"{namespace}/{name}")))
@@ -111,6 +120,7 @@ async def _find_installation(client: KubeClient) -> Installation | None:
                         name,
                         config_map.text_map("data"),
                         {each.text("name"): each.text("value") for each in variables},
+                        next((each for each in images if "kube-scheduler" in each), ""),
                     )
     except ApiError as error:
         if error.status not in (403, 404):

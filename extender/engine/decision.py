@@ -8,6 +8,7 @@ import numpy as np
 from extender.engine.ledger import Until
 from extender.engine.name_cache import Positions
 from extender.engine.nodes import Mask, Offer, Values, some
+from extender.engine.patience import Awaited
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.scores import merge, stretch
 from extender.engine.signals import Topic
@@ -31,6 +32,7 @@ class Decision:
         possible = _meeting(offered, self._firm)
         fits = _meeting(possible, self._unanswered)
         self.passed = _meeting(fits, self._provisional)
+        self._possible = possible
         self.contended = fits & ~self.passed
         """Nodes that only a provisional condition keeps out."""
         self.awaits_answers = bool(self._unanswered) and some(possible & ~fits)
@@ -44,6 +46,13 @@ class Decision:
         return next((condition.refusal for condition in blocking), None)
 
     @property
+    def not_yet(self) -> Refusal | None:
+        """Why the workload has to be parked: it is undecided, or awaits answers."""
+        if not self.awaits_answers or some(self.passed):
+            return self.undecided
+        return next(c.refusal for c in self._unanswered if some(self._possible & ~c.passes))
+
+    @property
     def depends_on(self) -> set[Topic]:
         return {topic for assessment in self.assessments for topic in assessment.depends_on}
 
@@ -55,11 +64,12 @@ class Decision:
     def retry_on_timer(self) -> bool:
         return any(assessment.retry_on_timer for assessment in self.assessments)
 
-    def ask(self, until: Until) -> set[Topic]:
-        return {topic for assessment in self.assessments for topic in assessment.ask(until)}
+    def ask(self, until: Until) -> list[Awaited]:
+        asking = self.assessments if self.awaits_answers else ()
+        return [awaited for each in asking for awaited in each.ask(until)]
 
-    def settling(self) -> set[Topic]:
-        return {topic for each in self.assessments for topic in each.settling(self.contended)}
+    def settling(self) -> list[Awaited]:
+        return [awaited for each in self.assessments for awaited in each.settling(self.contended)]
 
     def failures(self) -> Iterator[tuple[Condition, Mask]]:
         """Each condition with the nodes for which it is the first to fail."""
@@ -82,6 +92,10 @@ class Decision:
         if not len(places):
             return None
         return offer.names[int(places[self._ranking(offer.positions[places]).argmax()])]
+
+    @property
+    def wary(self) -> bool:
+        return any(assessment.wary for assessment in self.assessments)
 
     def shortlist(self, size: int, turn: int) -> None:
         """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""
@@ -108,3 +122,6 @@ class Decision:
     def hold(self, until: Until) -> None:
         for assessment in self.assessments:
             assessment.hold(self.passed, until)
+        if not self.not_yet:
+            for assessment in self.assessments:
+                assessment.conclude(self.passed, until)

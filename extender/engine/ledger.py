@@ -11,6 +11,7 @@ older report turns up. Every method is idempotent.
 """
 
 import enum
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from extender.engine.nodes import Column, Mask, NodeIndex, Values
+from extender.engine.patience import AT_ONCE, BRIEF, Awaited
 from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]
@@ -65,6 +67,7 @@ class Hold:
     """The workloads that may still act on it. Several can share one key."""
     expires: float
     until: Until = Until.CHOSEN
+    since: float = -math.inf
 
 
 @dataclass(frozen=True, slots=True)
@@ -181,7 +184,8 @@ class Ledger:
     def nominate(self, owner: str, needs: Mapping[str, Amounts], node: str, priority: int) -> None:
         """Keep room on one node against workloads of equal or lower priority."""
         self.withdraw(owner)
-        self._nominations[owner] = _Nomination(needs, self._index.add(node), priority)
+        if needs:
+            self._nominations[owner] = _Nomination(needs, self._index.add(node), priority)
 
     def withdraw(self, owner: str) -> None:
         if nomination := self._nominations.pop(owner, None):
@@ -216,17 +220,27 @@ class Ledger:
     def listed_on(self, resource: str, key: str) -> Sequence[int]:
         return self._accounts[resource].listed_on.get(key, ())
 
-    def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> set[Topic]:
-        """The end of each brief hold that competes with these needs on one of these nodes."""
+    def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> list[Awaited]:
+        """The end of each recent hold that competes with these needs on one of these nodes."""
         resources = {resource for amounts in needs.values() for resource in amounts}
-        return {
-            hold_settled(key)
+        overdue = self._clock() - AT_ONCE
+        return [
+            Awaited(hold_settled(key), hold.since + AT_ONCE, free_until=hold.since + BRIEF)
             for key, hold in self._holds.items()
-            if hold.until is not Until.PEERS_CHOSEN
+            if hold.since > overdue
+            and hold.until is not Until.PEERS_CHOSEN
             and key not in needs
             and not resources.isdisjoint(hold.amounts)
             and (self._held_nodes(key, hold) & nodes[: len(hold.nodes)]).any()
-        }
+        ]
+
+    def reported_fits(self, key: str, amounts: Amounts, position: int) -> bool:
+        """Whether one node's own report leaves room for these amounts, or has them already."""
+        accounts = ((self._accounts[resource], amount) for resource, amount in amounts.items())
+        return all(
+            amount <= account.free.values[position] or position in account.listed_on.get(key, ())
+            for account, amount in accounts
+        )
 
     def charged_since(self, moment: float) -> Mask:
         """The nodes that took a new charge after that moment."""

@@ -19,6 +19,7 @@ UNKNOWN = 0
 """The position shared by every name that the index has not been given."""
 MOST_NODES = 100_000
 """Beyond this many, a name is no longer added merely for being offered."""
+LONGEST_NAME = 253
 
 
 def some(mask: Mask) -> bool:
@@ -52,7 +53,8 @@ class NodeIndex:
         positions = self._cache.positions(names)
         if np.count_nonzero(positions) < len(positions):
             for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
-                positions[at] = self.add(names[at])
+                if len(names[at]) <= LONGEST_NAME:
+                    positions[at] = self.add(names[at])
         return positions
 
     def known(self) -> Mask:

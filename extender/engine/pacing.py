@@ -37,4 +37,5 @@ class TokenBucket:
 
     def pause(self, seconds: float) -> None:
         """Give no token for that long, and no burst straight after."""
-        self._full_at = max(self._full_at, self._clock() + seconds + self._allowance)
+        if seconds:
+            self._full_at = max(self._full_at, self._clock() + seconds + self._allowance)

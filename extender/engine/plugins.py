@@ -6,10 +6,15 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from extender.engine.ledger import Until
+from extender.engine.messages import clipped
 from extender.engine.nodes import Mask, Values
+from extender.engine.patience import Awaited
 from extender.engine.signals import Topic
 
 Workload_contra = TypeVar("Workload_contra", contravariant=True)
+
+LONGEST_REASON = 600
+"""A reply repeats it for each node."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +23,10 @@ class Refusal:
     """One of a small, fixed set of names."""
     reason: str
     """For people. The same for every node that the rule refuses, so that they can be counted."""
+
+    def __post_init__(self) -> None:
+        if len(self.reason) > LONGEST_REASON:
+            object.__setattr__(self, "reason", clipped(self.reason, LONGEST_REASON))
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +56,8 @@ class Assessment:
         """Why the node at a position ranks where it does, for people."""
         self.retry_on_timer = False
         """Set when a refusal has a cause that no topic reports."""
+        self.wary = False
+        """Earlier promises to the workload came to nothing, so only its best node is to pass."""
 
     def scores(self) -> Values | None:
         """Higher is better, on any scale. None means no preference.
@@ -55,13 +66,16 @@ class Assessment:
         """
         return self._ranking
 
-    def ask(self, until: Until) -> set[Topic]:
+    def ask(self, until: Until) -> list[Awaited]:
         """Start the calls that unanswered conditions need. Returns those worth a short wait."""
-        return set()
+        return []
 
-    def settling(self, contended: Mask) -> set[Topic]:
+    def settling(self, contended: Mask) -> list[Awaited]:
         """What is likely to resolve the provisional conditions on these nodes within moments."""
-        return set()
+        return []
+
+    def conclude(self, passed: Mask, until: Until) -> None:
+        """The workload gets a final answer from this assessment, and is not parked."""
 
     def hold(self, passed: Mask, until: Until) -> None:
         """Keep what the workload needs on these nodes, in place of what was kept for it before."""

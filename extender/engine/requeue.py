@@ -36,6 +36,8 @@ class Entry(Generic[T]):
     gave_up: bool = False
     failures: int = 0
     """Failed attempts at the current wake-up."""
+    round: int = 0
+    """The first in which it may be taken."""
 
 
 class _Alarms:
@@ -68,7 +70,11 @@ class _Alarms:
 
 
 class RequeueMap(Generic[T]):
-    """An entry is due once, however many causes fire. Higher priority, then older, goes first."""
+    """An entry is due once, however many causes fire. Higher priority, then older, goes first.
+
+    But one that was taken in vain waits for the others that are due, or a crowd that each change
+    makes due again would keep all below it from their turn.
+    """
 
     def __init__(
         self, backoff: Backoff, capacity: int, clock: Clock, on_give_up: Callable[[Entry[T]], None]
@@ -83,7 +89,8 @@ class RequeueMap(Generic[T]):
         self._arrivals = itertools.count()
         # Topics are only noted as they change, so that a storm of changes costs one pass.
         self._changed: set[Topic] = set()
-        self._queue: list[tuple[int, int, str]] = []
+        self._queue: list[tuple[int, int, int, str]] = []
+        self._round = 0
         self._timers = _Alarms()
         self._retries = _Alarms()
 
@@ -154,20 +161,28 @@ class RequeueMap(Generic[T]):
 
     def failed(self, entry: Entry[T], cause: Cause) -> None:
         """The wake-up did not get through: it is due again after a pause."""
+        self.postpone(entry, cause, AFTER_FAILED_WAKE.delay(entry.failures))
+        entry.failures += 1
+
+    def postpone(self, entry: Entry[T], cause: Cause, seconds: float) -> None:
         if self._entries.get(entry.uid) is entry:
-            self._retries.set(entry.uid, self._clock() + AFTER_FAILED_WAKE.delay(entry.failures))
-            entry.failures += 1
+            self._retries.set(entry.uid, self._clock() + seconds)
             self.make_due(entry.uid, cause)
+
+    def yield_turn(self, entry: Entry[T]) -> None:
+        """It was taken in vain."""
+        entry.round = self._round + 1
 
     def pop(self) -> tuple[Entry[T], Cause] | None:
         """The next entry that is due. It stays in the map."""
         self._collect()
         while self._queue:
-            _, arrival, uid = heapq.heappop(self._queue)
+            self._round, _, arrival, uid = heapq.heappop(self._queue)
             entry = self._entries.get(uid)
             if entry and entry.arrival == arrival and entry.due and uid not in self._retries:
                 cause, entry.due = entry.due, None
                 return entry, cause
+        self._round += 1
         return None
 
     def next_alarm(self) -> float:
@@ -193,7 +208,8 @@ class RequeueMap(Generic[T]):
                 self._start_timer(entry)
 
     def _enqueue(self, entry: Entry[T]) -> None:
-        heapq.heappush(self._queue, (-entry.priority, entry.arrival, entry.uid))
+        turn = max(entry.round, self._round), -entry.priority, entry.arrival
+        heapq.heappush(self._queue, (*turn, entry.uid))
 
     def _start_timer(self, entry: Entry[T]) -> None:
         self._timers.set(entry.uid, self._clock() + self._backoff.delay(entry.tries))

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from prometheus_client import CollectorRegistry, Gauge
 
 from extender.kube.client import KubeClient
+from extender.kube.faults import Faults
 from extender.kube.fields import Fields, Json
 from extender.kube.informer import Informer, Pacing
 from extender.kube.resources import Resource
@@ -17,6 +18,9 @@ T = TypeVar("T")
 Reference = tuple[str, str]
 """An object's kind and key."""
 
+READS_AT_ONCE = 8
+"""For one caller, so that it leaves connections for the others."""
+
 
 class Cache:
     def __init__(
@@ -25,8 +29,10 @@ class Cache:
         on_change: Callable[[Reference], None],
         pacing: Pacing,
         clock: Callable[[], float],
+        faults: Faults,
     ) -> None:
         self._client = client
+        self._faults = faults
         self._on_change = on_change
         self._pacing = pacing
         self._clock = clock
@@ -34,7 +40,7 @@ class Cache:
         self.stores: dict[str, Store[Any]] = {}
 
     def watch(self, resource: Resource, read: Callable[[Fields], T]) -> Store[T]:
-        store = self.stores[resource.kind] = Store(resource, read)
+        store = self.stores[resource.kind] = Store(resource, read, self._faults)
         store.subscribe(lambda key, _old, _new: self._on_change((resource.kind, key)))
         self._informers[resource.kind] = Informer(self._client, store, self._pacing, self._clock)
         return store
@@ -51,6 +57,10 @@ class Cache:
     async def fill_once(self) -> None:
         """Instead of `run`, for a single look. Raises ApiError."""
         await asyncio.gather(*(informer.fill() for informer in self._informers.values()))
+
+    def report_unreadable(self) -> None:
+        for store in self.stores.values():
+            store.report_unreadable()
 
     def ages(self) -> dict[str, float]:
         """By kind: seconds since the API server last confirmed what we have."""
@@ -90,6 +100,6 @@ class Cache:
     async def refresh(self, references: Iterable[Reference], timeout: float) -> None:
         """Read these objects from the API server now, skipping other names. Raises ApiError."""
         watched = [(kind, key) for kind, key in references if kind in self._informers]
-        await asyncio.gather(
-            *(self._informers[kind].refresh(key, timeout) for kind, key in watched)
-        )
+        for first in range(0, len(watched), READS_AT_ONCE):
+            batch = watched[first : first + READS_AT_ONCE]
+            await asyncio.gather(*(self._informers[k].refresh(key, timeout) for k, key in batch))

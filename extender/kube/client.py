@@ -6,7 +6,7 @@ Its generated models are bypassed: they decode slowly, and fail on a Binding's r
 import asyncio
 import contextlib
 import os
-from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
@@ -19,6 +19,7 @@ from kubernetes_asyncio.client import ApiClient, Configuration
 from kubernetes_asyncio.config import incluster_config, kube_config
 
 from extender.kube.fields import Json
+from extender.kube.outline import ItemSplitter, salvage
 
 log = structlog.get_logger()
 
@@ -70,14 +71,42 @@ class KubeClient:
         media = "application/strategic-merge-patch+json"
         return await self._call("PATCH", path, body=body, media=media)
 
+    async def json_patch(self, path: str, steps: list[Json]) -> Json:
+        return await self._call("PATCH", path, body=steps, media="application/json-patch+json")
+
+    async def list_page(
+        self,
+        path: str,
+        query: Mapping[str, str],
+        timeout: float,
+        take: Callable[[Any], Awaitable[None]],
+    ) -> Json:
+        """Hands over each item as it arrives, since a page can be larger than our memory.
+
+        Returns the rest of the page.
+        """
+        splitter = ItemSplitter()
+        async with self._open("GET", path, query, None, timeout) as response:
+            async for chunk in response.content.iter_any():
+                for item in splitter.feed(chunk):
+                    await take(salvage(item))
+        return _reply_in(splitter.envelope)
+
     async def watch(
         self, path: str, query: Mapping[str, str], silence: float
-    ) -> AsyncGenerator[Json, None]:
+    ) -> AsyncGenerator[Any, None]:
         """The events of one watch request. Raises Silence after `silence` quiet seconds."""
         query = {**query, "watch": "true"}
         async with self._open("GET", path, query, None, (REQUEST_TIMEOUT, silence)) as response:
-            async for line in response.content:
-                yield orjson.loads(line)
+            begun: list[bytes] = []  # aiohttp's own lines have a limit, and objects have none.
+            async for chunk in response.content.iter_any():
+                *lines, rest = chunk.split(b"\n")
+                for line in lines:
+                    whole, begun = b"".join([*begun, line]), []
+                    yield salvage(whole)
+                begun.append(rest)
+            if any(begun):
+                raise ApiError(UNREACHABLE, "the watch broke off within an event")
 
     async def _call(
         self,
@@ -85,13 +114,12 @@ class KubeClient:
         path: str,
         *,
         query: Mapping[str, str] | None = None,
-        body: Json | None = None,
+        body: Json | list[Json] | None = None,
         timeout: float = REQUEST_TIMEOUT,
         media: str = JSON,
     ) -> Json:
         async with self._open(method, path, query, body, timeout, media) as response:
-            reply: Json = orjson.loads(await response.read())
-            return reply
+            return _reply_in(await response.read())
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -99,7 +127,7 @@ class KubeClient:
         method: str,
         path: str,
         query: Mapping[str, str] | None,
-        body: Json | None,
+        body: Json | list[Json] | None,
         timeout: float | tuple[float, float],
         media: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -122,8 +150,13 @@ class KubeClient:
             raise Silence from error
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise ApiError(UNREACHABLE, f"cannot reach the API server: {error}") from error
-        except orjson.JSONDecodeError as error:
-            raise ApiError(UNREACHABLE, f"the API server's reply is not JSON: {error}") from error
+
+
+def _reply_in(body: bytes | bytearray) -> Json:
+    reply = salvage(body)
+    if not isinstance(reply, dict):
+        raise ApiError(UNREACHABLE, "the API server's reply is not a JSON object")
+    return reply
 
 
 async def _failure(response: aiohttp.ClientResponse) -> ApiError:

@@ -8,12 +8,15 @@ from datetime import UTC, datetime
 import structlog
 from cachetools import TTLCache
 
-from extender.kube.client import ApiError, KubeClient
+from extender.kube.client import KubeClient
+from extender.kube.fair_queue import FairQueue
 from extender.kube.resources import EVENTS, Resource
 
 log = structlog.get_logger()
 
-BACKLOG = 5000
+BACKLOG = 20_000
+BACKLOG_PER_NAMESPACE = 5000
+NAME_LENGTH = 58
 MESSAGE_LENGTH = 1024
 INTERVAL = 0.1
 REPEAT_AFTER = 600.0
@@ -45,33 +48,44 @@ class EventPoster:
         self.muted = False
         self._recent: TTLCache[tuple[str, str], str] = TTLCache(100_000, REPEAT_AFTER, clock)
         self._client = client
-        self._backlog: asyncio.Queue[Notice] = asyncio.Queue(BACKLOG)
+        self._backlog = FairQueue[Notice](BACKLOG_PER_NAMESPACE, BACKLOG)
+        self._work = asyncio.Event()
 
     def is_news(self, uid: str, reason: str, gist: str) -> bool:
         return self._recent.get((uid, reason)) != gist
 
     def warn(self, notice: Notice) -> None:
-        if self.muted or not self.is_news(notice.uid, notice.reason, notice.gist):
-            return
-        self._recent[notice.uid, notice.reason] = notice.gist
-        log.warning(notice.message, reason=notice.reason, kind=notice.resource.kind, key=notice.key)
-        if not self._backlog.full():
-            self._backlog.put_nowait(notice)
+        if self.post(notice):
+            kind = notice.resource.kind
+            log.warning(notice.message, reason=notice.reason, kind=kind, key=notice.key)
+
+    def post(self, notice: Notice) -> bool:
+        """For a caller that logs it. Returns whether it was news."""
+        uid = notice.uid or notice.key
+        if self.muted or not self.is_news(uid, notice.reason, notice.gist):
+            return False
+        self._recent[uid, notice.reason] = notice.gist
+        self._backlog.put(notice.key.rpartition("/")[0], notice)
+        self._work.set()
+        return True
 
     async def run(self) -> None:
         while True:
-            notice = await self._backlog.get()
-            try:
-                await self._post(notice)
-            except ApiError as error:
-                log.warning("cannot post an Event", key=notice.key, error=str(error))
-            await asyncio.sleep(INTERVAL)
+            await self._work.wait()
+            self._work.clear()
+            while self._backlog:
+                notice = self._backlog.pop()
+                try:
+                    await self._post(notice)
+                except Exception as error:
+                    log.warning("cannot post an Event", key=notice.key, error=str(error))
+                await asyncio.sleep(INTERVAL)
 
     async def _post(self, notice: Notice) -> None:
-        namespace, _, name = notice.key.partition("/")
+        namespace, _, name = notice.key.rpartition("/")
         now = datetime.now(UTC).isoformat(timespec="seconds")
         event = {
-            "metadata": {"generateName": f"{name}-"},
+            "metadata": {"generateName": f"{name[:NAME_LENGTH].rstrip('.')}-"},
             "involvedObject": {
                 "apiVersion": notice.resource.api_version,
                 "kind": notice.resource.kind,
@@ -89,4 +103,4 @@ class EventPoster:
             "lastTimestamp": now,
             "count": 1,
         }
-        await self._client.create(EVENTS.path(f"{namespace}/"), event)
+        await self._client.create(EVENTS.path(f"{namespace or 'default'}/"), event)

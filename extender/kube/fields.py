@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -22,7 +23,16 @@ class FieldError(ValueError):
     """A field that we read is missing or has the wrong type."""
 
 
+@dataclass(frozen=True, slots=True)
+class Undecodable:
+    """Stands for a value that is not usable JSON. It is an error only to those who read it."""
+
+    cause: str
+
+
 def _mistyped(path: str, expected: type, value: object) -> FieldError:
+    if isinstance(value, Undecodable):
+        return FieldError(f"{path} is not valid JSON, or is nested too deeply: {value.cause}")
     found = _TYPE_NAMES.get(type(value), f"a {type(value).__name__}")
     return FieldError(f"{path} must be {_TYPE_NAMES[expected]}, not {found}")
 
@@ -85,6 +95,12 @@ class Fields:
             if type(item) is not str:
                 raise _mistyped(f"{self._prefix}{key}[{at}]", str, item)
         return tuple(items)
+
+    def limit(self, key: str, most: int) -> None:
+        """Raises FieldError if the list or object has more members than that."""
+        value = self.data.get(key)
+        if isinstance(value, list | dict) and len(value) > most:
+            raise FieldError(f"{self._prefix}{key} has over {most:,} entries")
 
     def text_map(self, key: str) -> dict[str, str]:
         mapping = self.child(key)

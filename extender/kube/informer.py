@@ -11,7 +11,8 @@ from typing import Any, Self
 import structlog
 
 from extender.kube.client import ApiError, KubeClient, Silence
-from extender.kube.fields import Json
+from extender.kube.faults import describe
+from extender.kube.fields import Fields, Json
 from extender.kube.store import Store, key_of
 
 log = structlog.get_logger()
@@ -45,6 +46,19 @@ def _version_of(raw: Json) -> int:
     return int(raw["metadata"]["resourceVersion"])
 
 
+def _identity(raw: Any) -> tuple[str, int]:
+    """An object's key and version. Raises ValueError."""
+    metadata = Fields(raw).child("metadata")
+    metadata.required_text("name")
+    return key_of(raw), int(metadata.required_text("resourceVersion"))
+
+
+def _needs_a_list(error: ApiError) -> bool:
+    """The server has dropped our version or the whole kind, or was restored to before it."""
+    gone = error.status in (HTTPStatus.GONE, HTTPStatus.NOT_FOUND)
+    return gone or "Too large resource version" in str(error)
+
+
 class Informer:
     """Lists, then watches, for ever. Intermediate states may be skipped; kinds have no order."""
 
@@ -74,19 +88,28 @@ class Informer:
         self._ahead: dict[str, int] = {}
 
     async def run(self) -> None:
-        delay = 0.0
+        delay, listed = 0.0, False
         while True:
             await asyncio.sleep(delay)
             try:
-                await self.fill()
-                while not self.undefined:
-                    await self._watch()
-                    delay = 0
+                if not listed:
+                    await self.fill()
+                    listed = not self.undefined
+                while listed:
+                    # A quiet watch proves itself by ending, and after a failure that is urgent.
+                    await self._watch(1 if self.problem else self._pacing.watch)
+                    delay, self.problem = 0, ""
                 delay = self._pacing.missing_kind
+                continue
             except ApiError as error:
                 self._report(str(error), "info" if error.status == HTTPStatus.GONE else "warning")
-                delay = min(max(delay * 2, self._pacing.first_retry), self._pacing.last_retry)
-                delay = max(delay, error.retry_after)
+                listed &= not _needs_a_list(error)
+                asked = error.retry_after
+            except Exception as error:
+                self._report(describe(error), "exception")
+                asked = 0
+            delay = min(max(delay * 2, self._pacing.first_retry), self._pacing.last_retry)
+            delay = max(delay, asked)
 
     async def fill(self) -> None:
         """List once. Raises ApiError."""
@@ -131,16 +154,22 @@ class Informer:
         listed: set[str] = set()
         limit = RELIST_PAGE_SIZE if self.synced.is_set() else PAGE_SIZE
         query = {**self._selection, "limit": str(limit)}
+
+        async def take(raw: Any) -> None:
+            try:
+                key, version = _identity(raw)
+            except ValueError as error:
+                self._skip(error)
+                return
+            listed.add(key)
+            if self._ahead.get(key, 0) <= version:
+                self._store.put(raw)
+            if self.synced.is_set() and len(listed) % OBJECTS_BETWEEN_YIELDS == 0:
+                await asyncio.sleep(0)
+
         while True:
-            page = await self._client.get(self._path, query, PAGE_TIMEOUT)
+            page = await self._client.list_page(self._path, query, PAGE_TIMEOUT, take)
             self._version = _version_of(page)
-            for raw in page.get("items") or ():
-                key = key_of(raw)
-                listed.add(key)
-                if self._ahead.get(key, 0) <= self._version:
-                    self._store.put(raw)
-                if self.synced.is_set() and len(listed) % OBJECTS_BETWEEN_YIELDS == 0:
-                    await asyncio.sleep(0)
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
                 break
@@ -148,40 +177,52 @@ class Informer:
         self._store.retain(listed | self._ahead.keys())
         log.info("listed", kind=self._resource.kind, objects=len(listed))
 
-    async def _watch(self) -> None:
+    async def _watch(self, seconds: int) -> None:
         query = {
             **self._selection,
             "resourceVersion": str(self._version),
             "allowWatchBookmarks": "true",
-            "timeoutSeconds": str(self._pacing.watch),
+            "timeoutSeconds": str(seconds),
         }
         events = self._client.watch(self._path, query, self._pacing.silence)
-        count = 0
+        count, in_step = 0, True
         try:
             async with contextlib.aclosing(events):
                 async for event in events:
-                    self._apply(event["type"], event["object"])
-                    self.current_at = self._clock()
-                    count += 1
+                    if in_step := self._apply(event):
+                        self.current_at = self._clock()
+                        count += 1
                     if count % OBJECTS_BETWEEN_YIELDS == 0:
                         await asyncio.sleep(0)
-            self.current_at = self._clock()
+            if in_step:
+                self.current_at = self._clock()
         except Silence:
             log.warning("the watch fell silent; reconnecting", kind=self._resource.kind)
         if not count:  # A server that ends watches at once must not be asked in a tight loop.
             await asyncio.sleep(self._pacing.first_retry)
 
-    def _apply(self, change: str, raw: Json) -> None:
-        if change == "ERROR":
-            raise ApiError(raw.get("code", 0), raw.get("message", "the watch failed"))
-        self._version = _version_of(raw)
-        if change == "BOOKMARK":
-            return
-        key = key_of(raw)
-        if self._version < self._ahead.get(key, 0):
-            return
-        self._ahead.pop(key, None)
-        if change == "DELETED":
-            self._store.remove(key)
-        else:
-            self._store.put(raw)
+    def _apply(self, event: Any) -> bool:
+        """Whether it could be understood."""
+        try:
+            fields = Fields(event, "event")
+            change, raw = fields.required_text("type"), fields.child("object")
+            if change == "ERROR":
+                raise ApiError(raw.integer("code"), raw.text("message") or "the watch failed")
+            if change == "BOOKMARK":
+                self._version = int(raw.child("metadata").required_text("resourceVersion"))
+                return True
+            key, self._version = _identity(raw.data)
+        except ValueError as error:
+            self._skip(error)
+            return False
+        if self._version >= self._ahead.get(key, 0):
+            self._ahead.pop(key, None)
+            if change == "DELETED":
+                self._store.remove(key)
+            else:
+                self._store.put(raw.data)
+        return True
+
+    def _skip(self, error: ValueError) -> None:
+        """Not even its name can be read."""
+        self._store.faults.unreadable(self._resource, "", "", str(error))

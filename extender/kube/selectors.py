@@ -23,6 +23,10 @@ _OPERATORS = {
     ">": "Gt",
     "<": "Lt",
 }
+MOST_LABELS = 1000
+"""On one object. Decoded, they take ten times the memory that the API server allows for them."""
+MOST_TERMS = 1000
+MOST_VALUES = 10_000
 _INTEGER = re.compile(r"[+-]?\d{1,19}", re.ASCII)
 
 
@@ -68,6 +72,11 @@ class Selector:
     requirements: frozenset[Requirement]
 
     @property
+    def size(self) -> int:
+        """The work of one match."""
+        return 1 + len(self.requirements)
+
+    @property
     def problem(self) -> str:
         return min((each.problem for each in self.requirements if each.problem), default="")
 
@@ -76,12 +85,21 @@ class Selector:
         return all(each.matches(labels) or each.problem for each in self.requirements)
 
 
+def read_labels(anything: Fields) -> Mapping[str, str]:
+    metadata = anything.child("metadata")
+    metadata.limit("labels", MOST_LABELS)
+    return metadata.text_map("labels")
+
+
 def read_requirement(expression: Fields) -> Requirement:
+    expression.limit("values", MOST_VALUES)
     values = frozenset(expression.texts("values"))
     return Requirement(expression.text("key"), expression.text("operator"), values)
 
 
 def read_selector(selector: Fields) -> Selector:
+    selector.limit("matchLabels", MOST_TERMS)
+    selector.limit("matchExpressions", MOST_TERMS)
     labels = selector.text_map("matchLabels")
     exact = (Requirement(key, "In", frozenset([value])) for key, value in labels.items())
     expressions = map(read_requirement, selector.children("matchExpressions"))

@@ -3,12 +3,9 @@
 from collections.abc import Callable, Container, ItemsView, Iterator
 from typing import Generic, TypeVar
 
-import structlog
-
+from extender.kube.faults import Faults, describe
 from extender.kube.fields import Fields, Json
 from extender.kube.resources import Resource
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -20,6 +17,10 @@ def key_of(raw: Json) -> str:
     return f"{namespace}/{name}" if namespace else name
 
 
+def _uid_of(raw: Json) -> str:
+    return str(raw["metadata"].get("uid", ""))
+
+
 class Store(Generic[T]):
     """Records by `name` or `namespace/name`.
 
@@ -27,10 +28,12 @@ class Store(Generic[T]):
     we do not read costs nothing further. To them an unreadable object is absent.
     """
 
-    def __init__(self, resource: Resource, read: Callable[[Fields], T]) -> None:
+    def __init__(self, resource: Resource, read: Callable[[Fields], T], faults: Faults) -> None:
         self.resource = resource
+        self.faults = faults
         self.unreadable: dict[str, str] = {}
         """Why each object that has no record could not be read."""
+        self._unreadable_uids: dict[str, str] = {}
         self._read = read
         self._records: dict[str, T] = {}
         self._listeners: list[Callable[[str, T | None, T | None], None]] = []
@@ -52,29 +55,46 @@ class Store(Generic[T]):
         try:
             record = self._read(Fields(raw))
         except ValueError as error:
-            if self.unreadable.get(key) != str(error):
-                log.warning("unreadable object", kind=self.resource.kind, key=key, error=str(error))
-                self.unreadable[key] = str(error)
-                self._announce(key, self._records.pop(key, None), None)
-            return
-        self.unreadable.pop(key, None)
-        old = self._records.get(key)
-        if record != old:
-            self._records[key] = record
-            self._announce(key, old, record)
+            self.faults.unreadable(self.resource, key, _uid_of(raw), str(error))
+            self._set_aside(key, raw, str(error))
+        except Exception as error:
+            self.faults.failed(self.resource, key, _uid_of(raw), error)
+            self._set_aside(key, raw, describe(error))
+        else:
+            if self.unreadable:
+                self._forget_problem(key)
+            old = self._records.get(key)
+            if record != old:
+                self._records[key] = record
+                self._announce(key, old, record, raw)
 
     def remove(self, key: str) -> None:
         old = self._records.pop(key, None)
-        if self.unreadable.pop(key, None) or old is not None:
+        if self._forget_problem(key) or old is not None:
             self._announce(key, old, None)
 
     def retain(self, keys: Container[str]) -> None:
         for key in [key for key in (*self._records, *self.unreadable) if key not in keys]:
             self.remove(key)
 
-    def _announce(self, key: str, old: T | None, new: T | None) -> None:
+    def report_unreadable(self) -> None:
+        """Again, for those that were met while no Events were being posted."""
+        for key, problem in self.unreadable.items():
+            self.faults.unreadable(self.resource, key, self._unreadable_uids[key], problem)
+
+    def _set_aside(self, key: str, raw: Json, problem: str) -> None:
+        self._unreadable_uids[key] = _uid_of(raw)
+        if self.unreadable.get(key) != problem:
+            self.unreadable[key] = problem
+            self._announce(key, self._records.pop(key, None), None, raw)
+
+    def _forget_problem(self, key: str) -> bool:
+        self._unreadable_uids.pop(key, None)
+        return self.unreadable.pop(key, None) is not None
+
+    def _announce(self, key: str, old: T | None, new: T | None, raw: Json | None = None) -> None:
         for listener in self._listeners:
             try:
                 listener(key, old, new)
-            except Exception:  # One object must not stop the watch that all pods depend on.
-                log.exception("cannot process a change", kind=self.resource.kind, key=key)
+            except Exception as error:
+                self.faults.failed(self.resource, key, _uid_of(raw) if raw else "", error)

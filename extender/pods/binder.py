@@ -10,6 +10,7 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import Offer
 from extender.engine.signals import Topic
 from extender.kube.client import ApiError
+from extender.kube.faults import describe
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
 from extender.pods.context import Context
@@ -39,6 +40,8 @@ class Binder:
             if pod.node:
                 _require(pod.node, node)
                 return
+            if pod.problem:
+                raise BindError(pod.problem)
             await self._check(pod, node)
             async with AsyncExitStack() as stack:
                 for plugin in self._plugins:
@@ -46,6 +49,11 @@ class Binder:
                 _require(await self._create_binding(pod, node), node)
         except ApiError as error:
             raise BindError(str(error)) from error
+        except BindError:
+            raise
+        except Exception as error:
+            self._context.faults.failed(PODS, key, uid, error)
+            raise BindError(f"the extender failed on this pod: {describe(error)}") from error
         log.info("bound", pod=key, node=node)
 
     async def _current(self, key: str, uid: str) -> Pod:

@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import orjson
 
+from extender.engine.nodes import LONGEST_NAME
 from extender.kube.fields import Fields
 from extender.kube.quantity import parse_quantity
 from extender.kube.resources import Resource
@@ -26,6 +27,9 @@ DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 # Deprecated, but Kubernetes still lets it override spec.storageClassName.
 CLASS_ANNOTATION = "volume.beta.kubernetes.io/storage-class"
 
+MOST_SHARED = 4096
+"""Characters. A longer text is not cached, where it would outlive its object."""
+
 
 class Preferences(NamedTuple):
     """A pod's affinity and tolerations, as JSON with sorted keys. Each is empty if not set."""
@@ -37,8 +41,13 @@ class Preferences(NamedTuple):
         return type(self)(self.affinity or other.affinity, self.tolerations or other.tolerations)
 
 
-@functools.lru_cache(maxsize=4096)
 def preferences_of(affinity: str | bytes, tolerations: str | bytes) -> Preferences:
+    read = _shared if len(affinity) + len(tolerations) <= MOST_SHARED else _shared.__wrapped__
+    return read(affinity, tolerations)
+
+
+@functools.lru_cache(maxsize=4096)
+def _shared(affinity: str | bytes, tolerations: str | bytes) -> Preferences:
     """Cached so that the pods and claims of one workload share one copy."""
     return Preferences(_canonical(affinity), _canonical(tolerations))
 
@@ -113,12 +122,12 @@ def read_claim(claim: Fields) -> Claim:
         key=f"{namespace}/{metadata.text('name')}",
         uid=metadata.required_text("uid"),
         storage_class=sys.intern(
-            annotations.text(CLASS_ANNOTATION) or spec.text("storageClassName")
+            annotations.text(CLASS_ANNOTATION)[: LONGEST_NAME + 1] or spec.text("storageClassName")
         ),
         size=parse_quantity(spec.child("resources").child("requests").text("storage") or "0"),
         phase=sys.intern(claim.child("status").text("phase") or "Pending"),
         volume_name=spec.text("volumeName"),
-        selected_node=sys.intern(annotations.text(SELECTED_NODE)),
+        selected_node=sys.intern(annotations.text(SELECTED_NODE)[: LONGEST_NAME + 1]),
         source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
         owner_uid=next((owner.text("uid") for owner in owners if owner.flag("controller")), ""),
         terminating=metadata.has("deletionTimestamp"),

@@ -6,19 +6,19 @@ from prometheus_client import CollectorRegistry
 
 from extender.engine.ledger import Ledger
 from extender.engine.nodes import NodeIndex
+from extender.engine.patience import Patience
 from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
 from extender.kube.events import EventPoster
+from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
+from extender.pods.chores import Chores
 from extender.pods.claims import read_claim
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
-
-REST = 0.5
-"""How often background work looks again while we are not acting."""
 
 
 class Context:
@@ -30,11 +30,16 @@ class Context:
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
-        self.cache = Cache(client, self.signals.emit, Pacing.within(options.max_cache_age), clock)
+        self.patience = Patience(clock, options.patience)
+        self.chores = Chores(self.patience, self.signals)
+        self.metrics = CollectorRegistry()
         self.events = EventPoster(client, clock)
+        self.events.muted = True
+        self.faults = Faults(self.events, self.metrics)
+        pacing = Pacing.within(options.max_cache_age)
+        self.cache = Cache(client, self.signals.emit, pacing, clock, self.faults)
         self.acting = False
         """Whether to do anything unasked: we lead, and the caches are current."""
-        self.metrics = CollectorRegistry()
         self.pods = self.cache.watch(PODS, read_pod)
         self.claims = self.cache.watch(CLAIMS, read_claim)
         self.nodes = self.cache.watch(NODES, read_node)

@@ -39,6 +39,10 @@ ADVICE: Advice = {
     "policy": ("its rules to be met", "create or loosen the policy, or move its peers"),
     "provider": ("the provider's answer", "check that it runs, and can be reached from here"),
     "underlay": ("an underlay path", "check the underlay controller"),
+    "limit": ("a pod within the limits", "see the limits in docs/isolation.md"),
+    "fault": ("the extender to be mended", "the extender's log has the traceback"),
+    "busy": ("the extender to finish reading", "nothing"),
+    "stalled": ("its next attempt", "see why kube-scheduler cannot update the claim"),
     "no-offer": ("an offer", "create one, or let the retries run out"),
 }
 # The extender sees to this one by itself, within moments.
@@ -57,7 +61,7 @@ class Explanation:
 async def explain(service: PodService, pod: Pod) -> Explanation:
     context = service.context
     offer = Offer(context.index, sorted(name for name, _ in context.nodes.items()))
-    assessments = (await service.pipeline.examine(pod, offer)).assessments
+    assessments = (await service.pipeline.decider.answered(pod, offer)).assessments
     for assessment in assessments:
         assessment.conditions = [
             c for c in assessment.conditions if c.refusal.rule != _SELF_SOLVING

@@ -22,6 +22,8 @@ class Options:
     cluster_domain: str
     fail_open_rules: frozenset[str]
     provider_budget: float
+    patience: float
+    """The size of the budget for all waiting."""
     call_timeout: float
     wait_for_offers: bool
     lease: str

@@ -3,16 +3,21 @@
 import functools
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import orjson
 
 from extender.kube.fields import FieldError, Fields
-from extender.pods.claims import Preferences, preferences_of
+from extender.kube.selectors import MOST_LABELS
+from extender.pods.claims import MOST_SHARED, Preferences, preferences_of
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
 _NO_PREFERENCES = Preferences()
+
+MOST_CLAIMS = 256
+MOST_FINALIZERS = 256
+"""Of ours. Those beyond it come into view as the first are removed."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +41,8 @@ class Pod:
     waiting: bool
     """Pending, unbound and not being deleted."""
     unschedulable: bool
+    errored: bool
+    """kube-scheduler's last attempt ended in an error, such as a failed write to a claim."""
     live: bool
     """Neither finished nor being deleted."""
     deleting: bool
@@ -43,16 +50,29 @@ class Pod:
     annotations: Mapping[str, str]
     """Those under our prefix, but for the wake-up."""
     finalizers: tuple[str, ...]
+    """Those that may record an underlay path."""
+    conditions: Mapping[str, str]
+    """The reasons of those under our prefix, by type. Read only if it has such a finalizer."""
+    problem: str = ""
+    """Why it cannot be judged. Its claims and labels are then missing."""
 
     @property
     def namespace(self) -> str:
         return self.key.partition("/")[0]
 
 
-# Cached so that the pods of one workload share one mapping.
+def _shared(mapping: dict[str, str]) -> Mapping[str, str]:
+    """So that the pods of one workload have one mapping between them."""
+    size = sum(map(len, mapping)) + sum(map(len, mapping.values()))
+    return _interned(*mapping.items()) if size <= MOST_SHARED else mapping
+
+
 @functools.lru_cache(maxsize=4096)
-def _shared(*items: tuple[str, str]) -> Mapping[str, str]:
+def _interned(*items: tuple[str, str]) -> Mapping[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in items}
+
+
+_NOTHING = _interned()
 
 
 def read_pod(pod: Fields) -> Pod:
@@ -62,9 +82,15 @@ def read_pod(pod: Fields) -> Pod:
     node = sys.intern(spec.text("nodeName"))
     phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
     waiting = phase in ("", "Pending") and not node and not deleting
+    outcome = _outcome(status) if waiting else ""
     annotations = metadata.child("annotations")
-    ours = (key for key in annotations.data if key.startswith(ANNOTATION_PREFIX))
-    claims = _claims(spec, namespace, name)
+    ours = [k for k in annotations.data if k.startswith(ANNOTATION_PREFIX) and k != WAKE_ANNOTATION]
+    finalizers = [each for each in metadata.texts("finalizers") if "underlay" in each]
+    claims, problem = _claims(spec, namespace, name), ""
+    if len(metadata.child("labels").data) > MOST_LABELS:
+        claims, problem = (), f"it has over {MOST_LABELS:,} labels"
+    elif len(claims) > MOST_CLAIMS:
+        claims, problem = (), f"it has over {MOST_CLAIMS} claims"
     return Pod(
         key=f"{namespace}/{name}",
         uid=metadata.text("uid") or f"{namespace}/{name}",
@@ -76,13 +102,22 @@ def read_pod(pod: Fields) -> Pod:
         node=node,
         nominated_node=status.text("nominatedNodeName"),
         waiting=waiting,
-        unschedulable=waiting and _unschedulable(status),
+        unschedulable=outcome == "Unschedulable",
+        errored=outcome == "SchedulerError",
         live=not deleting and phase not in ("Succeeded", "Failed"),
         deleting=deleting,
-        labels=_shared(*metadata.text_map("labels").items()),
-        annotations=_shared(*((k, annotations.text(k)) for k in ours if k != WAKE_ANNOTATION)),
-        finalizers=metadata.texts("finalizers"),
+        labels=_NOTHING if problem else _shared(metadata.text_map("labels")),
+        annotations=_shared({key: annotations.text(key) for key in ours}) if ours else _NOTHING,
+        finalizers=tuple(finalizers[:MOST_FINALIZERS]),
+        conditions=_our_conditions(status) if finalizers else _NOTHING,
+        problem=problem,
     )
+
+
+def unreadable_pod(metadata: Fields, problem: str) -> Pod:
+    """Enough of it to be refused."""
+    identity = {key: metadata.text(key) for key in ("name", "namespace", "uid")}
+    return replace(read_pod(Fields({"metadata": identity})), problem=problem)
 
 
 def _claims(spec: Fields, namespace: str, pod_name: str) -> tuple[ClaimUse, ...]:
@@ -117,8 +152,13 @@ def _has_soft_wishes(spec: Fields) -> bool:
     )
 
 
-def _unschedulable(status: Fields) -> bool:
-    return any(
-        condition.text("type") == "PodScheduled" and condition.text("reason") == "Unschedulable"
-        for condition in status.children("conditions")
+def _outcome(status: Fields) -> str:
+    conditions = status.children("conditions")
+    return next((c.text("reason") for c in conditions if c.text("type") == "PodScheduled"), "")
+
+
+def _our_conditions(status: Fields) -> Mapping[str, str]:
+    ours = (
+        c for c in status.children("conditions") if c.text("type").startswith(ANNOTATION_PREFIX)
     )
+    return {each.text("type"): each.text("reason") for each in ours}

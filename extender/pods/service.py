@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -17,10 +18,12 @@ from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
 from extender.pods.policies.plugin import PolicyPlugin
 from extender.pods.storage.plugin import StoragePlugin
+from extender.pods.waker import Waker
 
 log = structlog.get_logger()
 
 TICK = 0.1
+RESTART_PAUSE = 1.0
 
 
 _WRITES = {
@@ -52,6 +55,8 @@ class PodService:
             "extender_leading", "1 while the extender is ready and its scheduler leads."
         )
         leading.set_function(lambda: context.acting)
+        left = gauge("extender_wait_budget_seconds", "What is left of the budget for waiting.")
+        left.set_function(context.patience.left)
         context.cache.publish_ages(context.metrics)
 
     def permissions(self) -> set[tuple[str, str, str]]:
@@ -91,9 +96,9 @@ class PodService:
     def tick(self) -> None:
         self._stale = self.context.cache.older_than(self.context.options.max_cache_age)
         self._review()
-        for plugin in self.plugins:
-            plugin.tick()
-        self.pipeline.waker.tick()
+        for part in self._parts():
+            with self.context.faults.shield(f"{type(part).__name__}'s timer"):
+                part.tick()
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -103,12 +108,22 @@ class PodService:
             self.start()
             on_ready()
             log.info("ready")
-            tasks.create_task(self.pipeline.waker.run())
+            waking = partial(self.pipeline.waker.worker.run, lambda: self.context.acting)
+            tasks.create_task(self._keep_running("the waker", waking))
             for plugin in self.plugins:
-                tasks.create_task(plugin.run())
+                tasks.create_task(self._keep_running(type(plugin).__name__, plugin.run))
             while True:
                 await asyncio.sleep(TICK)
                 self.tick()
+
+    def _parts(self) -> list[PodPlugin | Waker]:
+        return [*self.plugins, self.pipeline.waker]
+
+    async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
+        while True:
+            with self.context.faults.shield(name):
+                return await work()
+            await asyncio.sleep(RESTART_PAUSE)
 
     def _review(self) -> None:
         context = self.context
@@ -116,8 +131,9 @@ class PodService:
         context.events.muted = not context.acting
         if context.acting and not was_acting:
             log.info("leading")
-            for plugin in self.plugins:
-                plugin.start()
-            self.pipeline.waker.start()
+            context.cache.report_unreadable()
+            for part in self._parts():
+                with context.faults.shield(f"{type(part).__name__}'s start"):
+                    part.start()
         elif was_acting and not context.acting:
             log.warning("no longer leading", cause=self.cannot_answer())

@@ -1,40 +1,52 @@
-"""Gets kube-scheduler to try a refused pod again, by patching an annotation on it."""
+"""Remembers refused and parked pods, and wakes each when there is news for it."""
 
-import asyncio
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from functools import partial
 from http import HTTPStatus
 
 import structlog
 from prometheus_client import Counter, Gauge
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Mask, Remembered
+from extender.engine.ledger import Until
+from extender.engine.nodes import Mask, Remembered, some
 from extender.engine.pacing import TokenBucket
 from extender.engine.requeue import Cause, Entry, RequeueMap
-from extender.engine.signals import Topic, pause_until
+from extender.engine.signals import Topic
+from extender.engine.worker import Worker, Write
 from extender.kube.client import ApiError
 from extender.kube.events import Notice
+from extender.kube.fields import Fields
 from extender.kube.resources import PODS
-from extender.pods.context import REST, Context
-from extender.pods.pod import WAKE_ANNOTATION, Pod
+from extender.pods import nudge
+from extender.pods.context import Context
+from extender.pods.pod import Pod
 
 log = structlog.get_logger()
 
 # Longer than the pod watch can trail kube-scheduler's, so a pod still unseen is gone.
 UNSEEN_POD_LIMIT = 60.0
 THROTTLED_PAUSE = 1.0
+PATCH_GAP = 0.05
+"""A woken pod may take the room, so the next is not judged until this has passed or it is woken."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Waiter:
     pod: Pod
     nodes: Remembered
     """Where a change can help. kube-scheduler retries by itself when its own refusals end."""
-    awaits_answers: bool = False
-    """Even a refusal is worth a wake-up then, since the pod's reason says that it is waiting."""
+    parked: str = ""
+    """The reason that it was given, if that is to end soon."""
+    may_evict: bool = True
+    """False while a node that needs no eviction may yet take it."""
+    would_evict: bool = False
+    """Its preemption was put off, so even a refusal is news."""
+    unfiltered: bool = False
+    """kube-scheduler's own filters kept it off every node."""
+    woken: bool = False
 
 
 class Waker:
@@ -46,7 +58,7 @@ class Waker:
             options.backoff, options.max_waiting_pods, clock, self._gave_up
         )
         self._bucket = TokenBucket(options.wake_rate, options.wake_burst, clock)
-        self._work = asyncio.Event()
+        self.worker = Worker(self.waiting, self, self._bucket, clock, gap=PATCH_GAP)
         self._unseen: dict[str, float] = {}  # In the order of their deadlines.
         # Pods that waited at start-up: our predecessor's refusal may not show on them yet.
         self._inherited: set[str] = set()
@@ -70,34 +82,42 @@ class Waker:
             if pod.waiting and pod.scheduler in self._context.options.scheduler_names:
                 self._inherited.add(pod.uid)
                 if pod.unschedulable:
-                    self.adopt(pod)
+                    self._adopt(pod)
 
-    def refused(self, pod: Pod, decision: Decision, *, widen: bool = False) -> None:
-        """`widen` keeps the nodes of the pod's earlier refusal among those that can help."""
+    def refused(self, pod: Pod, decision: Decision) -> None:
+        """filter passed no node."""
+        parked = _parked_reason(decision)
+        self._record(Waiter(pod, Remembered(decision.offered), parked, not parked), decision)
+
+    def cannot_preempt(self, pod: Pod, decision: Decision, *, filtered: bool) -> None:
+        """preempt kept no node. Those of the pod's earlier refusal can still help too."""
         nodes = decision.offered
-        if widen and (entry := self.waiting.get(pod.uid)):
+        if (entry := self.waiting.get(pod.uid)) and not entry.item.woken:
             nodes = nodes | entry.item.nodes.mask(self._context.index)
-        self._record(Waiter(pod, Remembered(nodes), decision.awaits_answers), decision)
-        if widen and not decision.awaits_answers:  # The decision covered only the added nodes.
-            self.waiting.make_due(pod.uid, Cause.CHANGE)
+        parked = _parked_reason(decision)
+        waiter = Waiter(pod, Remembered(nodes), parked, unfiltered=not filtered)
+        self._record(waiter, decision)
+        if entry and not parked:  # The decision covered only the added nodes.
+            self._look_again(pod)
 
-    def adopt(self, pod: Pod) -> None:
-        """Take in a pod whose refusal we have no record of, and wake it if it can run anywhere."""
-        decision = self._decide(pod, self._context.index.known())
-        self._record(Waiter(pod, Remembered(decision.offered)), decision)
-        self.waiting.make_due(pod.uid, Cause.CHANGE)
+    def awaits_its_turn(self, pod: Pod, *, filtered: bool) -> bool:
+        """Whether filter has parked it. It is then woken when that ends, however it ends."""
+        entry = self.waiting.get(pod.uid)
+        if not entry or entry.item.may_evict:
+            return False
+        waiter = entry.item
+        waiter.would_evict, waiter.unfiltered = True, not filtered
+        if waiter.woken:  # We cannot tell whether kube-scheduler has acted on that yet.
+            waiter.may_evict = True
+            self._look_again(pod)
+        return True
 
     def preempting(self, pod: Pod) -> None:
         """The victims' leaving should get the pod retried. In case it does not, start the timer."""
         if entry := self.waiting.get(pod.uid):
-            self.waiting.record(pod.uid, entry.item, pod.priority, entry.topics, timed=True)
-            self._work.set()
-
-    def pause(self, pod: Pod) -> None:
-        """kube-scheduler will ask again by itself."""
-        self._inherited.discard(pod.uid)
-        if entry := self.waiting.get(pod.uid):
-            self.waiting.watch(entry, frozenset())
+            waiter = Waiter(pod, entry.item.nodes)
+            self.waiting.record(pod.uid, waiter, pod.priority, entry.topics, timed=True)
+            self.worker.work.set()
 
     def forget(self, pod: Pod) -> None:
         self._inherited.discard(pod.uid)
@@ -115,31 +135,44 @@ class Waker:
             del self._unseen[uid]
             self.waiting.forget(uid)
 
-    async def run(self) -> None:
-        while True:
-            self._work.clear()
-            await pause_until(self._work, await self.step())
-
-    async def step(self) -> float:
-        """Deal with one due pod. Returns how long there will be nothing to do, barring changes."""
-        if not self._context.acting:
-            return REST
-        if delay := self._bucket.delay():
-            return delay
-        due = self.waiting.pop()
-        if not due:
-            return self.waiting.next_alarm()
-        entry, cause = due
-        if cause is Cause.CHANGE:
+    def attempt(self, entry: Entry[Waiter], cause: Cause) -> Write | None:
+        waiter = entry.item
+        if cause is Cause.CHANGE or waiter.parked:
             # Judged as late as possible: a pod woken just before may have taken the room.
-            waiter = entry.item
             decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
-            if not (decision.passed.any() or decision.awaits_answers or waiter.awaits_answers):
+            if not _is_news(waiter, decision):
+                decision.ask(Until.CHOSEN)
+                if not decision.not_yet:
+                    waiter.parked, waiter.may_evict = "", True
                 self._record(waiter, decision)
-                return 0
+                return None
             self.waiting.watch(entry, frozenset())
-        await self._wake(entry, cause)
-        return 0
+        waiter.woken = True
+        return partial(self._wake, waiter, cause)
+
+    def tenant(self, waiter: Waiter) -> str:
+        return waiter.pod.namespace
+
+    def failed(self, waiter: Waiter, error: Exception) -> None:
+        pod = waiter.pod
+        if not isinstance(error, ApiError):
+            self._context.faults.failed(PODS, pod.key, pod.uid, error)
+        elif error.status == HTTPStatus.NOT_FOUND:
+            self.forget(pod)
+        else:
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
+                self._bucket.pause(error.retry_after or THROTTLED_PAUSE)
+            log.warning("cannot wake a pod; will try again", pod=pod.key, error=str(error))
+
+    def _adopt(self, pod: Pod) -> None:
+        """Take in a pod whose refusal we have no record of, and wake it if it can run anywhere."""
+        known = self._context.index.known()
+        self._record(Waiter(pod, Remembered(known)), Decision(known, ()))
+        self._look_again(pod)
+
+    def _look_again(self, pod: Pod) -> None:
+        self.waiting.make_due(pod.uid, Cause.CHANGE)
+        self.worker.work.set()
 
     def _record(self, waiter: Waiter, decision: Decision) -> None:
         pod = waiter.pod
@@ -149,29 +182,17 @@ class Waker:
             self._unseen.setdefault(pod.uid, self._context.clock() + UNSEEN_POD_LIMIT)
         elif not cached.waiting:
             return
-        timed = decision.retry_on_timer or decision.undecided is not None
-        if not self.waiting.record(pod.uid, waiter, pod.priority, decision.depends_on, timed):
+        topics, timed = decision.depends_on, decision.retry_on_timer
+        if not self.waiting.record(pod.uid, waiter, pod.priority, topics, timed):
             self._overflows.inc()
-        self._work.set()
+        if timed:
+            self.worker.work.set()
 
-    async def _wake(self, entry: Entry[Waiter], cause: Cause) -> None:
-        pod = entry.item.pod
-        now = datetime.now(UTC).isoformat()
-        # With the UID, the patch fails on a new pod of the same name.
-        patch = {"metadata": {"uid": pod.uid, "annotations": {WAKE_ANNOTATION: now}}}
-        self._bucket.take()
-        try:
-            await self._context.client.merge_patch(PODS.path(pod.key), patch)
-        except ApiError as error:
-            if error.status == HTTPStatus.NOT_FOUND:
-                self.forget(pod)
-                return
-            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
-                self._bucket.pause(error.retry_after or THROTTLED_PAUSE)
-            log.warning("cannot wake a pod; will try again", pod=pod.key, error=str(error))
-            self.waiting.failed(entry, cause)
-            return
-        entry.failures = 0
+    async def _wake(self, waiter: Waiter, cause: Cause) -> None:
+        client, pod = self._context.client, waiter.pod
+        current = await nudge.annotate(client, pod)
+        if waiter.unfiltered:
+            await nudge.end_a_nomination(client, pod, Fields(current))
         self._wakeups.labels(cause.name.lower()).inc()
         log.info("woke", pod=pod.key, cause=cause.name.lower())
 
@@ -185,7 +206,7 @@ class Waker:
 
     def _on_signal(self, topic: Topic) -> None:
         if self.waiting.notify(topic):
-            self._work.set()
+            self.worker.work.set()
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.uid == old.uid):
@@ -196,4 +217,19 @@ class Waker:
         if not new.waiting:
             self.forget(new)
         elif new.unschedulable and new.uid in self._inherited:
-            self.adopt(new)
+            self._adopt(new)
+
+
+def _parked_reason(decision: Decision) -> str:
+    return not_yet.reason if (not_yet := decision.not_yet) else ""
+
+
+def _is_news(waiter: Waiter, decision: Decision) -> bool:
+    if some(decision.passed):
+        return True
+    if not waiter.parked:
+        return decision.awaits_answers
+    if waiter.would_evict and not decision.not_yet:
+        return True
+    # Its condition must not go on saying that it waits for something that is over.
+    return all(failed.refusal.reason != waiter.parked for failed, _ in decision.failures())

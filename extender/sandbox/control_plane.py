@@ -1,9 +1,11 @@
 """etcd, kube-apiserver, kube-scheduler and the extender, as processes on loopback."""
 
+import re
 import secrets
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
 from typing import Self
@@ -73,6 +75,13 @@ class ControlPlane:
         for process in reversed(self.processes):
             process.kill()
 
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        """kube-scheduler's major and minor."""
+        command = [str(self.programs / "kube-scheduler"), "--version"]
+        said = subprocess.run(command, check=False, capture_output=True, text=True).stdout
+        return tuple(map(int, re.findall(r"\d+", said)[:2]))
+
     def api(self) -> Api:
         return Api(f"https://127.0.0.1:{self.port}", self._token, self.certificate)
 
@@ -110,6 +119,8 @@ class ControlPlane:
     ) -> Process:
         """Runs with the shipped configuration, but for addresses and leader election."""
         config = shipped_scheduler_config()
+        if self.version < (1, 33):
+            config["podMaxBackoffSeconds"] = 1
         config["leaderElection"]["leaderElect"] = False
         config["clientConnection"]["kubeconfig"] = str(self.their_kubeconfig)
         config["extenders"][0]["urlPrefix"] = extender_url

@@ -1,13 +1,16 @@
 """The long parts of our replies to kube-scheduler, written without an object per node."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import orjson
+from aiohttp import web
 
 from extender.engine.nodes import Values
 from extender.engine.packed_names import PackedNames
 from extender.engine.scores import TOP_SCORE
+from extender.kube.fields import Json
+from extender.kube.outline import CHUNK
 
 _TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
 _AFTER_NAME = b'","Score":??},{"Host":"'
@@ -15,6 +18,23 @@ _AFTER_NAME = b'","Score":??},{"Host":"'
 
 def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
     return orjson.Fragment(names.json) if isinstance(names, PackedNames) else names
+
+
+async def stream_nodes(
+    request: web.Request, nodes: Iterable[memoryview], rest: Json
+) -> web.StreamResponse:
+    """filter's reply with whole nodes, which are sent from the request's own bytes."""
+    response = web.StreamResponse(headers={"Content-Type": "application/json"})
+    await response.prepare(request)
+    pending = bytearray(b'{"Nodes":{"items":[')
+    for number, node in enumerate(nodes):
+        pending += b"," if number else b""
+        pending += node
+        if len(pending) >= CHUNK:
+            await response.write(pending)
+            pending = bytearray()
+    await response.write_eof(bytes(pending) + b"]}," + orjson.dumps(rest)[1:])
+    return response
 
 
 def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:

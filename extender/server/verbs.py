@@ -1,19 +1,24 @@
 """One thin handler per verb."""
 
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
 from http import HTTPStatus
 from typing import Any, cast
 
-import orjson
 import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from extender.kube.outline import TooLarge
 from extender.pods.plugin import BindError
 from extender.pods.service import PodService
 from extender.server import replies, wire
 from extender.server.encoding import reply
 
 log = structlog.get_logger()
+
+BODY_TIMEOUT = 30.0
 
 
 class NotReady(Exception):
@@ -34,8 +39,10 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         cause = f"the body is too large: the limit is {request.client_max_size} bytes (maxBodySize)"
     except (wire.BadRequest, web.RequestPayloadError, ConnectionResetError) as error:
         status, cause = HTTPStatus.BAD_REQUEST, str(error)
-    except orjson.JSONEncodeError:
-        status, cause = HTTPStatus.BAD_REQUEST, "a node object is nested too deeply"
+    except TooLarge as error:
+        status, cause = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is too large: {error}"
+    except TimeoutError:
+        status, cause = HTTPStatus.REQUEST_TIMEOUT, f"a large call took over {BODY_TIMEOUT:g} s"
     # kube-scheduler drops the body of any other status, so the log is where people can see it.
     log.warning("bad request", path=request.path, error=cause)
     return reply({"Error": cause}, status)
@@ -44,12 +51,26 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
 class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
-        self._last_filter: tuple[bytes, wire.NodesRequest] | None = None
+        self._last_filter: tuple[bytearray, wire.NodesRequest] | None = None
+        self._large_call = asyncio.Lock()
 
-    async def _read(self, request: web.Request, model: type[wire.Request]) -> wire.Request:
-        if (request.content_length or 0) > request.client_max_size:
-            raise web.HTTPRequestEntityTooLarge(request.client_max_size, 0)
-        body = await request.read()
+    @contextlib.asynccontextmanager
+    async def _body(self, request: web.Request) -> AsyncIterator[bytearray]:
+        """Large calls go one at a time, from their first byte to their reply's last."""
+        limit, body = request.client_max_size, bytearray()
+        if (request.content_length or 0) > limit:
+            raise web.HTTPRequestEntityTooLarge(limit, 0)
+        async with contextlib.AsyncExitStack() as stack:
+            while chunk := await request.content.readany():
+                if len(body) + len(chunk) > limit:
+                    raise web.HTTPRequestEntityTooLarge(limit, 0)
+                if len(body) <= wire.SMALL_BODY < len(body) + len(chunk):
+                    await stack.enter_async_context(self._large_call)
+                    await stack.enter_async_context(asyncio.timeout(BODY_TIMEOUT))
+                body += chunk
+            yield body
+
+    def _decode(self, body: bytearray, model: type[wire.Request]) -> wire.Request:
         # When filter passes every node, prioritize is sent the very same bytes.
         last_body, last_call = self._last_filter or (None, None)
         self._last_filter = None
@@ -59,39 +80,41 @@ class Verbs:
             raise NotReady(cause)
         return call
 
-    async def filter(self, request: web.Request) -> web.Response:
-        call = await self._read(request, wire.NodesRequest)
-        result = await self._service.pipeline.filter(call.pod, call.names)
-        if not call.nodes:  # Whole nodes are too large to keep.
-            self._last_filter = await request.read(), call
-        body: dict[str, Any] = {
-            "Nodes": None,
-            "NodeNames": replies.name_list(result.passed),
-            "FailedNodes": {},
-            "FailedAndUnresolvableNodes": result.refused,
-            "Error": result.error,
-        }
-        if call.nodes and call.node_names is None:
-            passed = set(result.passed)
-            offered = zip(call.names, call.nodes.items, strict=True)
-            body["Nodes"] = {"items": [node for name, node in offered if name in passed]}
-            body["NodeNames"] = None
-        return reply(body)
+    async def filter(self, request: web.Request) -> web.StreamResponse:
+        async with self._body(request) as body:
+            call = self._decode(body, wire.NodesRequest)
+            result = await self._service.pipeline.filter(call.pod, call.names)
+            if len(body) <= wire.SMALL_BODY:
+                self._last_filter = body, call
+            verdicts: dict[str, Any] = {
+                "FailedNodes": {},
+                "FailedAndUnresolvableNodes": result.refused,
+                "Error": "",
+            }
+            if call.nodes and call.node_names is None:
+                passed = set(result.passed)
+                nodes = (node.json for node in call.nodes.items if node.name in passed)
+                return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
+            return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
 
     async def prioritize(self, request: web.Request) -> web.Response:
-        call = await self._read(request, wire.NodesRequest)
-        scores = await self._service.pipeline.prioritize(call.pod, call.names)
-        return web.Response(
-            body=replies.host_scores(call.names, scores), content_type="application/json"
-        )
+        async with self._body(request) as body:
+            call = self._decode(body, wire.NodesRequest)
+            scores = await self._service.pipeline.prioritize(call.pod, call.names)
+            return web.Response(
+                body=replies.host_scores(call.names, scores), content_type="application/json"
+            )
 
     async def preempt(self, request: web.Request) -> web.Response:
-        call = await self._read(request, wire.PreemptRequest)
-        kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
-        return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
+        async with self._body(request) as body:
+            call = self._decode(body, wire.PreemptRequest)
+            kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
+            return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
 
     async def bind(self, request: web.Request) -> web.Response:
-        call = await self._read(request, wire.BindRequest)
+        async with self._body(request) as body:
+            call = self._decode(body, wire.BindRequest)
+        del body  # A bind can take long.
         key = f"{call.namespace}/{call.name}"
         try:
             await self._service.binder.bind(key, call.uid, call.node)

@@ -21,11 +21,17 @@ from pydantic import (
 from typing_extensions import TypedDict
 
 from extender.engine.messages import first_fault
+from extender.engine.nodes import MOST_NODES
 from extender.engine.packed_names import FEWEST, PackedNames
+from extender.kube.faults import describe
 from extender.kube.fields import FieldError, Fields, Json
-from extender.pods.pod import Pod, read_pod
+from extender.kube.outline import Malformed
+from extender.pods.pod import Pod, read_pod, unreadable_pod
+from extender.server.bodies import Decoder
 
 Name = Annotated[str, Field(min_length=1)]
+SMALL_BODY = 2**20
+"""Up to this size, a body is decoded in one go."""
 _NAMES_KEY = b',"NodeNames":'
 
 
@@ -54,7 +60,13 @@ class _Envelope(BaseModel):
 
 
 def _pod(data: Any) -> Pod:
-    return read_pod(Fields(data, "Pod"))
+    pod = Fields(data, "Pod")
+    try:
+        return read_pod(pod)
+    except FieldError:  # kube-scheduler cannot send that, so it is a bad request.
+        raise
+    except Exception as error:
+        return unreadable_pod(pod.child("metadata"), f"it cannot be read: {describe(error)}")
 
 
 class _PodRequest(_Envelope):
@@ -63,9 +75,12 @@ class _PodRequest(_Envelope):
 
 class NodeList(_Envelope):
     items: list[Any] = []
+    """WholeNodes."""
 
 
 def _names(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    if isinstance(value, list | PackedNames) and len(value) > MOST_NODES:
+        raise ValueError(f"there are over {MOST_NODES:,}")
     if type(value) is list and len(value) >= FEWEST:
         with contextlib.suppress(orjson.JSONEncodeError):
             value = PackedNames.of(orjson.dumps(value)) or value
@@ -87,10 +102,7 @@ class NodesRequest(_PodRequest):
             return self.node_names
         if self.nodes is None:
             raise ValueError("NodeNames or Nodes is required")
-        return [
-            Fields(node, f"Nodes.items[{at}]").child("metadata").required_text("name")
-            for at, node in enumerate(self.nodes.items)
-        ]
+        return [node.name for node in self.nodes.items]
 
     @model_validator(mode="after")
     def _has_names(self) -> Self:
@@ -140,6 +152,8 @@ class PreemptRequest(_PodRequest):
         """By node, in the form of the reply."""
         if self.meta_victims is None and self.whole_victims is None:
             raise ValueError("NodeNameToMetaVictims or NodeNameToVictims is required")
+        if len(self.meta_victims or ()) > MOST_NODES:
+            raise ValueError(f"NodeNameToMetaVictims has over {MOST_NODES:,} nodes")
         if self.meta_victims:
             with contextlib.suppress(ValidationError):  # Any other form is read field by field.
                 _AS_IN_THE_REPLY.validate_python(self.meta_victims)
@@ -175,13 +189,27 @@ def _with_packed_names(body: bytes) -> Json | None:
     return None
 
 
-def decode(body: bytes, model: type[Request]) -> Request:
-    if not body.strip():
-        raise BadRequest("the body is empty")
-    try:
+def _in_one_go(body: bytes) -> Json | None:
+    """The usual call. None if it has whole nodes or anything that orjson refuses."""
+    with contextlib.suppress(orjson.JSONDecodeError):
         data = _with_packed_names(body) or orjson.loads(body)
-    except orjson.JSONDecodeError as error:
+        if type(data) is dict and not any(v and k.lower() == "nodes" for k, v in data.items()):
+            return data
+    return None
+
+
+def decode(body: bytes | bytearray, model: type[Request]) -> Request:
+    """Raises BadRequest and TooLarge."""
+    if not body or body.isspace():
+        raise BadRequest("the body is empty")
+    data: Any = _in_one_go(bytes(body)) if len(body) <= SMALL_BODY else None
+    try:
+        if data is None:
+            data = Decoder().request(body, deepest=5 if model is PreemptRequest else 4)
+    except Malformed as error:
         raise BadRequest(f"the body is not valid JSON, or is nested too deeply: {error}") from error
+    except FieldError as error:
+        raise BadRequest(str(error)) from error
     try:
         return model.model_validate(data)
     except ValidationError as error:

@@ -18,9 +18,8 @@ clientConnection:
 # that has the pod's data.
 percentageOfNodesToScore: 100
 
-# Waking a pod does not skip this backoff, which otherwise grows to 10 s.
-podInitialBackoffSeconds: 1
-podMaxBackoffSeconds: 1
+# Before kube-scheduler 1.33, add `podMaxBackoffSeconds: 1`, or a woken pod waits up to 10 s.
+# From 1.33 it does not, and a short backoff lets refused pods starve those of lower priority.
 
 profiles:
   # The name that HwameiStor's webhook gives to pods, and that its storage controller looks for.

@@ -70,7 +70,7 @@ async def _launch(stack, folder, volumes, pods):
         f"clusters: [{{name: c, cluster: {{server: 'http://127.0.0.1:{port}'}}}}]\n"
         "users: []\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c\n"
     )
-    extender = Extender(kubeconfig, folder, ["--startup-quiet=0"])
+    extender = Extender(kubeconfig, folder, ["--startup-quiet=0", "--hold-timeout=1h"])
     stack.callback(extender.kill)
     start = time.perf_counter()
     await extender.launch()

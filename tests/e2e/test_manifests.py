@@ -5,7 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from extender.cli import sources
-from extender.cli.doctor.wiring import differences
+from extender.cli.doctor.wiring import backoff_advice, differences
 from extender.cli.settings import Settings
 from extender.kube.fields import Fields
 from extender.sandbox import objects
@@ -33,7 +33,7 @@ def test_the_extender_s_role_is_exactly_what_it_uses(shared_plane, world):
     assert granted == world.service.permissions()
 
 
-@pytest.mark.parametrize("overlay", ["", *overlays.PROFILES])
+@pytest.mark.parametrize("overlay", ["", *overlays.NAMES])
 def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     folder = MANIFESTS / "overlays" / overlay if overlay else MANIFESTS
     kubectl(shared_plane, "apply", "--dry-run=server", "-k", folder)
@@ -57,6 +57,8 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     assert config["extenders"][0]["urlPrefix"] == f"http://{settings.listen}"
     assert scheduler["livenessProbe"]["httpGet"]["port"] == settings.probe_listen.port
     assert list(differences(Fields(config), frozenset(settings.scheduler_names))) == []
+    version = tuple(map(int, re.findall(r"\d+", scheduler["image"].rpartition(":")[2])[:2]))
+    assert backoff_advice(Fields(config), version) is None
     selector = found["PodDisruptionBudget"]["spec"]["selector"]
     assert selector == found["Deployment"]["spec"]["selector"]
     assert (selector["matchLabels"]["app.kubernetes.io/instance"] == "canary") == (

@@ -59,12 +59,12 @@ class Site:
         """Lets time pass, and does all that is due. Returns each machine's pool."""
         self.clock.now += seconds
         scheduler = self.service.scheduler
-        scheduler.work.set()
-        while scheduler.work.is_set():
-            scheduler.work.clear()
+        scheduler.worker.work.set()
+        while scheduler.worker.work.is_set():
+            scheduler.worker.work.clear()
             while not scheduler.step():
                 pass
-            await scheduler.drain()
+            await scheduler.worker.drain()
         return {n: pool_of(raw) for n, raw in self.stored.items() if raw["kind"] == "Machine"}
 
     def metric(self, name, **labels):

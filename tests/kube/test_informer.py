@@ -7,6 +7,7 @@ import pytest
 from aiohttp import web
 
 from extender.kube.client import CredentialsError, connect
+from extender.kube.faults import Faults
 from extender.kube.informer import Informer, Pacing
 from extender.kube.resources import Resource
 from extender.kube.store import Store
@@ -63,7 +64,7 @@ async def watching(aiohttp_server, tmp_path):
     async with connect(kubeconfig) as client:
 
         def start(pacing=QUICK):
-            store = Store(THINGS, lambda fields: fields.text("colour"))
+            store = Store(THINGS, lambda fields: fields.text("colour"), Faults())
             informer = Informer(client, store, pacing)
             tasks.append(asyncio.create_task(informer.run()))
             return script, store, informer

@@ -55,7 +55,7 @@ async def test_it_waits_a_second_at_most_and_never_twice_for_one_hold(world, wai
     world.nodes()
     await ask(world, "stuck")
     answers = [await ask(world, name) for name in ("second", "third")]
-    assert [(bool(each.error), each.refused) for each in answers] == [(True, {})] * 2
+    assert [(bool(each.parked), each.refused) for each in answers] == [(True, {})] * 2
     assert waits.timeouts == [1]
 
 
@@ -64,14 +64,14 @@ async def test_the_second_is_shared_by_all_its_waits(world, waits):
     for name in "uvwxyz":
         await ask(world, name, 1)
     waits.steps = [lambda name=name: world.select(name, "elsewhere") for name in "uvwxyz"]
-    assert (await ask(world, "large", 20)).error
+    assert (await ask(world, "large", 20)).parked
     assert waits.timeouts == [1, 0.75, 0.5, 0.25]
 
 
 async def test_it_does_not_wait_for_replica_holds(world, waits):
     world.nodes()
     await ask(world, "pair", storage_class="mirrored")
-    assert (await ask(world, "second")).error
+    assert (await ask(world, "second")).parked
     assert waits.timeouts == []
 
 
@@ -106,14 +106,14 @@ async def test_what_cannot_be_found_is_an_error_so_that_the_pod_is_retried_soon(
     world.add(objects.bound_claim("old", GIB, "pv"))
     for claim, words in [("nowhere", "claim default/nowhere"), ("old", "PersistentVolume pv")]:
         result = await world.pipeline.filter(world.pod("p", claim), NODES)
-        assert f"{words} has not been seen" in result.error
+        assert f"{words} has not been seen" in result.parked
 
 
 async def test_a_class_that_cannot_be_checked_is_not_taken_for_another_driver_s(world):
     world.claim("data", 1, "unseen")
     world.client.failures = [ApiError(UNREACHABLE, "connection refused")]
     assert (
-        "connection refused" in (await world.pipeline.filter(world.pod("p", "data"), NODES)).error
+        "connection refused" in (await world.pipeline.filter(world.pod("p", "data"), NODES)).parked
     )
 
 

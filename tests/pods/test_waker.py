@@ -134,7 +134,7 @@ async def test_changes_that_cannot_help_wake_none_of_a_thousand(world):
     await crowded(world, *(f"pod-{number}" for number in range(1000)))
     for beat in range(3):
         world.patch("LocalStorageNode", "a", status={"conditions": [{"lastUpdateTime": beat}]})
-    assert await world.pipeline.waker.step() == float("inf"), "a heartbeat costs not even a look"
+    assert world.waker.worker.step() == float("inf"), "a heartbeat costs not even a look"
     world.node("a", 20, other=6)
     world.node("b", 20, state="Maintain")
     world.node("tainted", 100)
@@ -146,7 +146,8 @@ async def test_priority_goes_first_and_nobody_is_woken_for_room_already_taken(wo
     await crowded(world, "low")
     await crowded(world, "high", priority=10)
     world.node("a")
-    await world.pipeline.waker.step()
+    world.waker.worker.step()
+    await world.waker.worker.drain()
     assert [path.rpartition("/")[2] for path, _ in world.client.patched] == ["high"]
     assert (await world.pipeline.filter(world.pod("high", "high"), NODES)).passed == ["a"]
     assert await world.woken() == []
@@ -161,7 +162,7 @@ async def test_a_report_that_catches_up_with_a_charge_wakes_nobody(world):
     world.select("first", "a")
     await refuse(world, "second", nodes=["a"])
     world.node("a", 20, **{volume_of("first"): 15})
-    assert await world.pipeline.waker.step() == float("inf")
+    assert world.waker.worker.step() == float("inf")
 
 
 async def test_a_node_that_only_preemption_offered_can_help_too(world):

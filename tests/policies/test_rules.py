@@ -252,7 +252,7 @@ class TestPeersThatArriveTogether:
         assert (await web).passed == ["c"]
 
     def test_but_not_for_ever(self, world):
-        assert "a peer is being placed" in world.judge(wishes=NEAR_DB).error
+        assert "a peer is being placed" in world.judge(wishes=NEAR_DB).parked
         world.advance(ARRIVAL_LIMIT)
         assert passing(world, wishes=NEAR_DB) == "abcde"
 

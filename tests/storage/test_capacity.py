@@ -119,7 +119,7 @@ def test_an_ephemeral_volume_counts_as_the_claim_made_for_it(world):
 
     owner = {"kind": "Pod", "name": "job", "uid": "an-earlier-pod", "controller": True}
     world.patch("PersistentVolumeClaim", "job-scratch", metadata={"ownerReferences": [owner]})
-    assert "claim default/job-scratch has not been seen" in world.judge(pod=pod).error
+    assert "claim default/job-scratch has not been seen" in world.judge(pod=pod).parked
 
 
 def test_the_deprecated_class_annotation_wins(world):
@@ -175,7 +175,7 @@ def test_a_size_outside_the_limits_is_named(world, size):
 
 def raw_scores(world, *claims):
     pod = world.pod("scored", *claims)
-    (assessment,) = world.pipeline.decide(pod, world.context.index.nowhere()).assessments
+    (assessment,) = world.pipeline.decider.decide(pod, world.context.index.nowhere()).assessments
     return (assessment.scores()[1:] * 100 // WHOLE).tolist()
 
 

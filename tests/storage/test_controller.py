@@ -10,7 +10,7 @@ from extender.pods.claims import AFFINITY, SKIP_PREFERENCES, TOLERATIONS
 from extender.sandbox import objects
 from extender.sandbox.candidates import acceptable_nodes
 from extender.sandbox.objects import merged
-from tests.support.world import NODES
+from tests.support.world import NODES, work_off
 
 CLAIM = "PersistentVolumeClaim"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -30,8 +30,7 @@ def world(world):
 async def written(world):
     """Lets the annotator finish, applies its patches, and returns them by claim."""
     world.client.patched.clear()
-    while not await world.annotator.step():
-        pass
+    await work_off(world.annotator.worker)
     patches = {path.rpartition("/")[2]: patch for path, patch in world.client.patched}
     for name, patch in patches.items():
         assert patch["metadata"]["uid"] == f"uid-{name}"

@@ -107,7 +107,7 @@ async def test_the_last_disk_is_promised_once_from_filter_to_node_status(world):
     first, rival, rest = claims(world, 20, 11, 10)
     name = volume_of(first)
     world.judge(first, hold=True)
-    assert "the disks are held" in world.judge(rival).error
+    assert "the disks are held" in world.judge(rival).parked
     for step in (
         lambda: world.select(first, "a"),
         lambda: world.add(objects.disk_volume(name, 20 * GIB, "a")),

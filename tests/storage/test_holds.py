@@ -25,7 +25,7 @@ def rival_sees(world, **spec):
 
     def verdict(node):
         result = world.judge("rival", nodes=[node], **spec)
-        return "+" if result.passed else "?" if result.error else "-"
+        return "+" if result.passed else "?" if result.parked else "-"
 
     return "".join(map(verdict, NODES))
 
@@ -37,7 +37,7 @@ def filter_first(world, nodes=NODES, **spec):
 def test_every_node_that_fits_is_passed_and_held(world):
     assert filter_first(world).passed == NODES
     assert rival_sees(world) == "???"
-    assert "claim rival yet: the room is held" in world.judge("rival").error
+    assert "claim rival yet: the room is held" in world.judge("rival").parked
 
 
 def test_a_volume_counts_exactly_once_from_filter_to_node_status(world):
@@ -247,7 +247,7 @@ class TestReplicas:
 
     def test_it_waits_while_the_controller_could_pick_a_node_that_we_have_filled(self, world):
         world.select("rival", "c")
-        assert "a replica could be put where the room is held" in world.judge("first").error
+        assert "a replica could be put where the room is held" in world.judge("first").parked
         world.node("c", 20, **{volume_of("rival"): 15})
         assert world.passing("first") == ["a", "b"]
 
@@ -267,7 +267,7 @@ def test_new_claims_wait_after_start_up_until_selections_are_quiet():
     world.advance(0.9)
     world.select("queued", "a")
     world.advance(0.9)
-    assert "has just started" in world.judge("new").error
+    assert "has just started" in world.judge("new").parked
     world.advance(0.2)
     world.select("later", "a")
     world.advance(0.1)

@@ -60,7 +60,7 @@ def test_filter_and_prioritize_decide_as_a_plain_loop_does(seed):
 
         result = world.judge(*claims, nodes=offered, hold=True)
         assert list(result.passed) == passing
-        assert bool(result.error) == (not passing and any(v == "held" for v, _ in plain.values()))
+        assert bool(result.parked) == (not passing and any(v == "held" for v, _ in plain.values()))
         if not passing:
             continue
         raw = [plain[name][1] for name in passing]

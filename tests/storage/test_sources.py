@@ -131,7 +131,7 @@ def test_a_thick_copy_takes_its_source_s_pool_and_replica_count(world, copy, sto
     world.claim("rival", 10)
     copy(10, storage_class)
     assert world.passing("copy", hold=True) == ["a"]
-    assert world.judge("rival").error
+    assert world.judge("rival").parked
     world.select("copy", "a")
     world.restart(reversed)
     assert "not enough free space" in world.reason("rival", nodes=["a"])

@@ -57,7 +57,7 @@ def test_thin_space_is_held_and_charged_until_the_thin_pool_lists_the_volume(wor
     for name, gib in [("first", 3), ("rival", 2), ("rest", 1)]:
         world.claim(name, gib, "thin")
     world.judge("first", hold=True)
-    assert world.judge("rival").error
+    assert world.judge("rival").parked
     world.select("first", "a")
     ahead = {"thinPool": {"totalProvisionedSize": 3 * GIB, "thinVolumes": [volume_of("first")]}}
     for step in (

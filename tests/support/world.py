@@ -1,6 +1,7 @@
 """The pod pipeline over objects that a test feeds by hand, with a clock that it steps."""
 
 import itertools
+import math
 from dataclasses import replace
 from http import HTTPStatus
 
@@ -58,8 +59,9 @@ class StandInClient:
     async def merge_patch(self, path, body):
         self._maybe_fail()
         self.patched.append((path, body))
+        return self.objects.get(path, {})
 
-    strategic_patch = merge_patch
+    strategic_patch = json_patch = merge_patch
 
 
 def _path(raw):
@@ -74,6 +76,11 @@ def volume_of(claim):
     return f"pvc-uid-{claim}"
 
 
+async def work_off(worker):
+    while not worker.step():
+        await worker.drain()
+
+
 class World:
     def __init__(self, started=True, **settings):
         self.clock = ManualClock()
@@ -82,7 +89,7 @@ class World:
             Settings(**{"startup_quiet": 0, "max_cache_age": "999h", **settings})
         )
         if "provider_budget" not in settings:  # So that a busy machine changes no answer.
-            self._options = replace(self._options, provider_budget=60)
+            self._options = replace(self._options, provider_budget=60, patience=math.inf)
         self._versions = itertools.count(1)
         self._boot()
         self.add(
@@ -102,8 +109,9 @@ class World:
         self.storage = self.service.storage.state
         self.annotator = self.service.storage.annotator
         self.pricers = self.service.policies.pricers
+        self.waker = self.pipeline.waker
         self.notices = []
-        self.context.events.warn = self.notices.append
+        self.context.events._backlog.put = lambda _, notice: self.notices.append(notice)
 
     def restart(self, order=list):
         self._boot()
@@ -187,27 +195,27 @@ class World:
             Fields(with_uid(objects.pod("-".join(["pod", *claims]), *claims, **spec)))
         )
         offer = Offer(self.context.index, nodes)
-        decision = self.pipeline.decide(pod, offer.mask())
+        decision = self.pipeline.decider.decide(pod, offer.mask())
         if hold:
             decision.hold(Until.CHOSEN)
         return Filtered.of(decision, offer)
 
     def passing(self, *claims, **options):
         result = self.judge(*claims, **options)
-        assert not result.error
+        assert not result.parked
         return list(result.passed)
 
     def reason(self, *claims, **options):
         """The one reason for which every node is refused."""
         result = self.judge(*claims, **options)
-        assert (list(result.passed), result.error) == ([], "")
+        assert (list(result.passed), result.parked) == ([], "")
         (reason,) = set(result.refused.values())
         return reason
 
     def scores(self, *claims, nodes=NODES, **spec):
         pod = read_pod(Fields(objects.pod("scored", *claims, **spec)))
         offer = Offer(self.context.index, nodes)
-        return self.pipeline.decide(pod, offer.mask()).scores(offer.positions).tolist()
+        return self.pipeline.decider.decide(pod, offer.mask()).scores(offer.positions).tolist()
 
     def metric(self, name, **labels):
         return self.context.metrics.get_sample_value(name, labels)
@@ -215,6 +223,5 @@ class World:
     async def woken(self):
         """Lets the waker do all that is due, and returns the names of the pods that it patched."""
         self.client.patched.clear()
-        while not await self.pipeline.waker.step():
-            pass
+        await work_off(self.waker.worker)
         return [path.rpartition("/")[2] for path, _ in self.client.patched]

@@ -6,12 +6,14 @@ from typing import Literal
 
 INSTALL = "kubectl apply -k manifests"
 
+Level = Literal["failure", "warning"]
+
 
 @dataclass(frozen=True, slots=True)
 class Finding:
     message: str
     fix: str
-    level: Literal["failure", "warning"] = "failure"
+    level: Level = "failure"
 
 
 def kubectl(*words: str) -> str:

@@ -45,6 +45,8 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> None:
             await _check("pods on the default scheduler", workloads.stray_pods(inspection)),
             await _check("migrations", workloads.migrations(inspection)),
             await _check("pinned claims", workloads.pinned_claims(inspection)),
+            await _check("stalled claims", workloads.stalled_claims(inspection)),
+            await _check("unreadable objects", workloads.unreadable_objects(inspection)),
         ]
     healthy = all(check.result != "failure" for check in checks)
     if arguments.output == "json":

@@ -1,11 +1,12 @@
 """Checks of how the extender is set up."""
 
 import asyncio
+import re
 import shlex
 from collections.abc import AsyncIterator
 
-from extender.cli.doctor.findings import INSTALL, Finding, kubectl
-from extender.cli.doctor.wiring import differences
+from extender.cli.doctor.findings import INSTALL, Finding, Level, kubectl
+from extender.cli.doctor.wiring import EARLY_RETRIES_FROM, Version, backoff_advice, differences
 from extender.cli.inspection import OUR_LABEL, Inspection
 from extender.cli.yaml_files import mapping_in, read_file
 from extender.kube.fields import Fields
@@ -66,15 +67,31 @@ async def scheduler_configuration(
             "logs", "-n", installed.namespace, f"deployment/{installed.name}", "--all-containers"
         )
         yield Finding(f"Deployment {installed.name} has no ready pod", logs, "warning")
+    version = await _scheduler_version(inspection, "" if file or not installed else installed.image)
     try:
         profiles = inspection.service.context.options.scheduler_names
-        found = list(differences(Fields(mapping_in(content, what)), profiles))
+        config = Fields(mapping_in(content, what))
+        found: dict[tuple[str, object, str], Level]
+        found = dict.fromkeys(differences(config, profiles), "failure")
+        if backoff := backoff_advice(config, version):
+            # Earlier releases shipped the short backoff for every version, and it still works.
+            found[backoff] = "failure" if version < EARLY_RETRIES_FROM else "warning"
     except ValueError as error:
         yield Finding(f"{what}: {error}", fix)
         return
-    for setting, value, why in dict.fromkeys(found):
+    for (setting, value, why), level in found.items():
         should = value if str(value).startswith("include") else f"be {value}"
-        yield Finding(f"in {what}, {setting} should {should}; otherwise {why}", fix)
+        yield Finding(f"in {what}, {setting} should {should}; otherwise {why}", fix, level)
+
+
+async def _scheduler_version(inspection: Inspection, image: str) -> Version:
+    """That of its image, or else of the API server."""
+    pattern = r":v?(\d+)\.(\d+)\."
+    match = re.search(pattern, image)
+    if not match:
+        server = Fields(await inspection.client.get("/version"))
+        match = re.search(pattern, f":{server.text('gitVersion')}")
+    return tuple(map(int, match.groups())) if match else EARLY_RETRIES_FROM
 
 
 async def crds(inspection: Inspection) -> AsyncIterator[Finding]:

@@ -8,6 +8,12 @@ import durationpy
 from extender.cli.yaml_files import mapping_in
 from extender.kube.fields import Fields
 
+Version = tuple[int, ...]
+
+EARLY_RETRIES_FROM = (1, 33)
+"""From this version on, an idle kube-scheduler takes refused pods out of backoff."""
+DEFAULT_BACKOFF = 10
+
 _WHY = {
     "filterVerb": "pods can land away from their data",
     "prioritizeVerb": "emptier and cheaper nodes are not preferred",
@@ -26,8 +32,6 @@ def differences(config: Fields, profiles: frozenset[str]) -> Iterator[tuple[str,
     for key in ("apiVersion", "kind"):
         if config.text(key) != shipped.text(key):
             yield key, shipped.text(key), "kube-scheduler does not start"
-    if config.integer("podMaxBackoffSeconds") != shipped.integer("podMaxBackoffSeconds"):
-        yield "podMaxBackoffSeconds", 1, "a woken pod waits out a longer backoff"
     for key in ("qps", "burst"):
         least, given = (
             shipped.child("clientConnection").integer(key),
@@ -58,6 +62,17 @@ def differences(config: Fields, profiles: frozenset[str]) -> Iterator[tuple[str,
     for name, profile in served.items():
         yield from _profile(f"profiles[{name}]", profile, config)
     yield from _extender(config.children("extenders"), shipped.children("extenders")[0])
+
+
+def backoff_advice(config: Fields, version: Version) -> tuple[str, object, str] | None:
+    """As `differences` gives it, for the one setting that depends on kube-scheduler's version."""
+    key = "podMaxBackoffSeconds"
+    longest = config.integer(key) or DEFAULT_BACKOFF
+    if version < EARLY_RETRIES_FROM:
+        return None if longest == 1 else (key, 1, "a woken pod waits out a longer backoff")
+    if longest < DEFAULT_BACKOFF:
+        return key, "left out", "a crowd of refused pods starves those of lower priority"
+    return None
 
 
 def _profile(where: str, profile: Fields, config: Fields) -> Iterator[tuple[str, object, str]]:

@@ -10,12 +10,13 @@ from extender.cli.inspection import Inspection
 from extender.kube.client import ApiError
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
-from extender.kube.resources import ENDPOINTS
+from extender.kube.resources import ENDPOINTS, EVENTS
 from extender.pods.claims import read_claim
 from extender.pods.plugin import Blocked
 from extender.pods.policies import topology
 from extender.pods.policies.directory import PROVIDER_LABEL
 from extender.pods.storage.hwameistor import DISK_DRIVER, LVM_DRIVER, MIGRATE_STATE, MIGRATIONS
+from extender.pods.storage.stalls import STALLED
 from extender.pods.storage.volumes import plan_disk, plan_volume
 
 CONNECT_TIMEOUT = 3.0
@@ -139,3 +140,25 @@ async def migrations(inspection: Inspection) -> AsyncIterator[Finding]:
 async def pinned_claims(inspection: Inspection) -> AsyncIterator[Finding]:
     for pinned in inspection.service.storage.pinned_claims():
         yield Finding(pinned.message, pinned.fix)
+
+
+async def stalled_claims(inspection: Inspection) -> AsyncIterator[Finding]:
+    """Only the running extender knows how long it has waited, so its Events are read."""
+    context = inspection.service.context
+    reported = await inspection.client.get(EVENTS.path(), {"fieldSelector": f"reason={STALLED}"})
+    events = sorted(Fields(reported).children("items"), key=lambda e: e.text("lastTimestamp"))
+    messages = {each.child("involvedObject").text("uid"): each.text("message") for each in events}
+    wanted = {use.key for pod in context.pods if pod.waiting for use in pod.claims}
+    for key, claim in sorted(context.claims.items()):
+        unmade = not claim.volume_name and (claim.selected_node or key in wanted)
+        if unmade and (message := messages.get(claim.uid)):
+            fix = kubectl("describe", "-n", namespace_of(key), "pvc", claim.name)
+            yield Finding(f"claim {key} is stalled. {message}", fix, "warning")
+
+
+async def unreadable_objects(inspection: Inspection) -> AsyncIterator[Finding]:
+    for kind, store in inspection.service.context.cache.stores.items():
+        for key, problem in sorted(store.unreadable.items()):
+            where = ("-n", namespace_of(key)) if "/" in key else ()
+            fix = kubectl("edit", *where, store.resource.plural, name_of(key))
+            yield Finding(f"{kind} {key} cannot be read: {problem}", fix, "warning")

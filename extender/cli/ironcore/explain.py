@@ -11,6 +11,7 @@ from extender.cli.output import say
 from extender.cli.verdict_table import show_advice, show_verdicts, tally
 from extender.engine.spelling import suggestion
 from extender.kube.client import ApiError, CredentialsError, connect
+from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.machines.ironcore.fleet import Fleet
 from extender.machines.ironcore.records import Machine
@@ -49,7 +50,7 @@ def run(settings: IronCoreSettings, arguments: argparse.Namespace) -> None:
 
 async def _look(settings: IronCoreSettings, context: str | None) -> tuple[Fleet, str]:
     async with connect(settings.kubeconfig, context) as client:
-        fleet = Fleet(client, Pacing(), time.monotonic)
+        fleet = Fleet(client, Pacing(), time.monotonic, Faults())
         await fleet.cache.fill_once()
         return fleet, client.namespace
 
@@ -59,5 +60,5 @@ def _find(fleet: Fleet, key: str) -> Machine:
         raise CommandError(f"machine {key} cannot be read: {problem}")
     if machine := fleet.machines.get(key):
         return machine
-    hint = suggestion(key, (each.key for each in fleet.machines), 0.85)
+    hint = suggestion(key, (each.key for each in fleet.machines), 0.85, most=None)
     raise CommandError(f"there is no machine {key}{hint}")

@@ -5,6 +5,7 @@ from extender.engine.nodes import NodeIndex, Offer
 from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
+from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.machines.ironcore.records import (
     MACHINES,
@@ -22,11 +23,12 @@ ANY_POOL = ("machine pools", "")
 class Fleet:
     """Each machine class is a resource, and each machine is charged under its UID."""
 
-    def __init__(self, client: KubeClient, pacing: Pacing, clock: Clock) -> None:
+    def __init__(self, client: KubeClient, pacing: Pacing, clock: Clock, faults: Faults) -> None:
+        self.faults = faults
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
-        self.cache = Cache(client, self.signals.emit, pacing, clock)
+        self.cache = Cache(client, self.signals.emit, pacing, clock, faults)
         self.machines = self.cache.watch(MACHINES, read_machine)
         self.pools = self.cache.watch(POOLS, read_pool)
         self._offer: Offer | None = None

@@ -1,8 +1,8 @@
 """Takes waiting machines in turn, holds a slot for each, and writes its pool."""
 
-import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from http import HTTPStatus
 
 import structlog
@@ -16,8 +16,10 @@ from extender.engine.pacing import Backoff, TokenBucket
 from extender.engine.requeue import Cause, Entry, RequeueMap
 from extender.engine.signals import Clock, Topic
 from extender.engine.verdicts import Verdict
+from extender.engine.worker import Worker, Write
 from extender.kube.client import REQUEST_TIMEOUT, UNREACHABLE, ApiError, KubeClient
 from extender.kube.events import REPEAT_AFTER, EventPoster, Notice
+from extender.kube.indexes import namespace_of
 from extender.machines.ironcore.fleet import Fleet
 from extender.machines.ironcore.records import MACHINES, Machine
 from extender.machines.ironcore.rules import Rules
@@ -60,10 +62,8 @@ class Scheduler:
         self._rules = Rules(fleet)
         self._waiting = RequeueMap[Machine](REMINDER, MOST_WAITING, clock, lambda _: None)
         self._bucket = TokenBucket(PATCH_RATE, PATCH_RATE, clock)
-        self._patches: dict[str, asyncio.Task[None]] = {}
+        self.worker = Worker(self._waiting, self, self._bucket, clock, at_once=PATCHES_AT_ONCE)
         self._started = False
-        self.work = asyncio.Event()
-        """Set when `step` may have more to do."""
         fleet.signals.subscribe(self._on_signal)
         fleet.machines.subscribe(self._on_machine)
 
@@ -94,27 +94,23 @@ class Scheduler:
 
     def step(self) -> float:
         """Deal with one due machine. Returns how long there will be nothing to do."""
-        if len(self._patches) >= PATCHES_AT_ONCE:
-            return float("inf")
-        if delay := self._bucket.delay():
-            return delay
-        if not (due := self._waiting.pop()):
+        if rest := self.worker.step():
             self._fleet.ledger.expire()
-            return self._waiting.next_alarm()
-        entry, _ = due
-        if entry.uid in self._patches:  # It comes round again if the patch fails.
-            return 0
+        return rest
+
+    def attempt(self, entry: Entry[Machine], _cause: Cause) -> Write | None:
         decision = self._rules.decide(entry.item)
         if pool := self._choose(entry.item, decision):
-            self._place(entry, pool)
-        else:
-            self._refuse(entry.item, decision)
-        return 0
+            return self._place(entry, pool)
+        self._refuse(entry.item, decision)
+        return None
 
-    async def drain(self) -> None:
-        """Wait for the patches in flight."""
-        if self._patches:
-            await asyncio.wait(self._patches.values())
+    def tenant(self, machine: Machine) -> str:
+        return namespace_of(machine.key)
+
+    def failed(self, machine: Machine, error: Exception) -> None:
+        if not isinstance(error, ApiError):  # Those are reported where they arise.
+            self._fleet.faults.failed(MACHINES, machine.key, machine.uid, error)
 
     def _choose(self, machine: Machine, decision: Decision) -> str | None:
         # A patch that got no answer may have landed, so its slot must not be given up for another.
@@ -123,14 +119,13 @@ class Scheduler:
             return self._fleet.index.names[at] if decision.passed[at] else None
         return decision.best(self._fleet.offer)
 
-    def _place(self, entry: Entry[Machine], pool: str) -> None:
+    def _place(self, entry: Entry[Machine], pool: str) -> Write:
         machine, expires = entry.item, self._clock() + self._hold_timeout
         slot = {machine.machine_class: 1}
         hold = Hold(slot, self._fleet.index.only([pool]), frozenset([machine.uid]), expires)
         self._fleet.ledger.hold(machine.uid, hold)
         self._waiting.watch(entry, frozenset())
-        self._bucket.take()
-        self._patches[machine.uid] = asyncio.create_task(self._patch(machine, pool))
+        return partial(self._patch, machine, pool)
 
     def _refuse(self, machine: Machine, decision: Decision) -> None:
         topics = decision.depends_on | {hold_settled(machine.uid)}
@@ -158,13 +153,10 @@ class Scheduler:
             bound = await self._client.merge_patch(MACHINES.path(machine.key), patch)
         except ApiError as error:
             await self._recover(machine, pool, error)
-        else:
-            self._fleet.cache.accept(MACHINES.kind, bound)
-            self._placed.inc()
-            log.info("placed", machine=machine.key, pool=pool)
-        finally:
-            del self._patches[machine.uid]
-            self.work.set()
+            raise
+        self._fleet.cache.accept(MACHINES.kind, bound)
+        self._placed.inc()
+        log.info("placed", machine=machine.key, pool=pool)
 
     async def _recover(self, machine: Machine, pool: str, error: ApiError) -> None:
         self._failed.inc()
@@ -176,17 +168,15 @@ class Scheduler:
             with suppress(ApiError):  # Until we see that it is unbound, the slot stays held.
                 await self._fleet.cache.refresh([(MACHINES.kind, machine.key)], REQUEST_TIMEOUT)
                 self._fleet.ledger.release(machine.uid)
-        if entry := self._waiting.get(machine.uid):
-            self._waiting.failed(entry, Cause.CHANGE)
 
     def _enqueue(self, machine: Machine) -> None:
         self._waiting.record(machine.uid, machine, 0, frozenset(), timed=True)
         self._waiting.make_due(machine.uid, Cause.CHANGE)
-        self.work.set()
+        self.worker.work.set()
 
     def _on_signal(self, topic: Topic) -> None:
         if self._waiting.notify(topic):
-            self.work.set()
+            self.worker.work.set()
 
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
         if old and not (new and new.uid == old.uid and new.waiting):

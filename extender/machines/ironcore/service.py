@@ -10,6 +10,7 @@ from extender.engine.signals import Clock, pause_until
 from extender.kube.client import KubeClient
 from extender.kube.election import Election
 from extender.kube.events import EventPoster
+from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.machines.ironcore.fleet import Fleet
 from extender.machines.ironcore.scheduler import Scheduler
@@ -30,8 +31,10 @@ class IronCoreService:
         clock: Clock = time.monotonic,
     ) -> None:
         self.metrics = CollectorRegistry()
-        self.fleet = Fleet(client, Pacing.within(max_cache_age), clock)
         self.events = EventPoster(client, clock, REPORTER)
+        self.events.muted = True
+        faults = Faults(self.events, self.metrics)
+        self.fleet = Fleet(client, Pacing.within(max_cache_age), clock, faults)
         # We act only on a cache within the age limit, so by then it shows any patch that landed.
         hold_timeout = 2 * max_cache_age
         self.scheduler = Scheduler(
@@ -70,17 +73,20 @@ class IronCoreService:
                     await self.fleet.cache.filled()
                     await self._lead()
         finally:
-            await self.scheduler.drain()
+            await self.scheduler.worker.drain()
             await self._election.resign()
 
     async def _lead(self) -> None:
         log.info("leading", lease=self._election.key)
+        self.events.muted = False
+        self.fleet.cache.report_unreadable()
         self.scheduler.start()
         while self._election.leading:
             self._acting = not self.fleet.cache.older_than(self._max_cache_age)
-            self.scheduler.work.clear()
+            self.scheduler.worker.work.clear()
             rest = self.scheduler.step() if self._acting else TICK
-            await pause_until(self.scheduler.work, min(rest, TICK))
+            await pause_until(self.scheduler.worker.work, min(rest, TICK))
         self._acting = False
+        self.events.muted = True
         self.scheduler.stop()
         log.warning("no longer leading", lease=self._election.key)

@@ -1,15 +1,17 @@
 """The annotations with which a pod asks for constraints."""
 
-import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
+from cachetools import LRUCache
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from extender.engine.spelling import suggestion
 from extender.kube.selectors import Selector, parse_selector
+from extender.pods.chores import Effort, Steps
 from extender.pods.pod import ANNOTATION_PREFIX
 from extender.pods.policies.finalizers import OUR_PREFIX
 from extender.pods.policies.records import Rule
@@ -19,10 +21,13 @@ T = TypeVar("T")
 POLICIES = f"{ANNOTATION_PREFIX}policies"
 RULES = f"{ANNOTATION_PREFIX}rules"
 PEERS = f"{ANNOTATION_PREFIX}peers"
+KEYS = (POLICIES, RULES, PEERS)
 
 # Anyone who can create a pod writes these, and parsing them holds up every other pod.
 MAX_LENGTH = 8192
 MAX_BRACKETS = 100
+WORK_PER_CHARACTER = 10
+REMEMBERED_CHARACTERS = 2**22
 RULE_FIELDS = ("name", "request", "limit")
 EXAMPLE = "[{name: topology-distance, request: node, limit: zone}]"
 
@@ -34,35 +39,55 @@ class Wishes:
     peers: Selector | None
 
 
-def read_wishes(annotations: Mapping[str, str]) -> Wishes:
-    """Raises ValueError."""
-    for key in annotations:
-        if key not in (POLICIES, RULES, PEERS) and not key.startswith(OUR_PREFIX):
-            hint = suggestion(key, (POLICIES, RULES, PEERS))
-            raise ValueError(f"annotation {key} is unknown{hint}")
+_Texts = tuple[str, ...]
 
-    def read(key: str, parse: Callable[[str], T]) -> T | None:
-        text = annotations.get(key, "")
-        if len(text) > MAX_LENGTH:
-            raise ValueError(f"annotation {key} is longer than {MAX_LENGTH} characters")
-        value = _parsed(parse, text) if text.strip() else None
-        if isinstance(value, ValueError):
-            raise ValueError(f"annotation {key} is malformed: {value}")
-        return value
+
+class WishReader:
+    def __init__(self) -> None:
+        self._read: LRUCache[_Texts, tuple[Wishes | str, int]] = LRUCache(
+            REMEMBERED_CHARACTERS, getsizeof=lambda outcome: 100 + outcome[1]
+        )
+        """The wishes or what is wrong with them, and the length of their texts."""
+
+    def read(self, annotations: Mapping[str, str], effort: Effort) -> Wishes:
+        """Raises ValueError, and Blocked while long texts wait to be parsed."""
+        for key in annotations:
+            if key not in KEYS and not key.startswith(OUR_PREFIX):
+                raise ValueError(f"annotation {key} is unknown{suggestion(key, KEYS)}")
+        texts = tuple(annotations.get(key, "") for key in KEYS)
+        for key, text in zip(KEYS, texts, strict=True):
+            if len(text) > MAX_LENGTH:
+                raise ValueError(f"annotation {key} is longer than {MAX_LENGTH} characters")
+        if texts not in self._read:
+            topic = "annotations", str(hash(texts))
+            effort.finish(topic, "reading its annotations", partial(self._parse, texts))
+        if isinstance(outcome := self._read[texts][0], str):
+            raise ValueError(outcome)
+        return outcome
+
+    def _parse(self, texts: _Texts) -> Steps:
+        length = sum(map(len, texts))
+        yield length * WORK_PER_CHARACTER
+        try:
+            self._read[texts] = parse_wishes(*texts), length
+        except ValueError as error:
+            self._read[texts] = str(error), length
+
+
+def parse_wishes(policies: str, rules: str, peers: str) -> Wishes:
+    """Raises ValueError."""
+
+    def read(key: str, text: str, parse: Callable[[str], T]) -> T | None:
+        try:
+            return parse(text) if text.strip() else None
+        except ValueError as error:
+            raise ValueError(f"annotation {key} is malformed: {error}") from error
 
     return Wishes(
-        read(POLICIES, _parse_names) or (),
-        read(RULES, _parse_rules) or (),
-        read(PEERS, parse_selector),
+        read(POLICIES, policies, _parse_names) or (),
+        read(RULES, rules, _parse_rules) or (),
+        read(PEERS, peers, parse_selector),
     )
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(parse: Callable[[str], T], text: str) -> T | ValueError:
-    try:
-        return parse(text)
-    except ValueError as error:
-        return ValueError(str(error))
 
 
 def _parse_names(text: str) -> tuple[str, ...]:
@@ -80,8 +105,9 @@ def _parse_rules(text: str) -> tuple[Rule, ...]:
         items = yaml.load(text.expandtabs(1).rstrip().removesuffix(","))
     except MarkedYAMLError as error:
         raise ValueError(f"not YAML or JSON: {error.problem}") from error
-    except (YAMLError, TypeError) as error:
-        raise ValueError(f"not YAML or JSON: {' '.join(str(error).split())}") from error
+    except Exception as error:  # The library lets assertions, overflows and more escape.
+        cause = " ".join(str(error).split()) or type(error).__name__
+        raise ValueError(f"not YAML or JSON: {cause}") from error
     if not isinstance(items, list):
         raise ValueError(f"it must be a list, such as {EXAMPLE}")
     return tuple(_rule(item, number) for number, item in enumerate(items, start=1))

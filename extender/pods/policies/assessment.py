@@ -1,5 +1,6 @@
 """Prices the offered nodes under one pod's constraints."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -7,17 +8,20 @@ import numpy as np
 
 from extender.engine.ledger import Until
 from extender.engine.nodes import Mask, Values
+from extender.engine.patience import Awaited
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.signals import Topic
 from extender.engine.spelling import suggestion
+from extender.pods.chores import Effort
 from extender.pods.context import Context
+from extender.pods.matches import NODES_PER_TERM
 from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
 from extender.pods.policies import topology
 from extender.pods.policies.calls import Call, Caller, answer_to
 from extender.pods.policies.constraints import Constraint, refusal
 from extender.pods.policies.directory import DIRECTORY, PROVIDER_LABEL, Directory
-from extender.pods.policies.peers import PeerTracker, arrival_of
+from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.questions import CostQuestion, Path, PathQuestion, Question
 from extender.pods.policies.records import Rule
 from extender.pods.policies.underlay import Underlay
@@ -50,6 +54,10 @@ class _Failed(Exception):
     """There is nobody to ask, or they failed."""
 
 
+def _unmet(constraint: Constraint, rule: Rule) -> Refusal:
+    return refusal("policy", constraint.origin, f"{rule} is not met")
+
+
 class PolicyAssessment(Assessment):
     def __init__(self, pod: Pod, offered: Mask, pricers: Pricers) -> None:
         super().__init__()
@@ -59,20 +67,23 @@ class PolicyAssessment(Assessment):
         self._index = pricers.context.index
         self._options = pricers.context.options
         self._costs: list[Values] = []
-        self._arriving: set[str] = set()
+        self.effort = Effort(pricers.context.chores, self, pod.namespace)
+        self._arriving: list[Awaited] = []
+        self._outcomes: dict[Topic, Refusal | None] = {}
+        """By answer: the refusal of every node that it has led to, if so."""
         self._unanswered: list[Question[Any]] = []
         self._used: list[Call[Any]] = []
         self._paths: list[dict[str, Path]] = []
 
     def add(self, constraint: Constraint) -> None:
         """Raises Blocked."""
-        peers = self._pricers.peers.find(self._pod, constraint.peers)
-        self.depends_on |= peers.topics
+        peers = self._pricers.peers.find(self._pod, constraint.peers, self.effort)
         if peers.arriving and constraint.rules:
-            self._arriving |= peers.arriving
-            why = f"cannot apply {constraint.origin} yet: a peer is being placed"
+            self._arriving += peers.arriving
+            why = f"node(s) cannot be judged by {constraint.origin} yet: a peer is being placed"
             self.conditions.append(Condition(self._index.nowhere(), Refusal("peer", why), True))
             return
+        self.effort.spend(len(constraint.rules) * len(peers.nodes) // NODES_PER_TERM, "peers")
         nodes = tuple(sorted(peers.nodes))
         # An underlay path can stand in for providers' rules, but it moves no node to another zone.
         fixed, provided = [], []
@@ -99,24 +110,33 @@ class PolicyAssessment(Assessment):
         scores: Values = np.where(passes, -total, -total[passes].max() - 1)
         return scores
 
-    def ask(self, until: Until) -> set[Topic]:
-        caller = self._pricers.caller
+    def ask(self, until: Until) -> list[Awaited]:
         self.retry_on_timer |= bool(self._unanswered)
-        return {answer_to(each) for each in self._unanswered if caller.ask(each, self._offered)}
+        asked = [self._pricers.caller.ask(each, self._offered) for each in self._unanswered]
+        return list(filter(None, asked))
 
-    def settling(self, contended: Mask) -> set[Topic]:
-        return set(map(arrival_of, self._arriving))
+    def settling(self, contended: Mask) -> list[Awaited]:
+        return self._arriving
 
     def hold(self, passed: Mask, until: Until) -> None:
-        for call in self._used:
-            self._pricers.caller.use(call)
         if until is Until.CHOSEN and passed.any():
             self._pricers.underlay.plan(self._pod, self._paths)
+
+    def conclude(self, passed: Mask, until: Until) -> None:
+        caller = self._pricers.caller
+        evicting = until is Until.NOMINATED and passed.any()
+        for call in self._used:
+            (caller.keep if evicting else caller.use)(call)
+        if until is Until.CHOSEN and not self._unanswered:
+            for answer, outcome in self._outcomes.items():
+                caller.refusals.pop(answer, None)
+                if outcome:
+                    caller.refusals[answer] = outcome
 
     def _require(self, constraint: Constraint, quotes: list[_Quote]) -> None:
         for quote in quotes:
             met = (quote.costs >= 0) | ~quote.answered
-            unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
+            unmet = _unmet(constraint, quote.rule)
             self.conditions.append(Condition(met, unmet, figures=quote.figures))
 
     def _built_in(self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]) -> _Quote:
@@ -131,27 +151,40 @@ class PolicyAssessment(Assessment):
         self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]
     ) -> _Quote | None:
         self.depends_on.add(DIRECTORY)
+        question = None
         try:
             question = CostQuestion(self._provider(rule), self._pod.key, self._pod.uid, rule, peers)
             calls, answered = self._answers(
                 question, constraint, f"the provider of rule {rule.name}"
             )
         except _Failed as failure:
-            if self._options.fail_open_rules & {rule.name, "*"}:
+            if self._fails_open(rule):
                 return None
             self.retry_on_timer = True
-            raise Blocked(refusal("provider", constraint.origin, str(failure))) from failure
+            failed = refusal("provider", constraint.origin, str(failure))
+            if question:
+                self._outcomes[answer_to(question)] = failed
+            raise Blocked(failed) from failure
         costs = np.full(len(self._index), -1, np.int64)
         for call, answer in calls:
             costs[call.positions] = answer
         self.retry_on_timer |= bool((self._offered & answered & (costs < 0)).any())
+        refused = not (self._offered & (costs >= 0)).any()
+        self._outcomes[answer_to(question)] = _unmet(constraint, rule) if refused else None
         return _Quote(rule, costs, answered)
+
+    def _fails_open(self, rule: Rule) -> bool:
+        return bool(self._options.fail_open_rules & {rule.name, "*"})
 
     def _provider(self, rule: Rule) -> str:
         directory, namespace = self._pricers.directory, self._pod.namespace
         if address := directory.provider(rule.name, namespace):
             return address
-        hint = suggestion(rule.name, [topology.RULE_NAME, *directory.rules(namespace)])
+        if self._fails_open(rule):  # Nobody would read a hint.
+            raise _Failed
+        hint = suggestion(
+            rule.name, itertools.chain([topology.RULE_NAME], directory.rules(namespace))
+        )
         label = f"{PROVIDER_LABEL}{rule.name}=enabled"
         advice = f"; label a Service in {namespace} or a trusted namespace {label}"
         raise _Failed(f"rule {rule.name} has no provider{hint or advice}")
@@ -172,7 +205,10 @@ class PolicyAssessment(Assessment):
             if failure := (calls and calls[-1].failure) or caller.resting(question):
                 raise _Failed(f"{server} failed: {failure}")
             self._unanswered.append(question)
-            waiting = refusal("provider", constraint.origin, f"waiting for {server}")
+            # The last refusal stands meanwhile: each new reason costs kube-scheduler a write.
+            waiting = caller.refusals.get(answer_to(question)) or refusal(
+                "provider", constraint.origin, f"waiting for {server}"
+            )
             self.conditions.append(Condition(answered, waiting, unanswered=True))
         return answers, answered
 
@@ -188,7 +224,9 @@ class PolicyAssessment(Assessment):
             return None
         rules = tuple(quote.rule for quote in quotes)
         unmet = f"no node meets {' and '.join(map(str, rules))}"
-        question = PathQuestion(address, self._pod.uid, constraint.origin, rules, peers)
+        question = PathQuestion(
+            address, self._pod.namespace, self._pod.uid, constraint.origin, rules, peers
+        )
         try:
             calls, answered = self._answers(question, constraint, "the underlay controller")
         except _Failed as failure:

@@ -2,9 +2,11 @@
 
 import asyncio
 import math
-from collections.abc import Hashable, Sequence
+from collections import Counter as Tally
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
 
 import grpc
 import numpy as np
@@ -14,7 +16,10 @@ from numpy.typing import NDArray
 from prometheus_client import Counter
 
 from extender.engine.nodes import Mask
+from extender.engine.patience import QUICK, Awaited
+from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
+from extender.kube import faults
 from extender.pods.context import Context
 from extender.pods.policies.channels import Channels, describe
 from extender.pods.policies.questions import Question, Undecodable
@@ -24,13 +29,19 @@ log = structlog.get_logger()
 T = TypeVar("T")
 
 ANSWER_LIFE = 3.0
-"""From when a verb first uses it."""
+"""From when a verb first gives a final answer with it."""
 UNUSED_ANSWER_LIFE = 60.0
 """A woken pod may stand in kube-scheduler's queue for a while."""
-REMEMBERED_COSTS = 2_000_000
+REFUSAL_LIFE = 900.0
+REMEMBERED_COSTS = 4_000_000
+REMEMBERED_PER_NAMESPACE = 1_000_000
+"""Beyond these, no more is asked: dropping an answer before its pod's retry would get nowhere."""
 FAILURES_BEFORE_REST = 3
 REST = 5.0
 CALLS_PER_SERVER = 64
+CALLS_PER_NAMESPACE = 32
+"""To one server, so that one tenant's backlog does not stand before another's calls."""
+SWEEP_INTERVAL = 1.0
 
 
 def answer_to(question: Question[Any]) -> Topic:
@@ -41,6 +52,7 @@ def answer_to(question: Question[Any]) -> Topic:
 class Call(Generic[T]):
     positions: NDArray[np.intp]
     """The nodes asked about."""
+    started: float
     expires: float = math.inf
     answer: T | None = None
     failure: str = ""
@@ -48,13 +60,6 @@ class Call(Generic[T]):
     @property
     def pending(self) -> bool:
         return self.answer is None and not self.failure
-
-
-@dataclass(slots=True)
-class _Server:
-    slots: asyncio.Semaphore
-    slow: bool = False
-    """Its last call outlasted the budget, so filter does not wait for the next."""
 
 
 @dataclass(slots=True)
@@ -69,14 +74,16 @@ class Caller:
         self._context = context
         self._channels = channels
         longest = context.options.call_timeout + UNUSED_ANSWER_LIFE
-        self._calls: TTLCache[Question[Any], list[Call[Any]]] = TTLCache(
-            REMEMBERED_COSTS,
-            longest,
-            context.clock,
-            getsizeof=lambda calls: 100 + sum(len(call.positions) for call in calls),
-        )
-        self._servers: TTLCache[str, _Server] = TTLCache(10_000, longest, context.clock)
+        self._calls: dict[Question[Any], list[Call[Any]]] = {}
+        self._load: Tally[str] = Tally()
+        """The size of those calls, by namespace."""
+        self._next_sweep = 0.0
+        self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
+        self._latencies: TTLCache[tuple[str, str], float] = TTLCache(10_000, longest, context.clock)
+        """Of the last call, by server and namespace."""
         self._failures: TTLCache[Hashable, _Failures] = TTLCache(10_000, longest, context.clock)
+        self.refusals: TTLCache[Topic, Refusal] = TTLCache(100_000, REFUSAL_LIFE, context.clock)
+        """What each question last led to, if that was the refusal of every node."""
         self.tasks: set[asyncio.Task[None]] = set()
         self._count = Counter(
             "extender_provider_calls",
@@ -96,56 +103,89 @@ class Caller:
         return failures.cause if failures and failures.resting_until > self._context.clock() else ""
 
     def use(self, call: Call[Any]) -> None:
-        if not call.pending:
-            call.expires = min(call.expires, self._context.clock() + ANSWER_LIFE)
+        call.expires = min(call.expires, self._context.clock() + ANSWER_LIFE)
 
-    def ask(self, question: Question[Any], nodes: Mask) -> bool:
-        """Make sure that the nodes are being asked about. Returns whether to wait a moment."""
-        server = self._servers.get(question.address) or _Server(asyncio.Semaphore(CALLS_PER_SERVER))
-        self._servers[question.address] = server
+    def keep(self, call: Call[Any]) -> None:
+        """Its pod comes back once its victims have left."""
+        call.expires = max(call.expires, call.started + UNUSED_ANSWER_LIFE)
+
+    def ask(self, question: Question[Any], nodes: Mask) -> Awaited | None:
+        """Make sure that the nodes are being asked about. Returns the answer, if it may be soon."""
         calls = self.calls(question)
         unasked = nodes.copy()
         for call in calls:
             unasked[call.positions] = False
         if unasked.any():
-            call = Call(np.flatnonzero(nodes))
-            self._calls[question] = [*calls[-3:], call]
-            names = [self._context.index.names[at] for at in call.positions.tolist()]
-            task = asyncio.create_task(self._put(question, call, names, server))
+            if (
+                self._load[question.namespace] >= REMEMBERED_PER_NAMESPACE
+                or self._load.total() >= REMEMBERED_COSTS
+            ):
+                return None
+            calls = [*calls[-3:], Call(np.flatnonzero(nodes), self._context.clock())]
+            self._remember(question, calls)
+            task = asyncio.create_task(self._put(question, calls[-1]))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
-        return not server.slow
+        started, budget = calls[-1].started, self._context.options.provider_budget
+        latency = self._latencies.get((question.address, question.namespace), 0)
+        if latency >= budget * 0.9:
+            return None
+        free = 0 if answer_to(question) in self.refusals else QUICK
+        return Awaited(answer_to(question), started + budget, started + free, started + latency)
 
-    async def _put(
-        self, question: Question[T], call: Call[T], nodes: Sequence[str], server: _Server
-    ) -> None:
+    def tick(self) -> None:
+        if (now := self._context.clock()) >= self._next_sweep:
+            self._next_sweep = now + SWEEP_INTERVAL
+            for question, calls in list(self._calls.items()):
+                if any(call.expires <= now for call in calls):
+                    self._remember(question, self.calls(question))
+
+    def _remember(self, question: Question[Any], calls: list[Call[Any]]) -> None:
+        def size(calls: list[Call[Any]]) -> int:
+            return sum(100 + len(question.peers) + len(call.positions) for call in calls)
+
+        self._load[question.namespace] += size(calls) - size(self._calls.pop(question, []))
+        if calls:
+            self._calls[question] = calls
+        elif not self._load[question.namespace]:
+            del self._load[question.namespace]
+
+    async def _put(self, question: Question[T], call: Call[T]) -> None:
         options, loop = self._context.options, asyncio.get_running_loop()
-        started = loop.time()
+        lane, started = (question.address, question.namespace), loop.time()
         # A little early, so that it is set by the time that filter gives up.
-        overdue = loop.call_later(options.provider_budget * 0.9, setattr, server, "slow", True)
-        try:
-            async with asyncio.timeout(options.call_timeout), server.slots:
-                channel = self._channels.to(question.address)
-                call.answer = await question.put(channel, nodes, options.call_timeout)
-        except grpc.aio.AioRpcError as error:
-            call.failure = describe(error)
-        except TimeoutError:
-            call.failure = "no answer within callTimeout"
-        except Undecodable:
-            call.failure = "its reply cannot be decoded"
-        finally:
-            overdue.cancel()
-        server.slow = loop.time() - started >= options.provider_budget * 0.9
-        now = self._context.clock()
-        call.expires = now + (ANSWER_LIFE if call.failure else UNUSED_ANSWER_LIFE)
-        self._note_outcome(question, call.failure, now)
+        late = options.provider_budget * 0.9
+        overdue = loop.call_later(late, self._latencies.__setitem__, lane, late)
+        own_slots = self._slots.setdefault(lane, asyncio.Semaphore(CALLS_PER_NAMESPACE))
+        slots = self._slots.setdefault(question.address, asyncio.Semaphore(CALLS_PER_SERVER))
+        async with own_slots, slots:
+            call.failure = self.resting(question)
+            if not call.failure:
+                await self._call(question, call)
+                self._note_outcome(question, call.failure)
+        overdue.cancel()
+        self._latencies[lane] = loop.time() - started
+        call.expires = self._context.clock() + (ANSWER_LIFE if call.failure else UNUSED_ANSWER_LIFE)
         self._context.signals.emit(answer_to(question))
 
-    def _note_outcome(self, question: Question[Any], failure: str, now: float) -> None:
+    async def _call(self, question: Question[T], call: Call[T]) -> None:
+        timeout = self._context.options.call_timeout
+        try:
+            nodes = [self._context.index.names[at] for at in call.positions.tolist()]
+            call.answer = await question.put(self._channels.to(question.address), nodes, timeout)
+        except grpc.aio.AioRpcError as error:
+            call.failure = describe(error)
+        except Undecodable as error:
+            call.failure = str(error)
+        except Exception as error:
+            call.failure = faults.describe(error)
+
+    def _note_outcome(self, question: Question[Any], failure: str) -> None:
         self._count.labels("failure" if failure else "answer").inc()
         earlier = self._failures.pop(question.subject, None)
         if failure:
             log.warning("a call failed", server=question.address, error=failure)
             count = 1 + (earlier.count if earlier else 0)
             rest = REST if count >= FAILURES_BEFORE_REST else 0
-            self._failures[question.subject] = _Failures(count, failure, now + rest)
+            until = self._context.clock() + rest
+            self._failures[question.subject] = _Failures(count, failure, until)

@@ -5,17 +5,20 @@ from dataclasses import dataclass
 
 from extender.engine.plugins import Refusal
 from extender.engine.spelling import suggestion
-from extender.kube.indexes import by_namespace, name_of
+from extender.kube.indexes import Index, by_namespace, name_of, namespace_of
+from extender.pods.chores import Effort
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
 from extender.pods.policies import records
-from extender.pods.policies.annotations import read_wishes
-from extender.pods.policies.records import Rule, Target
+from extender.pods.policies.annotations import WishReader
+from extender.pods.policies.records import PolicyOffer, Rule, Target
 
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
 ANNOTATED = "the pod's annotations"
+WORK_PER_OFFER = 20
+"""What an offer that applies costs beyond its terms."""
 
 
 def refusal(rule: str, origin: str, why: str) -> Refusal:
@@ -35,31 +38,48 @@ class Constraint:
         return self.origin != ANNOTATED
 
 
+def _needed_labels(key: str, offer: PolicyOffer) -> set[str]:
+    """A pod that the offer selects has one of these labels. The bare namespace stands for none."""
+    namespace = namespace_of(key)
+    terms: set[str] = set()
+    for target in offer.targets:
+        if target.kind == "Pod":
+            exact = [r for r in target.selector.requirements if r.operator == "In" and r.values]
+            if needed := min(exact, key=lambda each: (len(each.values), each.key), default=None):
+                terms.update(f"{namespace} {needed.key}={value}" for value in needed.values)
+            else:
+                terms.add(namespace)
+    return terms
+
+
 class Constraints:
     def __init__(self, context: Context) -> None:
         self._policies = context.cache.watch(records.POLICIES, records.read_policy)
         self._policies_in = by_namespace(self._policies)
         offers = context.cache.watch(records.OFFERS, records.read_offer)
         self._offers_in = by_namespace(offers, context.signals.emit)
+        self._offers_needing = Index(offers, "needed label", _needed_labels)
+        self._wishes = WishReader()
 
-    def has_offer(self, pod: Pod) -> bool:
-        return any(self._offers_for(pod))
+    def has_offer(self, pod: Pod, effort: Effort) -> bool:
+        """Raises Blocked."""
+        return any(self._offers_for(pod, effort))
 
-    def of(self, pod: Pod, lookup: Lookup) -> list[Constraint]:
+    def of(self, pod: Pod, effort: Effort) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []
-        lookup.all(self._offers_in, pod.namespace)
-        for origin, offer, peers in self._offers_for(pod):
+        Lookup(effort.assessment).all(self._offers_in, pod.namespace)
+        for origin, offer, peers in self._offers_for(pod, effort):
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal("policy", origin, f"a labelSelector is invalid: {problem}"))
-            rules = self._rules(pod, origin, offer.policies, (), lookup)
+            rules = self._rules(pod, origin, offer.policies, (), effort)
             constraints.append(Constraint(origin, rules, peers))
         if pod.annotations:
             try:
-                wishes = read_wishes(pod.annotations)
+                wishes = self._wishes.read(pod.annotations, effort)
             except ValueError as error:
                 raise Blocked(Refusal("annotation", f"node(s) refused: {error}")) from error
-            if rules := self._rules(pod, ANNOTATED, wishes.policies, wishes.rules, lookup):
+            if rules := self._rules(pod, ANNOTATED, wishes.policies, wishes.rules, effort):
                 peers = (Target("Pod", wishes.peers),) if wishes.peers else ()
                 constraints.append(Constraint(ANNOTATED, rules, peers))
         if sum(len(constraint.rules) for constraint in constraints) > MAX_RULES:
@@ -67,27 +87,37 @@ class Constraints:
         return constraints
 
     def _offers_for(
-        self, pod: Pod
-    ) -> Iterator[tuple[str, records.PolicyOffer, tuple[Target, ...]]]:
-        for key, offer in sorted(self._offers_in[pod.namespace].items()):
+        self, pod: Pod, effort: Effort
+    ) -> Iterator[tuple[str, PolicyOffer, tuple[Target, ...]]]:
+        namespace = pod.namespace
+        if not self._offers_in[namespace]:
+            return
+        candidates: dict[str, PolicyOffer] = {}
+        for term in (namespace, *(f"{namespace} {k}={v}" for k, v in pod.labels.items())):
+            effort.spend(len(self._offers_needing[term]), "offers")
+            candidates.update(self._offers_needing[term])
+        for key, offer in sorted(candidates.items()):
+            effort.spend(offer.size, "offers")
             others = tuple(
                 target
                 for target in offer.targets
                 if target.kind != "Pod" or not target.selector.matches(pod.labels)
             )
             if len(others) < len(offer.targets):
+                effort.spend(WORK_PER_OFFER, "offers")
                 yield f"offer {name_of(key)}", offer, others
 
     def _rules(
-        self, pod: Pod, origin: str, policies: Iterable[str], inline: Iterable[Rule], lookup: Lookup
+        self, pod: Pod, origin: str, policies: Iterable[str], inline: Iterable[Rule], effort: Effort
     ) -> tuple[Rule, ...]:
         """Each distinct rule once. Two of one name both apply, since either may be stricter."""
         rules: list[Rule] = []
         for name in policies:
-            policy = lookup.find(self._policies, f"{pod.namespace}/{name}")
+            policy = Lookup(effort.assessment).find(self._policies, f"{pod.namespace}/{name}")
             if not policy:
                 hint = suggestion(name, map(name_of, self._policies_in[pod.namespace]))
                 why = f"ConstraintPolicy {name[:253]} does not exist in {pod.namespace}{hint}"
                 raise Blocked(refusal("policy", origin, why))
+            effort.spend(2 + len(policy.rules), "policies")
             rules += policy.rules
         return tuple(dict.fromkeys([*rules, *inline]))

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Mapping
 
 from extender.kube.fields import Json
 from extender.pods.pod import ANNOTATION_PREFIX, Pod
@@ -19,17 +19,27 @@ _FITS_A_FINALIZER = re.compile(r"[-\w.]{0,46}[A-Za-z0-9]", re.ASCII)
 def finalizer_for(path_id: str) -> str:
     if _FITS_A_FINALIZER.fullmatch(path_id):
         return TURNBUCKLE_PREFIX + path_id
+    return condition_for(path_id)
+
+
+def condition_for(path_id: str) -> str:
+    """The type of the condition that says whether the path was allocated for the pod."""
     return OUR_PREFIX + hashlib.sha256(path_id.encode()).hexdigest()[:32]
 
 
+def is_deschedulers(finalizer: str) -> bool:
+    return finalizer.startswith(DESCHEDULER_PREFIX)
+
+
 def recorded_paths(pod: Pod) -> dict[str, str]:
-    """Path ids by finalizer. The id is empty if its annotation has been removed."""
+    """Path ids by finalizer. The id is empty if its annotation has been removed or changed."""
     paths = {}
     for finalizer in pod.finalizers:
         if finalizer.startswith((TURNBUCKLE_PREFIX, DESCHEDULER_PREFIX)):
             paths[finalizer] = finalizer.partition("_")[2]
         elif finalizer.startswith(OUR_PREFIX):
-            paths[finalizer] = pod.annotations.get(finalizer, "")
+            path_id = pod.annotations.get(finalizer, "")
+            paths[finalizer] = path_id if condition_for(path_id) == finalizer else ""
     return paths
 
 
@@ -42,12 +52,20 @@ def recording_patch(pod: Pod, path_id: str) -> Json:
     return {"metadata": {"uid": pod.uid, "finalizers": [finalizer], "annotations": annotations}}
 
 
-def erasing_patch(pod: Pod, finalizers: Iterable[str]) -> Json:
-    names = list(finalizers)
+def title_patch(pod: Pod, reasons: Mapping[str, str], *, allocated: bool) -> Json:
+    """For the pod's status. `reasons` is by path id."""
+    conditions = [
+        {"type": condition_for(path_id), "status": str(allocated), "reason": reason}
+        for path_id, reason in reasons.items()
+    ]
+    return {"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}}
+
+
+def erasing_patch(pod: Pod, finalizer: str) -> Json:
     return {
         "metadata": {
             "uid": pod.uid,
-            "$deleteFromPrimitiveList/finalizers": names,
-            "annotations": {name: None for name in names if name.startswith(OUR_PREFIX)},
+            "$deleteFromPrimitiveList/finalizers": [finalizer],
+            "annotations": {finalizer: None} if finalizer.startswith(OUR_PREFIX) else {},
         }
     }

@@ -1,37 +1,38 @@
 """Where the pods and endpoints that a selector matches are, or are about to be."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from extender.engine.signals import Topic
-from extender.kube.indexes import by_namespace, name_of
+from cachetools import TTLCache
+
+from extender.engine.patience import AT_ONCE, BRIEF, Awaited
+from extender.kube.indexes import by_namespace, name_of, namespace_of
 from extender.kube.resources import ENDPOINTS
-from extender.kube.selectors import Selector
+from extender.kube.selectors import read_labels
+from extender.pods.chores import Effort
 from extender.pods.claims import Claim
 from extender.pods.context import Context
+from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed
 from extender.pods.pod import Pod
-from extender.pods.policies.records import Target, read_labels
+from extender.pods.policies.records import Target
 
 ARRIVAL_LIMIT = 10.0
 """How long others wait to learn the node of a pod that has passed filter."""
-# Longer than kube-scheduler's own retry, so a waiting pod's groups stay alive.
-IDLE_GROUP_LIMIT = 900.0
-SWEEP_INTERVAL = 60.0
-SOMEWHERE = ""
+SOMEWHERE = "?"
 """The node of a pod that has passed filter, until we learn which one won."""
-
-
-def arrival_of(uid: str) -> Topic:
-    return ("arrival", uid)
 
 
 @dataclass(slots=True)
 class Peers:
     nodes: set[str] = field(default_factory=set)
-    arriving: set[str] = field(default_factory=set)
-    """The UIDs of those whose node is not known yet."""
-    topics: set[Topic] = field(default_factory=set)
+    arriving: list[Awaited] = field(default_factory=list)
+    """Empty unless some peer's node is not known yet."""
+
+
+@dataclass(frozen=True, slots=True)
+class _Spot:
+    labels: Mapping[str, str]
+    node: str
 
 
 @dataclass(slots=True)
@@ -41,67 +42,57 @@ class _Arrival:
     expires: float
 
 
-class _Group:
-    """One selector's pods in one namespace, kept current so that filter scans nothing."""
-
-    def __init__(self, topic: Topic) -> None:
-        self.topic = topic
-        self.last_used = 0.0
-        self.node_of: dict[str, str] = {}
-        self.count_on: Counter[str] = Counter()
-
-    def move(self, uid: str, node: str | None) -> bool:
-        """Returns whether the set of nodes changed."""
-        old = self.node_of.pop(uid, None)
-        if node is not None:
-            self.node_of[uid] = node
-            self.count_on[node] += 1
-        if old is not None:
-            self.count_on[old] -= 1
-            if not self.count_on[old]:
-                del self.count_on[old]
-                return True
-        return node is not None and node != old and self.count_on[node] == 1
+def _endpoint(key: str, labels: Mapping[str, str]) -> Placed:
+    """Turnbuckle's convention: an Endpoints object is named after its node."""
+    return _Spot(labels, name_of(key))
 
 
 class PeerTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._pods_in = by_namespace(context.pods)
+        self._placed: dict[str, dict[str, Placed]] = {}
+        """By namespace and UID."""
+        self._pods = MatchTracker(context, "peers", lambda at: self._placed.get(at, {}).values())
         endpoints = context.cache.watch(ENDPOINTS, read_labels)
-        self._endpoints_in = by_namespace(endpoints, context.signals.emit)
-        self._groups: dict[str, dict[Selector, _Group]] = {}
+        endpoints_in = by_namespace(endpoints)
+        self._endpoints = MatchTracker(
+            context, "endpoints", lambda at: (_endpoint(*each) for each in endpoints_in[at].items())
+        )
         self._arrivals: dict[str, _Arrival] = {}
         self._arriving_with: dict[str, set[str]] = {}
-        self._next_sweep = 0.0
+        self._overdue: TTLCache[str, None] = TTLCache(
+            100_000, context.options.hold_timeout, context.clock
+        )
+        """Pods that were waited for in vain. Their retries must not keep their peers parked."""
+        endpoints.subscribe(self._on_endpoints)
         context.pods.subscribe(self._on_pod)
         context.claims.subscribe(self._on_claim)
 
-    def find(self, pod: Pod, targets: Iterable[Target]) -> Peers:
+    def find(self, pod: Pod, targets: Iterable[Target], effort: Effort) -> Peers:
+        """Raises Blocked."""
         peers = Peers()
         for target in targets:
-            if target.kind == "Endpoint":
-                # Turnbuckle's convention: an Endpoints object is named after its node.
-                named = self._endpoints_in[pod.namespace].items()
-                peers.nodes.update(name_of(k) for k, v in named if target.selector.matches(v))
-                peers.topics.add((self._endpoints_in.name, pod.namespace))
-                continue
-            group = self._group(pod.namespace, target.selector)
-            own = group.node_of.get(pod.uid)
-            nodes = {node for node, count in group.count_on.items() if count > (node == own)}
+            of_pods = target.kind == "Pod"
+            tracker = self._pods if of_pods else self._endpoints
+            matches = tracker.find(pod.namespace, target.selector, effort)
+            effort.spend(target.selector.size + len(matches.count_on) // NODES_PER_TERM, "peers")
+            nodes = set(matches.count_on)
+            own = self._placed.get(pod.namespace, {}).get(pod.uid) if of_pods else None
+            if own and matches.count_on[own.node] == 1 and target.selector.matches(own.labels):
+                nodes.remove(own.node)
             if SOMEWHERE in nodes:
-                unplaced = {uid for uid in self._arrivals if group.node_of.get(uid) == SOMEWHERE}
-                peers.arriving |= unplaced - {pod.uid}
-            peers.nodes |= nodes - {SOMEWHERE}
-            peers.topics.add(group.topic)
+                nodes.remove(SOMEWHERE)
+                since = matches.last_joined
+                peers.arriving.append(Awaited(matches.topic, since + AT_ONCE, since + BRIEF))
+            peers.nodes |= nodes
         return peers
 
     def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
-        if not passed:
-            self.withdraw(pod)
-        elif len(passed) == 1:
+        if len(passed) == 1:
             self.expect(pod, passed[0])
-        else:
+        elif not passed or pod.uid in self._overdue:
+            self.withdraw(pod)
+        elif not (earlier := self._arrivals.get(pod.uid)) or earlier.node != SOMEWHERE:
             self._arrive(pod, SOMEWHERE, ARRIVAL_LIMIT)
 
     def expect(self, pod: Pod, node: str) -> None:
@@ -109,71 +100,71 @@ class PeerTracker:
         self._arrive(pod, node, self._context.options.hold_timeout)
 
     def withdraw(self, pod: Pod) -> None:
-        if arrival := self._arrivals.pop(pod.uid, None):
-            for use in arrival.pod.claims:
-                self._arriving_with[use.key].discard(pod.uid)
-                if not self._arriving_with[use.key]:
-                    del self._arriving_with[use.key]
-            self._context.signals.emit(arrival_of(pod.uid))
+        if self._end_arrival(pod):
             cached = self._context.pods.get(pod.key)
             self._place(cached if cached and cached.uid == pod.uid else pod)
 
     def tick(self) -> None:
         now = self._context.clock()
         for arrival in [each for each in self._arrivals.values() if each.expires <= now]:
+            if arrival.node == SOMEWHERE:
+                self._overdue[arrival.pod.uid] = None
             self.withdraw(arrival.pod)
-        if now >= self._next_sweep:
-            self._next_sweep = now + SWEEP_INTERVAL
-            for namespace, groups in list(self._groups.items()):
-                for selector, group in list(groups.items()):
-                    if now - group.last_used > IDLE_GROUP_LIMIT:
-                        del groups[selector]
-                        self._context.signals.emit(group.topic)
-                if not groups:
-                    del self._groups[namespace]
+        self._pods.tick()
+        self._endpoints.tick()
 
     def _arrive(self, pod: Pod, node: str, limit: float) -> None:
         cached = self._context.pods.get(pod.key)
         if cached and cached.uid == pod.uid and not cached.waiting:
             return
-        self.withdraw(pod)
+        self._end_arrival(pod)
         self._arrivals[pod.uid] = _Arrival(pod, node, self._context.clock() + limit)
         for use in pod.claims:
             self._arriving_with.setdefault(use.key, set()).add(pod.uid)
         self._place(pod)
 
-    def _node_of(self, pod: Pod) -> str | None:
-        if not pod.live:
-            return None
-        arrival = self._arrivals.get(pod.uid)
-        return pod.node or (arrival.node if arrival else None)
+    def _end_arrival(self, pod: Pod) -> bool:
+        if not (arrival := self._arrivals.pop(pod.uid, None)):
+            return False
+        for use in arrival.pod.claims:
+            self._arriving_with[use.key].discard(pod.uid)
+            if not self._arriving_with[use.key]:
+                del self._arriving_with[use.key]
+        return True
 
     def _place(self, pod: Pod, *, gone: bool = False) -> None:
-        node = None if gone else self._node_of(pod)
-        for selector, group in self._groups.get(pod.namespace, {}).items():
-            member = node is not None and selector.matches(pod.labels)
-            if group.move(pod.uid, node if member else None):
-                self._context.signals.emit(group.topic)
+        namespace, new = pod.namespace, None if gone else self._spot_of(pod)
+        placed = self._placed.setdefault(namespace, {})
+        old = placed.pop(pod.uid, None)
+        if new:
+            placed[pod.uid] = new
+        elif not placed:
+            del self._placed[namespace]
+        if old or new:
+            self._pods.move(namespace, old, new)
 
-    def _group(self, namespace: str, selector: Selector) -> _Group:
-        groups = self._groups.setdefault(namespace, {})
-        if selector not in groups:
-            group = groups[selector] = _Group(("peers", f"{namespace}/{hash(selector)}"))
-            arriving = (each.pod for each in self._arrivals.values())
-            for pod in (*arriving, *self._pods_in[namespace].values()):
-                if pod.namespace == namespace and selector.matches(pod.labels):
-                    group.move(pod.uid, self._node_of(pod))
-        groups[selector].last_used = self._context.clock()
-        return groups[selector]
+    def _spot_of(self, pod: Pod) -> Placed | None:
+        if not pod.live:
+            return None
+        if pod.node:
+            return pod
+        arrival = self._arrivals.get(pod.uid)
+        return _Spot(pod.labels, arrival.node) if arrival else None
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.uid == old.uid):
-            self.withdraw(old)
+            self._end_arrival(old)
             self._place(old, gone=True)
         if new:
             if not new.waiting:
-                self.withdraw(new)
+                self._end_arrival(new)
             self._place(new)
+
+    def _on_endpoints(
+        self, key: str, old: Mapping[str, str] | None, new: Mapping[str, str] | None
+    ) -> None:
+        before, after = (None if each is None else _endpoint(key, each) for each in (old, new))
+        self._endpoints.move(namespace_of(key), before, after)
 
     def _on_claim(self, key: str, old: Claim | None, new: Claim | None) -> None:
         if new and new.selected_node and not (old and old.selected_node == new.selected_node):

@@ -8,19 +8,20 @@ from cachetools import TTLCache
 
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment, Refusal
+from extender.pods.chores import Effort
 from extender.pods.context import Context
-from extender.pods.plugin import Blocked, Lookup, PodPlugin
+from extender.pods.plugin import Blocked, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.policies.assessment import PolicyAssessment, Pricers
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
 from extender.pods.policies.constraints import Constraints
 from extender.pods.policies.directory import Directory
+from extender.pods.policies.ownership import TURNBUCKLE_PROFILE
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.topology import Topology
 from extender.pods.policies.underlay import Underlay
 
-TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 TRIES_FOR_AN_OFFER = 3
 
 
@@ -38,7 +39,7 @@ class PolicyPlugin(PodPlugin):
             topology=Topology(context),
             directory=directory,
             caller=Caller(context, self._channels),
-            underlay=Underlay(context, directory, self._channels),
+            underlay=Underlay(context, directory, self._channels, self._has_offer),
         )
         # The count of tries goes when a pod passes filter, and it must not wait a second time.
         self._done_waiting: TTLCache[str, None] = TTLCache(100_000, 3600, context.clock)
@@ -46,7 +47,7 @@ class PolicyPlugin(PodPlugin):
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         assessment = PolicyAssessment(pod, offered, self.pricers)
         try:
-            constraints = self._constraints.of(pod, Lookup(assessment))
+            constraints = self._constraints.of(pod, assessment.effort)
             if not constraints and self._waits_for_an_offer(pod):
                 assessment.retry_on_timer = True
                 why = "node(s) refused: waiting for a ConstraintPolicyOffer (retryOnNoOffers)"
@@ -66,7 +67,7 @@ class PolicyPlugin(PodPlugin):
     async def binding(self, pod: Pod, node: str) -> AsyncIterator[None]:
         self.pricers.peers.expect(pod, node)
         try:
-            async with self.pricers.underlay.binding(pod, node, self._constraints.has_offer(pod)):
+            async with self.pricers.underlay.binding(pod, node):
                 yield
         except Exception:
             self.pricers.peers.withdraw(pod)
@@ -74,6 +75,7 @@ class PolicyPlugin(PodPlugin):
 
     def tick(self) -> None:
         self.pricers.peers.tick()
+        self.pricers.caller.tick()
         self.pricers.underlay.tick()
 
     async def run(self) -> None:
@@ -88,6 +90,13 @@ class PolicyPlugin(PodPlugin):
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
         await self._channels.close()
+
+    def _has_offer(self, pod: Pod) -> bool:
+        try:
+            effort = Effort(self._context.chores, Assessment(), pod.namespace)
+            return self._constraints.has_offer(pod, effort)
+        except Blocked:  # There are too many to tell.
+            return True
 
     def _waits_for_an_offer(self, pod: Pod) -> bool:
         options = self._context.options

@@ -21,6 +21,7 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 
 HIGHEST_COST = 2**55
 """Higher costs count as this, so that a pod's 64 rules can be summed in 64 bits."""
+MOST_ENTRIES = 20_000
 
 
 class Question(Hashable, Protocol[Answer_co]):
@@ -30,8 +31,17 @@ class Question(Hashable, Protocol[Answer_co]):
     def address(self) -> str: ...
 
     @property
+    def namespace(self) -> str: ...
+
+    @property
+    def peers(self) -> tuple[str, ...]: ...
+
+    @property
     def subject(self) -> Hashable:
-        """What stops being asked when it keeps failing."""
+        """What stops being asked when it keeps failing.
+
+        It includes the namespace, so that one tenant's errors do not cut another off.
+        """
 
     async def put(
         self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
@@ -47,9 +57,12 @@ class CostQuestion:
     peers: tuple[str, ...]
 
     @property
+    def namespace(self) -> str:
+        return self.pod_key.partition("/")[0]
+
+    @property
     def subject(self) -> Hashable:
-        # With the namespace, so that one tenant's errors do not cut another off.
-        return self.address, self.rule, self.pod_key.partition("/")[0]
+        return self.address, self.rule, self.namespace
 
     async def put(self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float) -> Values:
         """The nodes' costs in order, with -1 for any that the provider left out."""
@@ -62,7 +75,7 @@ class CostQuestion:
         )
         stub = ruleprovider_pb2_grpc.RuleProviderStub(channel)
         reply = _decoded(await stub.EndpointCost(request, timeout=timeout))
-        costs = {each.node: each.cost for each in reply.nodeAndCost}
+        costs = {each.node: each.cost for each in _few(reply.nodeAndCost)}
         return np.array([costs.get(node, -1) for node in nodes], np.int64).clip(-1, HIGHEST_COST)
 
 
@@ -78,6 +91,7 @@ class Path:
 @dataclass(frozen=True, slots=True)
 class PathQuestion:
     address: str
+    namespace: str
     pod_uid: str
     origin: str
     rules: tuple[Rule, ...]
@@ -85,7 +99,7 @@ class PathQuestion:
 
     @property
     def subject(self) -> Hashable:
-        return self.address
+        return self.address, self.namespace
 
     async def put(
         self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
@@ -100,7 +114,7 @@ class PathQuestion:
         asked = set(nodes)
         return [
             Path(offer.id, offer.node.name, min(offer.cost, HIGHEST_COST), _expiry(offer))
-            for offer in reply.offers
+            for offer in _few(reply.offers)
             if offer.id and offer.cost >= 0 and offer.node.name in asked
         ]
 
@@ -114,8 +128,15 @@ Reply = TypeVar("Reply")
 
 def _decoded(reply: Reply | None) -> Reply:
     if reply is None:  # How grpc.aio reports it.
-        raise Undecodable
+        raise Undecodable("its reply cannot be decoded")
     return reply
+
+
+def _few(entries: Sequence[Reply]) -> Sequence[Reply]:
+    """A tenant can run its own server, and reading its reply holds up the verbs."""
+    if len(entries) > MOST_ENTRIES:
+        raise Undecodable(f"its reply has over {MOST_ENTRIES:,} entries")
+    return entries
 
 
 def _expiry(offer: underlay_pb2.Offer) -> float:

@@ -1,11 +1,10 @@
 """What we read of Turnbuckle's objects."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
-from extender.kube.fields import Fields
+from extender.kube.fields import FieldError, Fields
 from extender.kube.resources import Resource
-from extender.kube.selectors import Selector, read_selector
+from extender.kube.selectors import MOST_TERMS, MOST_VALUES, Selector, read_selector
 
 _API = "constraint.ciena.com/v1alpha1"
 POLICIES = Resource("ConstraintPolicy", _API, "constraintpolicies", custom=True)
@@ -37,9 +36,12 @@ class Target:
 class PolicyOffer:
     targets: tuple[Target, ...]
     policies: tuple[str, ...]
+    size: int
+    """The work of matching its targets."""
 
 
 def read_policy(policy: Fields) -> Policy:
+    policy.child("spec").limit("rules", MOST_TERMS)
     return Policy(
         tuple(
             Rule(rule.required_text("name"), rule.text("request"), rule.text("limit"))
@@ -50,14 +52,16 @@ def read_policy(policy: Fields) -> Policy:
 
 def read_offer(offer: Fields) -> PolicyOffer:
     spec = offer.child("spec")
+    spec.limit("targets", MOST_TERMS)
+    spec.limit("policies", MOST_TERMS)
     targets = tuple(
         Target(target.text("kind"), read_selector(target.child("labelSelector")))
         for target in spec.children("targets")
         # An absent selector selects nothing, and other kinds say nothing about nodes.
         if target.has("labelSelector") and target.text("kind") in ("Pod", "Endpoint")
     )
-    return PolicyOffer(targets, spec.texts("policies"))
-
-
-def read_labels(anything: Fields) -> Mapping[str, str]:
-    return anything.child("metadata").text_map("labels")
+    size = sum(target.selector.size for target in targets)
+    values = sum(len(each.values) for target in targets for each in target.selector.requirements)
+    if size - len(targets) > MOST_TERMS or values > MOST_VALUES:
+        raise FieldError(f"spec.targets has over {MOST_TERMS:,} terms or {MOST_VALUES:,} values")
+    return PolicyOffer(targets, spec.texts("policies"), size)

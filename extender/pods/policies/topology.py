@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from extender.engine.nodes import Column, Values
+from extender.engine.nodes import UNKNOWN, Column, Values
 from extender.engine.spelling import suggestion
 from extender.pods.context import Context
 from extender.pods.nodes import Node
@@ -37,7 +37,8 @@ class Topology:
         limit = _level("limit", rule.limit or "any")
         index = self._context.index
         at = index.positions(list(peers))
-        here = index.only(peers)
+        here = index.nowhere()
+        here[at[at != UNKNOWN]] = True
         # The number of peer nodes that are no farther than each level.
         within = [here.astype(np.int64)]
         for column in (self._zones, self._regions):
@@ -64,7 +65,7 @@ class Topology:
 
 
 def _level(field: str, value: str) -> int:
-    if (level := value.strip().lower()) in LEVELS:
+    if (level := value.strip()[:40].lower()) in LEVELS:
         return LEVELS.index(level)
     hint = suggestion(value, LEVELS)
     raise ValueError(

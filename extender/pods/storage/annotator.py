@@ -4,20 +4,22 @@ A write to a claim fails its pod's scheduling cycle. So a claim with several rep
 them to be provisioned, is written while its pod is held back, and any other after bind.
 """
 
-import asyncio
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 
 import structlog
 from cachetools import TTLCache
 
 from extender.engine.pacing import Backoff, TokenBucket
-from extender.engine.requeue import Cause, RequeueMap
-from extender.engine.signals import pause_until
+from extender.engine.requeue import Cause, Entry, RequeueMap
+from extender.engine.worker import Worker, Write
 from extender.kube.client import ApiError
+from extender.kube.fields import Json
+from extender.kube.indexes import namespace_of
 from extender.kube.resources import CLAIMS
 from extender.pods.claims import AFFINITY, TOLERATIONS, Claim, Preferences
-from extender.pods.context import REST, Context
+from extender.pods.context import Context
 from extender.pods.pod import Pod
 from extender.pods.storage.hwameistor import LVM_DRIVER
 from extender.pods.storage.state import StorageState
@@ -43,7 +45,7 @@ class Annotator:
         self._state = state
         self._queue = RequeueMap[_Write](Backoff(1, 1), BACKLOG, context.clock, lambda _: None)
         self._bucket = TokenBucket(WRITE_RATE, WRITE_RATE, context.clock)
-        self._work = asyncio.Event()
+        self.worker = Worker(self._queue, self, self._bucket, context.clock)
         self._turns: TTLCache[str, Pod] = TTLCache(BACKLOG, TURN, context.clock)
         self.failures: TTLCache[str, str] = TTLCache(10_000, 120, context.clock)
         """Why the last write to a claim failed, by its key."""
@@ -69,55 +71,55 @@ class Annotator:
         for pod in self._context.pods:
             self._write_later(pod, only_if_missing=True)
 
-    async def run(self) -> None:
-        while True:
-            self._work.clear()
-            await pause_until(self._work, await self.step())
+    def attempt(self, entry: Entry[_Write], _cause: Cause) -> Write | None:
+        claim = self._state.claims.get(entry.item.claim_key)
+        if claim and (changes := self._changes(claim, entry.item)):
+            return partial(self._write, entry, claim, changes)
+        self._done(entry)
+        return None
 
-    async def step(self) -> float:
-        """Make one write. Returns how long there will be nothing to do, barring new ones."""
-        if not self._context.acting:
-            return REST
-        if delay := self._bucket.delay():
-            return delay
-        if not (due := self._queue.pop()):
-            return self._queue.next_alarm()
-        entry, cause = due
-        write = entry.item
-        try:
-            await self._write(write)
-        except ApiError as error:
-            if error.status != HTTPStatus.NOT_FOUND:
-                log.warning("cannot annotate a claim", claim=write.claim_key, error=str(error))
-                self.failures[write.claim_key] = str(error)
-                self._bucket.pause(error.retry_after)
-                self._queue.failed(entry, cause)
-                return 0
-        self.failures.pop(write.claim_key, None)
-        if not entry.due:
-            self._queue.forget(entry.uid)
-        return 0
+    def tenant(self, write: _Write) -> str:
+        return namespace_of(write.claim_key)
 
-    async def _write(self, write: _Write) -> None:
-        claim = self._state.claims.get(write.claim_key)
-        if not claim or claim.skips_preferences or self._state.driver_of(claim) != LVM_DRIVER:
-            return
+    def failed(self, write: _Write, error: Exception) -> None:
+        self.failures[write.claim_key] = str(error)
+        if isinstance(error, ApiError):
+            log.warning("cannot annotate a claim", claim=write.claim_key, error=str(error))
+            self._bucket.pause(error.retry_after)
+        else:
+            claim = self._state.claims.get(write.claim_key)
+            self._context.faults.failed(CLAIMS, write.claim_key, claim.uid if claim else "", error)
+
+    def _changes(self, claim: Claim, write: _Write) -> Json:
+        if claim.skips_preferences or self._state.driver_of(claim) != LVM_DRIVER:
+            return {}
         has = claim.preferences
         wanted = has.over(write.wanted) if write.only_if_missing else write.wanted.over(has)
         pairs = [
             (AFFINITY, wanted.affinity, has.affinity),
             (TOLERATIONS, wanted.tolerations, has.tolerations),
         ]
-        if changes := {key: new for key, new, old in pairs if new != old}:
-            self._bucket.take()
-            patch = {"metadata": {"uid": claim.uid, "annotations": changes}}
+        return {key: new for key, new, old in pairs if new != old}
+
+    async def _write(self, entry: Entry[_Write], claim: Claim, changes: Json) -> None:
+        write, patch = entry.item, {"metadata": {"uid": claim.uid, "annotations": changes}}
+        try:
             await self._context.client.merge_patch(CLAIMS.path(claim.key), patch)
+        except ApiError as error:
+            if error.status != HTTPStatus.NOT_FOUND:
+                raise
+        if entry.item == write:  # Else a newer one is due.
+            self._done(entry)
+
+    def _done(self, entry: Entry[_Write]) -> None:
+        self.failures.pop(entry.item.claim_key, None)
+        self._queue.forget(entry.uid)
 
     def _enqueue(self, write: _Write, *, urgent: bool) -> None:
         name = f"{write.claim_key} {urgent}"
         self._queue.record(name, write, int(urgent), frozenset(), timed=False)
         self._queue.make_due(name, Cause.CHANGE)
-        self._work.set()
+        self.worker.work.set()
 
     def _write_later(self, pod: Pod, *, only_if_missing: bool) -> None:
         if pod.node and pod.live and pod.preferences != Preferences():

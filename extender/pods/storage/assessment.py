@@ -6,14 +6,16 @@ import numpy as np
 
 from extender.engine.ledger import Until
 from extender.engine.nodes import Mask, Values, some
+from extender.engine.patience import AT_ONCE, Awaited
 from extender.engine.plugins import Assessment, Condition
-from extender.engine.signals import Topic
 from extender.kube.resources import CLAIMS
+from extender.pods.chores import Effort
 from extender.pods.claims import SKIP_PREFERENCES, Claim
 from extender.pods.context import Context
 from extender.pods.plugin import Lookup
 from extender.pods.pod import Pod
 from extender.pods.storage import disks, locality
+from extender.pods.storage.allowances import Allowances, rest_over
 from extender.pods.storage.annotator import Annotator
 from extender.pods.storage.capacity import Capacity
 from extender.pods.storage.controller import ControllerView
@@ -32,6 +34,7 @@ class Parts:
     context: Context
     state: StorageState
     holds: Holds
+    allowances: Allowances
     controller: ControllerView
     annotator: Annotator
 
@@ -45,6 +48,7 @@ class StorageAssessment(Assessment):
         self._demand = Demand()
         self._capacity: Capacity | None = None
         self._unwritten: list[Claim] = []
+        self._effort = Effort(parts.context.chores, self, pod.namespace)
 
     def apply_rules(self, *, starting: bool) -> None:
         """Raises Blocked."""
@@ -57,6 +61,7 @@ class StorageAssessment(Assessment):
             reason = not_yet("starting", [each.claim for each in demand.pending], why)
             self.conditions.append(Condition(self._state.index.nowhere(), reason, provisional=True))
             self.depends_on.add(STARTED)
+        self._require_progress()
         if demand.new_disks:
             room = disks.DiskRoom(demand.new_disks, self._pod.priority, self._state)
             self.conditions += room.conditions
@@ -67,21 +72,32 @@ class StorageAssessment(Assessment):
     def scores(self) -> Values | None:
         return self._capacity.scores() if self._capacity else None
 
-    def ask(self, until: Until) -> set[Topic]:
+    def ask(self, until: Until) -> list[Awaited]:
         for claim in self._unwritten:
             self._parts.annotator.write_now(claim, self._pod)
             self.retry_on_timer = True  # So that a failure to write reaches the pod's reason.
         # Passing filter just after a write would fail the cycle. preempt has no cycle to fail.
         waiting = self._unwritten if until is Until.NOMINATED else ()
-        return {(CLAIMS.kind, claim.key) for claim in waiting}
+        end = self._parts.context.clock() + AT_ONCE
+        return [Awaited((CLAIMS.kind, claim.key), end) for claim in waiting]
 
-    def settling(self, contended: Mask) -> set[Topic]:
+    def settling(self, contended: Mask) -> list[Awaited]:
         return self._state.ledger.settling(self._demand.needs, contended)
 
     def hold(self, passed: Mask, until: Until) -> None:
         self._parts.holds.release(self._pod)
         if some(passed):
             self._parts.holds.take(self._pod, self._demand, self._capacity, passed, until)
+
+    def _require_progress(self) -> None:
+        allowances = self._parts.allowances
+        for each in self._demand.pending:
+            self.wary |= allowances.is_suspect(each.name, errored=self._pod.errored)
+            if allowances.must_rest(each.name):
+                why = "the room that was held for it went unused, so other claims go first"
+                resting = refusal("stalled", each.claim, why)
+                self.conditions.append(Condition(self._state.index.nowhere(), resting))
+                self.depends_on.add(rest_over(each.name))
 
     def _require_locality(self) -> None:
         demand, state, lookup = self._demand, self._state, Lookup(self)
@@ -116,7 +132,9 @@ class StorageAssessment(Assessment):
                 self._require_annotations(volume.claim)
                 if group is None:  # A group's nodes are inherited without a check.
                     accepted = self._require_acceptance(volume, capacity.fits)
-            self.conditions.append(capacity.peers_are_safe(volume, accepted, since))
+            self.conditions.append(safe := capacity.peers_are_safe(volume, accepted, since))
+            # No signal tells of a charge that has grown old.
+            self.retry_on_timer |= some(capacity.fits) and not some(safe.passes)
 
     def _require_annotations(self, claim: Claim) -> None:
         annotator = self._parts.annotator
@@ -135,7 +153,9 @@ class StorageAssessment(Assessment):
         claim = volume.claim
         try:
             preferences = self._parts.annotator.wanted_on(claim, self._pod)
-            accepted = self._parts.controller.accepts(preferences, self.depends_on)
+            accepted = self._parts.controller.accepts(
+                preferences, self._pod.namespace, self._effort
+            )
         except ValueError as error:
             why = f"its affinity or tolerations annotation is malformed: {error}"
             raise blocked("controller", claim, why) from error

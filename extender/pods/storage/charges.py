@@ -1,25 +1,23 @@
 """Follows each volume from its claim's selected node to its nodes' status, in the ledger."""
 
+from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from extender.engine.ledger import Hold, Until
+from extender.engine.ledger import Amounts, Hold, Until
 from extender.engine.plugins import Assessment
 from extender.kube.events import Notice
+from extender.kube.quantity import format_bytes
 from extender.kube.resources import CLAIMS
 from extender.pods.claims import Claim, StorageClass
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
+from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.capacity import Capacity
-from extender.pods.storage.hwameistor import (
-    DISK_DRIVER,
-    LVM_DRIVER,
-    DiskVolume,
-    LocalVolume,
-    StorageNode,
-)
+from extender.pods.storage.hwameistor import DISK_DRIVER, LVM_DRIVER, DiskVolume, LocalVolume
 from extender.pods.storage.pools import amounts_taken
 from extender.pods.storage.sources import follow_source
+from extender.pods.storage.stalls import Stall
 from extender.pods.storage.state import StorageState
 from extender.pods.storage.volumes import NewDisk, NewVolume, plan_disk, plan_volume
 
@@ -27,55 +25,93 @@ Made = LocalVolume | DiskVolume
 
 WATCH_SKEW = 0.5
 """How long to wait for one watch to report what another implies."""
+CHARGE_LIMIT = 3
+"""In holdTimeouts: how long room is kept on a chosen node for a volume that does not come."""
+
+
+@dataclass(slots=True)
+class _Promise:
+    """A volume that has its nodes, but that the driver has not placed yet."""
+
+    volume: NewVolume | NewDisk | LocalVolume
+    amounts: Amounts
+    nodes: tuple[str, ...]
+    ends: float
+    lapsed: bool = False
+    counted: bool = False
 
 
 class Charges:
     """The watches have no mutual order, so every step works whichever of them is ahead."""
 
-    def __init__(self, context: Context, state: StorageState) -> None:
+    def __init__(self, context: Context, state: StorageState, allowances: Allowances) -> None:
         self._context = context
         self._state = state
+        self._allowances = allowances
         self._ledger = context.ledger
+        self._limit = CHARGE_LIMIT * context.options.hold_timeout
         # By volume name: claims that have a selected node and are not yet bound.
         self._selected: dict[str, Claim] = {}
         # Those kept past binding or deletion, until their LocalVolume shows or this moment.
         self._lingering: dict[str, float] = {}
+        self._promises: dict[str, _Promise] = {}
+        self._promised_on: dict[str, dict[str, None]] = {}
+        # What a withdrawn promise had left, so that naming a node again by hand renews nothing.
+        self._time_left: dict[str, float] = {}
+        # Those whose node someone else chose. They count only while its status has room.
+        self._foreign: set[str] = set()
+        self.inheriting = True
+        """Any node may have been chosen by our predecessor."""
         self.last_selection = float("-inf")
         state.claims.subscribe(self._on_claim)
         state.volumes.subscribe(self._on_volume)
         state.disk_volumes.subscribe(self._on_volume)
         state.classes.subscribe(self._on_class)
         state.nodes.subscribe(self._on_node)
+        state.disk_nodes.subscribe(self._on_node)
 
     def start(self) -> None:
         """A claim may have been listed before its source, which decides its pool."""
-        for name in self._selected:
-            self._settle(name)
+        self._foreign.clear()
+        for name, claim in self._selected.items():
+            with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
+                self._settle(name)
 
     def awaiting_volumes(self) -> list[NewVolume | NewDisk]:
         """What the claims that have a node, but no volume yet, would become."""
-        names = (name for name in self._selected if name not in self._lingering)
-        return [
-            planned
-            for name in names
-            if not self._state.made(name) and (planned := self._planned(name))
-        ]
+        promises = (each for name, each in self._promises.items() if name not in self._lingering)
+        return [each.volume for each in promises if not isinstance(each.volume, LocalVolume)]
 
     def is_selected(self, name: str) -> bool:
         return name in self._selected
+
+    def stalls(self) -> Iterator[Stall]:
+        for name, promise in self._promises.items():
+            if not promise.counted and (claim := self._selected.get(name)):
+                node = promise.nodes[0]
+                if not self._state.could_make(promise.volume, node):
+                    yield Stall(claim, f"{node} has no pool or disk for {format_bytes(claim.size)}")
+                elif promise.lapsed:
+                    limit = f"{CHARGE_LIMIT} holdTimeouts"
+                    yield Stall(claim, f"no volume was made on {node} within {limit}")
 
     def tick(self) -> None:
         now = self._context.clock()
         for name in [name for name, until in self._lingering.items() if until <= now]:
             self._finish(name)
-        for name, hold in self._ledger.expire().items():
-            if hold.until is Until.PEERS_CHOSEN and (claim := self._selected.get(name)):
-                message = (
-                    f"No LocalVolume has named the nodes for this claim's replicas. Room is now "
-                    f"kept only on {claim.selected_node}; check HwameiStor's storage controller."
-                )
-                notice = Notice(CLAIMS, claim.key, claim.uid, "ReplicaHoldExpired", message)
-                self._context.events.warn(notice)
+        for name, promise in self._promises.items():
+            if promise.ends <= now and not promise.lapsed:
+                promise.lapsed = True
+                self._count(name, promise)
+
+    def replica_hold_expired(self, name: str) -> None:
+        if claim := self._selected.get(name):
+            message = (
+                f"No LocalVolume has named the nodes for this claim's replicas. Room is now "
+                f"kept only on {claim.selected_node}; check HwameiStor's storage controller."
+            )
+            notice = Notice(CLAIMS, claim.key, claim.uid, "ReplicaHoldExpired", message)
+            self._context.events.warn(notice)
 
     def _on_claim(self, _key: str, old: Claim | None, new: Claim | None) -> None:
         if old and not (new and new.uid == old.uid):
@@ -90,21 +126,32 @@ class Charges:
             self._finish(name)
             return
         if new.selected_node != (old.selected_node if old else ""):
+            first = old is not None and not old.selected_node and name not in self._time_left
             self._select(name, new)
+            # Only such a write can be one that our predecessor's holds covered.
+            if first and (promise := self._promises.get(name)) and promise.counted:
+                self.last_selection = self._context.clock()
         if new.volume_name:
             self._wind_down(name, self._context.options.hold_timeout)
 
     def _select(self, name: str, claim: Claim) -> None:
+        held = self._ledger.holds.get(name)
         if not claim.selected_node:
             self._selected.pop(name, None)
             self._recharge(name)
             # Provisioning failed. A hold that a pod owns is from its next attempt, and stays.
-            if (held := self._ledger.holds.get(name)) and not held.owners:
+            if held and not held.owners:
                 self._ledger.release(name)
             return
         self._selected[name] = claim
-        if self._planned(name):
-            self.last_selection = self._context.clock()
+        if ours := bool(held and held.owners) or not self._context.acting:
+            self._withdraw(name)
+            self._time_left.pop(name, None)
+            self._allowances.forget(name)
+        if ours or self.inheriting:
+            self._foreign.discard(name)
+        else:
+            self._foreign.add(name)
         self._settle(name)
 
     def _on_volume(self, name: str, old: Made | None, new: Made | None) -> None:
@@ -119,17 +166,24 @@ class Charges:
     def _on_class(self, key: str, _old: StorageClass | None, _new: StorageClass | None) -> None:
         for name, claim in self._selected.items():
             if claim.storage_class == key:
-                self._settle(name)
+                with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
+                    self._settle(name)
 
-    def _on_node(self, _name: str, _old: StorageNode | None, _new: StorageNode | None) -> None:
-        """A node that becomes a candidate can still be picked for a replica."""
+    def _on_node(self, node: str, _old: object, _new: object) -> None:
+        for name in self._promised_on.get(node, ()):
+            promise = self._promises[name]
+            counted = promise.counted
+            self._count(name, promise)
+            if promise.counted and not counted:
+                self._hold_for_replicas(name)
+        # A node that becomes a candidate can still be picked for a replica.
+        at = self._state.index.add(node)
         for name, hold in list(self._ledger.holds.items()):
-            if hold.until is Until.PEERS_CHOSEN and isinstance(
-                planned := self._planned(name), NewVolume
-            ):
-                nodes = Capacity([planned], 0, self._state).candidates
-                nodes[: len(hold.nodes)] |= hold.nodes
-                if nodes.sum() > hold.nodes.sum():
+            if hold.until is Until.PEERS_CHOSEN and not (at < len(hold.nodes) and hold.nodes[at]):
+                awaited = self._promises.get(name)
+                if awaited and self._state.has_room_for(name, awaited.volume, hold.amounts, node):
+                    nodes = self._state.index.only([node])
+                    nodes[: len(hold.nodes)] |= hold.nodes
                     self._ledger.hold(name, replace(hold, nodes=nodes))
 
     def _wind_down(self, name: str, limit: float) -> None:
@@ -142,33 +196,89 @@ class Charges:
     def _finish(self, name: str) -> None:
         self._selected.pop(name, None)
         self._lingering.pop(name, None)
+        self._foreign.discard(name)
         self._recharge(name)
+        self._time_left.pop(name, None)
         self._ledger.release(name)
+        self._allowances.forget(name)
 
     def _settle(self, name: str) -> None:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
         self._recharge(name)
-        planned = self._planned(name)
-        if isinstance(planned, NewVolume) and self._state.needs_peers(planned):
-            held = self._ledger.holds.get(name)
-            if held and held.until is Until.PEERS_CHOSEN:
-                nodes = held.nodes
-            else:
-                nodes = Capacity([planned], 0, self._state).candidates
-            expires = self._context.clock() + self._context.options.hold_timeout
-            hold = Hold(planned.amounts, nodes, frozenset(), expires, Until.PEERS_CHOSEN)
-            self._ledger.hold(name, hold)
-        else:
+        if not self._hold_for_replicas(name):
             self._ledger.release(name)
+            self._allowances.forget(name)
+
+    def _hold_for_replicas(self, name: str) -> bool:
+        promise = self._promises.get(name)
+        if not promise or not promise.counted:
+            return False
+        planned = promise.volume
+        expires = promise.ends - self._limit + self._context.options.hold_timeout
+        if not isinstance(planned, NewVolume) or not self._state.needs_peers(planned):
+            return False
+        if expires <= self._context.clock():
+            return False
+        held = self._ledger.holds.get(name)
+        if held and held.until is Until.PEERS_CHOSEN:
+            nodes = held.nodes
+        else:
+            nodes = Capacity([planned], 0, self._state).candidates
+        hold = Hold(planned.amounts, nodes, frozenset(), expires, Until.PEERS_CHOSEN)
+        self._ledger.hold(name, hold)
+        return True
 
     def _recharge(self, name: str) -> None:
         volume, planned = self._state.made(name), self._planned(name)
         if volume and not (isinstance(volume, LocalVolume) and volume.state == "Deleted"):
             cloning = isinstance(planned, NewVolume) and planned.scratch
             amounts = planned.amounts if planned and cloning else amounts_taken(volume)
-            self._ledger.charge(name, amounts, volume.nodes)
+            if isinstance(volume, LocalVolume) and not volume.replica_nodes:
+                self._promise(name, volume, amounts, volume.nodes)
+            else:
+                self._withdraw(name)
+                self._ledger.charge(name, amounts, volume.nodes)
         elif planned:
-            self._ledger.charge(name, planned.amounts, [planned.claim.selected_node])
+            self._promise(name, planned, planned.amounts, (planned.claim.selected_node,))
+        else:
+            self._withdraw(name)
+            self._ledger.discharge(name)
+
+    def _promise(
+        self,
+        name: str,
+        volume: NewVolume | NewDisk | LocalVolume,
+        amounts: Amounts,
+        nodes: tuple[str, ...],
+    ) -> None:
+        now = self._context.clock()
+        ends = earlier.ends if (earlier := self._withdraw(name)) else None
+        left = self._time_left.pop(name, self._limit)
+        ends = now + left if ends is None else ends
+        promise = self._promises[name] = _Promise(volume, amounts, nodes, ends, lapsed=ends <= now)
+        for node in nodes:
+            self._promised_on.setdefault(node, {})[name] = None
+        self._count(name, promise)
+
+    def _withdraw(self, name: str) -> _Promise | None:
+        if promise := self._promises.pop(name, None):
+            if not isinstance(promise.volume, LocalVolume):
+                self._time_left[name] = promise.ends - self._context.clock()
+            for node in set(promise.nodes):
+                del self._promised_on[node][name]
+                if not self._promised_on[node]:
+                    del self._promised_on[node]
+        return promise
+
+    def _count(self, name: str, promise: _Promise) -> None:
+        """Only what can be made takes room from others."""
+        state, volume = self._state, promise.volume
+        nodes = [node for node in promise.nodes if state.could_make(volume, node)]
+        if name in self._foreign:
+            nodes = [at for at in nodes if state.has_room_for(name, volume, promise.amounts, at)]
+        promise.counted = bool(nodes) and not promise.lapsed
+        if promise.counted:
+            self._ledger.charge(name, promise.amounts, nodes)
         else:
             self._ledger.discharge(name)
 

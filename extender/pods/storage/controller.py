@@ -4,63 +4,80 @@ This is the controller's reading of affinity and tolerations, with its departure
 A placement that it disagrees with leaves the claim pinned, so here its reading is the right one.
 """
 
-from collections import Counter
 from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
 
+import numpy as np
 import orjson
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 
-from extender.engine.nodes import Mask
-from extender.engine.signals import Topic
+from extender.engine.nodes import UNKNOWN, Column, Mask
 from extender.kube.fields import Fields
-from extender.kube.selectors import Requirement, Selector, read_requirement, read_selector
+from extender.kube.selectors import Requirement, read_requirement, read_selector
+from extender.pods.chores import Effort, Steps
 from extender.pods.claims import Preferences
 from extender.pods.context import Context
+from extender.pods.matches import NODES_PER_TERM, MatchTracker
 from extender.pods.nodes import Node, Taint
 from extender.pods.pod import Pod
 
 NODES_CHANGED = ("node labels and taints", "")
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-# Longer than kube-scheduler's own retry, so a waiting pod's selectors stay tracked.
-IDLE_SELECTOR_LIMIT = 900.0
-MOST_SELECTORS = 1000
+CHARACTERS_PER_TERM = 30
+_WHAT = "affinity terms and tolerations"
 
 
-def _pods_moved(selector: Selector) -> Topic:
-    return ("pods matching", str(hash(selector)))
+@dataclass(slots=True)
+class _Verdicts:
+    """By labels and taints alone."""
+
+    accepted: Column[np.bool_]
+    judged: int = 0
+    """The positions below this are done, but for those that have changed since."""
+    changed: set[int] = field(default_factory=set)
 
 
 class ControllerView:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._by_labels_and_taints: LRUCache[Preferences, Mask] = LRUCache(256)
-        self._pods_on: TTLCache[Selector, Counter[str]] = TTLCache(
-            MOST_SELECTORS, IDLE_SELECTOR_LIMIT, context.clock
-        )
+        self._verdicts: LRUCache[int, _Verdicts] = LRUCache(256)
+        # It looks at the pods of all namespaces.
+        self._pods = MatchTracker(context, "pods matching", lambda _: context.pods)
         context.nodes.subscribe(self._on_node)
         context.pods.subscribe(self._on_pod)
 
-    def accepts(self, preferences: Preferences, topics: set[Topic]) -> Mask:
-        """Adds what the answer depends on to `topics`. Raises ValueError on malformed JSON."""
+    def accepts(self, preferences: Preferences, namespace: str, effort: Effort) -> Mask:
+        """Raises Blocked, and ValueError on malformed JSON."""
         index = self._context.index
+        effort.spend(sum(map(len, preferences)) // CHARACTERS_PER_TERM, _WHAT)
+        effort.assessment.depends_on.add(NODES_CHANGED)
         affinity = Fields(orjson.loads(preferences.affinity or "{}"), "affinity")
-        topics.add(NODES_CHANGED)
-        accepted = self._by_labels_and_taints.get(preferences)
-        if accepted is None or len(accepted) != len(index):
-            accepted = self._by_labels_and_taints[preferences] = self._judge(affinity, preferences)
+        key = hash(preferences)
+        verdicts = self._verdicts.setdefault(key, _Verdicts(Column(index, np.bool_)))
+        if verdicts.changed or verdicts.judged < len(index):
+            judge = partial(self._judge, preferences, verdicts)
+            effort.finish(("node verdicts", str(key)), "matching its affinity to the nodes", judge)
+        accepted = verdicts.accepted.values.copy()
         for kind, wanted in (("podAffinity", True), ("podAntiAffinity", False)):
             for term in affinity.child(kind).children(_REQUIRED):
                 selector = read_selector(term.child("labelSelector"))
                 if term.has("labelSelector") and not selector.problem:
-                    # It looks at the node itself, whatever the topologyKey, and at all namespaces.
-                    accepted = accepted & (index.only(self._nodes_of(selector)) == wanted)
-                    topics.add(_pods_moved(selector))
+                    # It looks at the node itself, whatever the topologyKey.
+                    nodes = self._pods.find(namespace, selector, effort).count_on
+                    effort.spend(len(nodes) // NODES_PER_TERM, _WHAT)
+                    accepted &= index.only(nodes) == wanted
         return accepted
 
-    def _judge(self, affinity: Fields, preferences: Preferences) -> Mask:
+    def tick(self) -> None:
+        self._pods.tick()
+
+    def _judge(self, preferences: Preferences, verdicts: _Verdicts) -> Steps:
+        yield sum(map(len, preferences)) // CHARACTERS_PER_TERM
         listed = Fields({"tolerations": orjson.loads(preferences.tolerations or "[]")})
         tolerations = listed.children("tolerations")
         # It requires every term, not any, and looks for matchFields among the labels.
+        affinity = Fields(orjson.loads(preferences.affinity or "{}"), "affinity")
         terms = affinity.child("nodeAffinity").child(_REQUIRED).children("nodeSelectorTerms")
         requirements = [
             read_requirement(expression)
@@ -74,32 +91,24 @@ class ControllerView:
             )
 
         index, nodes = self._context.index, self._context.nodes
-        return index.only(name for name in index.names if accepted(nodes.get(name) or Node({}, ())))
+        while verdicts.changed or verdicts.judged < len(index):
+            yield 2 + len(requirements) + len(tolerations)
+            at = next(iter(verdicts.changed), verdicts.judged)
+            node = nodes.get(index.names[at]) or Node({}, ())
+            verdicts.accepted.values[at] = at != UNKNOWN and accepted(node)
+            verdicts.changed.discard(at)
+            verdicts.judged = max(verdicts.judged, at + 1)
 
-    def _nodes_of(self, selector: Selector) -> Counter[str]:
-        counts = self._pods_on.get(selector)
-        if counts is None:
-            pods = self._context.pods
-            counts = Counter(pod.node for pod in pods if pod.node and selector.matches(pod.labels))
-        self._pods_on[selector] = counts
-        return counts
-
-    def _on_node(self, _name: str, _old: Node | None, _new: Node | None) -> None:
-        self._by_labels_and_taints.clear()
+    def _on_node(self, name: str, _old: Node | None, _new: Node | None) -> None:
+        at = self._context.index.add(name)
+        for verdicts in list(self._verdicts.values()):
+            if at < verdicts.judged:
+                verdicts.changed.add(at)
         self._context.signals.emit(NODES_CHANGED)
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if old and new and (old.node, old.labels) == (new.node, new.labels):
-            return
-        for pod, change in ((old, -1), (new, +1)):
-            if not pod or not pod.node:
-                continue
-            for selector, counts in list(self._pods_on.items()):
-                if selector.matches(pod.labels):
-                    counts[pod.node] += change
-                    if not counts[pod.node]:
-                        del counts[pod.node]
-                    self._context.signals.emit(_pods_moved(selector))
+        for namespace in self._pods.tracked:
+            self._pods.move(namespace, old, new)
 
 
 def _meets(labels: Mapping[str, str], requirement: Requirement) -> bool:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from extender.engine.ledger import Amounts
+from extender.engine.messages import some_of
 from extender.engine.plugins import Refusal
 from extender.pods.claims import Claim
 from extender.pods.plugin import Blocked, Lookup
@@ -67,7 +68,7 @@ def _find_claims(pod: Pod, state: StorageState, lookup: Lookup) -> list[Claim]:
     # All are looked up before any miss is raised, so that one round of reads fetches them all.
     found = {use.key: _current_claim(pod, use, state, lookup) for use in pod.claims}
     if missing := [key for key, claim in found.items() if not claim]:
-        reason = f"cannot place the pod yet: claim {', '.join(missing)} has not been seen"
+        reason = f"node(s) cannot take the pod yet: claim {some_of(missing)} has not been seen"
         raise Blocked(Refusal("unseen", reason), provisional=True)
     return [claim for claim in found.values() if claim]
 

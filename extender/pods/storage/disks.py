@@ -1,5 +1,6 @@
 """Raw-disk volumes, each of which takes a whole disk."""
 
+import bisect
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -80,9 +81,12 @@ class DiskRoom:
         state, disk_class = self._state, own[0].disk_class
         largest = max(disk.size for disk in own)
         # Counts from the largest size down: each threshold adds the requests of that size.
+        # A request counts as the smallest disk that fits it, so tenants add no thresholds.
         asked: dict[int, list[Promise]] = defaultdict(list)
+        sizes = state.disk_sizes(disk_class) if others else []
         for promise in others:
-            asked[min(promise.amount, largest)].append(promise)
+            fitting = sizes[bisect.bisect_left(sizes, promise.amount) :][:1]
+            asked[min([*fitting, largest])].append(promise)
         mine = np.zeros(len(state.index), np.int64)
         theirs = np.zeros_like(mine)
         enough = ~state.index.nowhere()
@@ -91,8 +95,9 @@ class DiskRoom:
                 if disk.size == size:
                     mine += 1
                     mine[list(state.ledger.listed_on(disks_of(disk_class), disk.name))] -= 1
-            for promise in asked[size]:
-                theirs[promise.positions] += 1
+            if asked[size]:
+                taken = np.concatenate([promise.positions for promise in asked[size]])
+                theirs += np.bincount(taken, minlength=len(theirs))
             available = np.zeros_like(mine)
             for column in state.free_disks[disk_class]:
                 available += column.values >= size

@@ -1,17 +1,21 @@
 """Holds room for a pod's new volumes, from our answer until a node is chosen."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 from extender.engine.ledger import Hold, Until
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment
+from extender.kube.resources import PODS
+from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
+from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.capacity import Capacity
-from extender.pods.storage.charges import WATCH_SKEW, Charges
+from extender.pods.storage.charges import CHARGE_LIMIT, WATCH_SKEW, Charges
 from extender.pods.storage.demand import Demand, resolve
+from extender.pods.storage.stalls import Stall
 from extender.pods.storage.state import StorageState
 from extender.pods.storage.volumes import NewVolume
 
@@ -19,13 +23,27 @@ from extender.pods.storage.volumes import NewVolume
 NOMINATION_LIMIT = 5.0
 
 
+@dataclass(slots=True)
+class _Nominee:
+    pod: Pod
+    ends: float
+    claims: list[Claim] = field(default_factory=list)
+    """Those that it keeps room for."""
+    lapsed: bool = False
+
+
 class Holds:
-    def __init__(self, context: Context, state: StorageState, charges: Charges) -> None:
+    def __init__(
+        self, context: Context, state: StorageState, charges: Charges, allowances: Allowances
+    ) -> None:
         self._context = context
         self._state = state
         self._charges = charges
+        self._allowances = allowances
         self._ledger = context.ledger
-        self._nominees: dict[str, Pod] = {}
+        self._nominees: dict[str, _Nominee] = {}
+        self._nominated_with: dict[str, set[str]] = {}
+        """By claim: the UIDs of the nominees that use it."""
         context.pods.subscribe(self._on_pod)
         state.claims.subscribe(self._on_claim)
         state.classes.subscribe(lambda *_: self.renominate())
@@ -36,24 +54,58 @@ class Holds:
             if others := hold.owners - {pod.uid}:
                 self._ledger.hold(name, replace(hold, owners=others))
             else:
-                self._ledger.release(name)
+                self._end(name)
 
     def take(
         self, pod: Pod, demand: Demand, capacity: Capacity | None, nodes: Mask, until: Until
     ) -> None:
-        preempting = until is Until.NOMINATED
-        limit = NOMINATION_LIMIT if preempting else self._context.options.hold_timeout
-        expires = self._context.clock() + limit
+        preempting, now = until is Until.NOMINATED, self._context.clock()
         for volume in demand.pending:
             shared = self._ledger.holds.get(volume.name)
             if preempting and shared:
                 continue  # Another pod with this claim is ahead, and its write may be under way.
             owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
-            hold = Hold(volume.amounts, nodes, owners, expires, until)
+            expires = self._allowances.grant(volume.claim)
+            if preempting:
+                expires = min(expires, now + NOMINATION_LIMIT)
+            hold = Hold(volume.amounts, nodes, owners, expires, until, since=now)
             spreads = isinstance(volume, NewVolume) and self._state.needs_peers(volume)
             if capacity and spreads and not preempting:
                 hold = replace(hold, nodes=nodes | capacity.candidates, until=Until.PEERS_CHOSEN)
             self._ledger.hold(volume.name, hold)
+
+    def renominate(self) -> None:
+        for nominee in list(self._nominees.values()):
+            with self._context.faults.guard(PODS, nominee.pod.key, nominee.pod.uid):
+                self._keep_room(nominee)
+
+    def tick(self) -> None:
+        for name, hold in self._ledger.expire().items():
+            self._allowances.pause(name)
+            if hold.until is Until.PEERS_CHOSEN:
+                self._charges.replica_hold_expired(name)
+        self._allowances.tick()
+        now = self._context.clock()
+        for uid, nominee in self._nominees.items():
+            if not nominee.lapsed and nominee.ends <= now:
+                nominee.lapsed = True
+                self._ledger.withdraw(uid)
+
+    def stalls(self) -> Iterator[Stall]:
+        for claim in self._allowances.lapsed():
+            if not self._charges.is_selected(claim.future_volume):
+                why = "kube-scheduler gave it no node within holdTimeout; its pod's Events say why"
+                yield Stall(claim, why)
+        for nominee in self._nominees.values():
+            if nominee.lapsed:
+                why = (
+                    f"the pods that were evicted for it have not left {nominee.pod.nominated_node}"
+                )
+                yield from (Stall(claim, why) for claim in nominee.claims)
+
+    def _end(self, name: str) -> None:
+        self._ledger.release(name)
+        self._allowances.pause(name)
 
     def _undecided_holds(self, pod: Pod) -> Iterator[tuple[str, Hold]]:
         """The holds made for this pod that no selected node has taken over."""
@@ -65,15 +117,13 @@ class Holds:
                     yield name, hold
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        now = self._context.clock()
         if old and not (new and new.uid == old.uid):
             self._withdraw(old)
             # kube-scheduler's write to the claim may still be queued, and will land.
             for name, hold in self._undecided_holds(old):
-                if hold.until is not Until.NOMINATED:
-                    expires = now + self._context.options.hold_timeout
-                    self._ledger.hold(name, replace(hold, expires=expires))
-        if not new:
+                if hold.until is not Until.NOMINATED and (end := self._allowances.extend(name)):
+                    self._ledger.hold(name, replace(hold, expires=end))
+        if not new or not new.claims:
             return
         if new.waiting and new.nominated_node:
             self._nominate(new)
@@ -84,28 +134,41 @@ class Holds:
             for name, hold in self._undecided_holds(new):
                 if hold.until is not Until.PEERS_CHOSEN:
                     hold = replace(hold, nodes=self._state.index.only([new.node]))
-                self._ledger.hold(name, replace(hold, expires=min(hold.expires, now + WATCH_SKEW)))
+                expires = min(hold.expires, self._context.clock() + WATCH_SKEW)
+                self._ledger.hold(name, replace(hold, expires=expires))
+                self._allowances.forget(name)
 
     def _on_claim(self, key: str, _old: object, _new: object) -> None:
-        for pod in list(self._nominees.values()):
-            if any(use.key == key for use in pod.claims):
-                self._nominate(pod)
-
-    def renominate(self) -> None:
-        for pod in list(self._nominees.values()):
-            self._nominate(pod)
+        for uid in self._nominated_with.get(key, ()):
+            self._keep_room(self._nominees[uid])
 
     def _nominate(self, pod: Pod) -> None:
-        self._nominees[pod.uid] = pod
+        ends = self._context.clock() + CHARGE_LIMIT * self._context.options.hold_timeout
+        nominee = self._nominees.setdefault(pod.uid, _Nominee(pod, ends))
+        nominee.pod = pod
+        for use in pod.claims:
+            self._nominated_with.setdefault(use.key, set()).add(pod.uid)
+        self._keep_room(nominee)
+
+    def _keep_room(self, nominee: _Nominee) -> None:
+        pod, node = nominee.pod, nominee.pod.nominated_node
         try:
-            needs = resolve(pod, self._state, Lookup(Assessment())).needs
+            pending = resolve(pod, self._state, Lookup(Assessment())).pending
         except Blocked:
-            needs = {}
-        self._ledger.nominate(pod.uid, needs, pod.nominated_node, pod.priority)
+            pending = []
+        if not all(self._state.could_make(each, node) for each in pending):
+            pending = []
+        nominee.claims = [each.claim for each in pending]
+        needs = {} if nominee.lapsed else {each.name: each.amounts for each in pending}
+        self._ledger.nominate(pod.uid, needs, node, pod.priority)
         for name, hold in self._undecided_holds(pod):
             if hold.until is Until.NOMINATED:
-                self._ledger.release(name)
+                self._end(name)
 
     def _withdraw(self, pod: Pod) -> None:
-        if self._nominees.pop(pod.uid, None):
+        if nominee := self._nominees.pop(pod.uid, None):
             self._ledger.withdraw(pod.uid)
+            for use in nominee.pod.claims:
+                self._nominated_with[use.key].discard(pod.uid)
+                if not self._nominated_with[use.key]:
+                    del self._nominated_with[use.key]

@@ -101,6 +101,7 @@ class Group:
 @dataclass(frozen=True, slots=True)
 class DiskPool:
     total_bytes: int
+    largest_disk: int
     free_disks: tuple[int, ...]
     """Their sizes, largest first."""
     volumes: frozenset[str]
@@ -216,8 +217,10 @@ def read_disk_node(node: Fields) -> DiskNode:
 def _read_disk_pool(pool: Fields) -> DiskPool:
     free = (disk for disk in pool.children("disks") if disk.text("state") == "Available")
     sizes = sorted((_figure(disk, "capacityBytes") for disk in free), reverse=True)
-    total = sum(_figure(disk, "capacityBytes") for disk in pool.children("disks"))
-    return DiskPool(total, tuple(sizes), frozenset(pool.texts("volumes")))
+    every = [_figure(disk, "capacityBytes") for disk in pool.children("disks")]
+    return DiskPool(
+        sum(every), max(every, default=0), tuple(sizes), frozenset(pool.texts("volumes"))
+    )
 
 
 def read_disk_volume(volume: Fields) -> DiskVolume:

@@ -6,14 +6,8 @@ from dataclasses import dataclass
 
 from extender.pods.claims import SELECTED_NODE, Claim
 from extender.pods.context import Context
-from extender.pods.storage.capacity import Capacity
 from extender.pods.storage.charges import Charges
-from extender.pods.storage.disks import DiskRoom
 from extender.pods.storage.state import StorageState
-from extender.pods.storage.volumes import NewDisk, NewVolume
-
-ANY_PRIORITY = 2**31
-"""Above every pod's, so that no nomination counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,15 +35,5 @@ def pinned_claims(context: Context, state: StorageState, charges: Charges) -> It
             yield Pinned(planned.claim, "missing")
         elif node.cordoned:
             yield Pinned(planned.claim, "cordoned")
-        elif not _has_room(planned, state):
+        elif not state.has_room_for(planned.name, planned, planned.amounts, name):
             yield Pinned(planned.claim, "full, or has no Ready storage of that kind")
-
-
-def _has_room(planned: NewVolume | NewDisk, state: StorageState) -> bool:
-    if isinstance(planned, NewDisk):
-        fits = (
-            DiskRoom([planned], ANY_PRIORITY, state).conditions[0].passes & state.disks_ready.values
-        )
-    else:
-        fits = Capacity([planned], ANY_PRIORITY, state).candidates
-    return bool(fits[state.index.add(planned.claim.selected_node)])

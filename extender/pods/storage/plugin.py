@@ -10,6 +10,7 @@ from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.storage import locality
+from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.annotator import Annotator
 from extender.pods.storage.assessment import STARTED, Parts, StorageAssessment
 from extender.pods.storage.charges import Charges
@@ -18,27 +19,40 @@ from extender.pods.storage.demand import resolve
 from extender.pods.storage.disks import existing_disk_condition
 from extender.pods.storage.holds import Holds
 from extender.pods.storage.pinned import Pinned, pinned_claims
+from extender.pods.storage.stalls import Stall
 from extender.pods.storage.state import StorageState
 
 PINNED_CHECK_INTERVAL = 30.0
+STALL_CHECK_INTERVAL = 1.0
+STALLS_A_SECOND = 500
 
 
 class StoragePlugin(PodPlugin):
     def __init__(self, context: Context) -> None:
         self._context = context
         self.state = state = StorageState(context)
-        self._charges = Charges(context, state)
+        allowances = Allowances(context)
+        self._charges = Charges(context, state, allowances)
         self.annotator = Annotator(context, state)
-        holds = Holds(context, state, self._charges)
-        self._parts = Parts(context, state, holds, ControllerView(context), self.annotator)
+        holds = Holds(context, state, self._charges, allowances)
+        controller = ControllerView(context)
+        self._parts = Parts(context, state, holds, allowances, controller, self.annotator)
         self._starting_since: float | None = None
-        self._next_pinned_check = 0.0
+        self._next_pinned_check = self._next_stall_check = 0.0
         self._pinned: set[str] = set()
         Gauge(
             "extender_pinned_claims",
             "Pending claims whose selected node is full, cordoned or missing.",
             registry=context.metrics,
         ).set_function(lambda: len(self.pinned_claims()))
+        Gauge(
+            "extender_stalled_claims",
+            "Claims for which no room is kept, since they cannot fit or make no progress.",
+            registry=context.metrics,
+        ).set_function(lambda: len(self.stalls()))
+
+    def stalls(self) -> list[Stall]:
+        return [*self._charges.stalls(), *self._parts.holds.stalls()]
 
     def pinned_claims(self) -> list[Pinned]:
         return list(pinned_claims(self._context, self.state, self._charges))
@@ -51,14 +65,19 @@ class StoragePlugin(PodPlugin):
     def start(self) -> None:
         self.take_stock()
         self.annotator.start()
-        if self._context.options.startup_quiet:
+        self._charges.inheriting = bool(self._context.options.startup_quiet)
+        if self._charges.inheriting:
             self._starting_since = self._context.clock()
 
     async def run(self) -> None:
-        await self.annotator.run()
+        await self.annotator.worker.run(lambda: self._context.acting)
 
     def tick(self) -> None:
         self._charges.tick()
+        self._parts.holds.tick()
+        self._parts.controller.tick()
+        if self._context.acting and self._context.clock() >= self._next_stall_check:
+            self._report_stalls()
         if self._context.acting and self._context.clock() >= self._next_pinned_check:
             self._report_pinned()
         if self._starting_since is None:
@@ -68,8 +87,16 @@ class StoragePlugin(PodPlugin):
         options, now = self._context.options, self._context.clock()
         quiet_for = now - max(self._starting_since, self._charges.last_selection)
         if quiet_for >= options.startup_quiet or now - self._starting_since >= options.hold_timeout:
-            self._starting_since = None
+            self._starting_since, self._charges.inheriting = None, False
             self._context.signals.emit(STARTED)
+
+    def _report_stalls(self) -> None:
+        """For as long as they last: Events expire, and doctor reads them."""
+        stalls = self.stalls()
+        rest = max(STALL_CHECK_INTERVAL, len(stalls) / STALLS_A_SECOND)
+        self._next_stall_check = self._context.clock() + rest
+        for stall in stalls:
+            self._context.events.warn(stall.notice)
 
     def _report_pinned(self) -> None:
         self._next_pinned_check = self._context.clock() + PINNED_CHECK_INTERVAL
@@ -102,12 +129,13 @@ class StoragePlugin(PodPlugin):
                 if new.claim.selected_node != node:
                     lookup.doubt(state.claims, new.claim.key)
                 conditions += locality.started_volume_conditions(new.claim, state, lookup)
+            lvm = {existing.name for existing in demand.existing}
             for existing in (*demand.existing, *demand.existing_disks):
                 claim = existing.claim
                 made_here = claim.selected_node == node and existing.name == claim.future_volume
                 if made_here and not state.made(existing.name):
                     continue
-                if existing in demand.existing:
+                if existing.name in lvm:
                     conditions += locality.existing_volume_conditions(existing, state, lookup)
                 else:
                     conditions.append(existing_disk_condition(existing, state, lookup))

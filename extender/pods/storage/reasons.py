@@ -6,6 +6,7 @@ a node's name or figures.
 
 from collections.abc import Iterable
 
+from extender.engine.messages import some_of
 from extender.engine.plugins import Refusal
 from extender.pods.claims import Claim
 from extender.pods.plugin import Blocked
@@ -13,7 +14,7 @@ from extender.pods.plugin import Blocked
 
 def named(claims: Claim | Iterable[Claim]) -> str:
     names = [claims.name] if isinstance(claims, Claim) else [claim.name for claim in claims]
-    return f"claim{'s' if len(names) > 1 else ''} {', '.join(names)}"
+    return f"claim{'s' if len(names) > 1 else ''} {some_of(names)}"
 
 
 def refusal(rule: str, claims: Claim | Iterable[Claim], why: str) -> Refusal:
@@ -25,4 +26,4 @@ def blocked(rule: str, claim: Claim, why: str) -> Blocked:
 
 
 def not_yet(rule: str, claims: Claim | Iterable[Claim], why: str) -> Refusal:
-    return Refusal(rule, f"cannot place {named(claims)} yet: {why}")
+    return Refusal(rule, f"node(s) cannot take {named(claims)} yet: {why}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 
+from extender.engine.ledger import Amounts
 from extender.engine.nodes import Column
 from extender.kube import resources
 from extender.kube.indexes import Index
@@ -12,8 +13,8 @@ from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.storage import hwameistor
 from extender.pods.storage.hwameistor import DiskNode, DiskVolume, LocalVolume, StorageNode
-from extender.pods.storage.pools import supplies_of
-from extender.pods.storage.volumes import NewVolume
+from extender.pods.storage.pools import rounded, supplies_of
+from extender.pods.storage.volumes import NewDisk, NewVolume
 
 NODE_STATES = ("storage nodes", "")
 """A storage node came or went, or changed in anything but its usage."""
@@ -65,6 +66,7 @@ class StorageState:
         self.disks_ready = Column(index, np.bool_)
         self.free_disks: dict[str, list[Column[np.int64]]] = defaultdict(list)
         """By class: each node's largest free disk, its second largest, and so on."""
+        self._disk_sizes: dict[str, list[int]] = {}
         self.nodes.subscribe(self._on_node)
         self.disk_nodes.subscribe(self._on_disk_node)
 
@@ -82,6 +84,39 @@ class StorageState:
     def needs_peers(self, volume: NewVolume) -> bool:
         """Whether the storage controller has yet to pick other nodes for its replicas."""
         return volume.replicas > 1 and not self.made(volume.name)
+
+    def disk_sizes(self, disk_class: str) -> list[int]:
+        """Those of the free disks, in order."""
+        if disk_class not in self._disk_sizes:
+            columns = [column.values for column in self.free_disks[disk_class]]
+            self._disk_sizes[disk_class] = np.unique(columns).tolist()
+        return self._disk_sizes[disk_class]
+
+    def could_make(self, volume: NewVolume | NewDisk | LocalVolume, node: str) -> bool:
+        """Whether it would fit there if the node had nothing else."""
+        if isinstance(volume, NewDisk):
+            disk_node = self.disk_nodes.get(node)
+            disks = disk_node.pools.get(volume.disk_class) if disk_node else None
+            return disks is not None and volume.size <= disks.largest_disk
+        storage = self.nodes.get(node)
+        if not storage or not (pool := storage.pools.get(volume.pool)):
+            return False
+        total = pool.thin_total if volume.thin else pool.total_bytes
+        return rounded(volume.size) <= min(total, pool.largest_volume)
+
+    def has_room_for(
+        self, name: str, volume: NewVolume | NewDisk | LocalVolume, amounts: Amounts, node: str
+    ) -> bool:
+        """Whether the driver, which sees only the node's status, would make it there now."""
+        if not self.could_make(volume, node):
+            return False
+        at = self.index.add(node)
+        if not isinstance(volume, NewDisk):
+            return bool(self.ready.values[at]) and self.ledger.reported_fits(name, amounts, at)
+        largest = self.free_disks[volume.disk_class][:1]
+        free = any(column.values[at] >= volume.size for column in largest)
+        listed = at in self.ledger.listed_on(next(iter(amounts)), name)
+        return bool(self.disks_ready.values[at]) and (free or listed)
 
     def _report(self, name: str) -> int:
         self.ledger.report(name, supplies_of(self.nodes.get(name), self.disk_nodes.get(name)))
@@ -103,6 +138,7 @@ class StorageState:
 
     def _on_disk_node(self, name: str, _old: DiskNode | None, new: DiskNode | None) -> None:
         at = self._report(name)
+        self._disk_sizes.clear()
         pools = new.pools if new else {}
         for disk_class in {*self.free_disks, *pools}:
             sizes = pools[disk_class].free_disks if disk_class in pools else ()

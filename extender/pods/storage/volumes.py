@@ -37,6 +37,10 @@ class NewVolume:
         return self.claim.future_volume
 
     @property
+    def size(self) -> int:
+        return self.claim.size
+
+    @property
     def amounts(self) -> Amounts:
         return pools.amounts_of(self.pool, self.claim.size + self.scratch, self.thin)
 

@@ -19,8 +19,6 @@ leaderElection:
   resourceName: kube-placement-extender-canary
   resourceNamespace: kube-system
 percentageOfNodesToScore: 100
-podInitialBackoffSeconds: 1
-podMaxBackoffSeconds: 1
 profiles:
 - pluginConfig:
   - args:

@@ -1,0 +1,147 @@
+"""Where the objects that a selector matches are, kept current so that a verb scans nothing."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+from extender.engine.plugins import Refusal
+from extender.engine.signals import Topic
+from extender.kube.selectors import Selector
+from extender.pods.chores import Effort, Steps
+from extender.pods.context import Context
+from extender.pods.plugin import Blocked
+
+MOST_TERMS = 4000
+"""In one namespace's selectors, since each change to an object is matched against them all."""
+IN_USE = 60.0
+"""A selector that was used more recently than this does not make way for another."""
+# Longer than kube-scheduler's own retry, so a waiting pod's selectors stay tracked.
+IDLE_LIMIT = 900.0
+STEP = 500
+NODES_PER_TERM = 10
+"""So many nodes with a match cost as much to handle as one term does to match."""
+
+
+class Placed(Protocol):
+    @property
+    def labels(self) -> Mapping[str, str]: ...
+
+    @property
+    def node(self) -> str:
+        """Empty if it is nowhere."""
+
+
+@dataclass(slots=True)
+class Matches:
+    topic: Topic
+    """A node has gained or lost its first or second match."""
+    last_used: float
+    count_on: Counter[str] = field(default_factory=Counter)
+    last_joined: float = float("-inf")
+    complete: bool = False
+
+    def count(self, node: str, change: int) -> int:
+        count = self.count_on[node] = self.count_on[node] + change
+        if not count:
+            del self.count_on[node]
+        return count
+
+
+class MatchTracker:
+    """Selectors by the namespace that uses them."""
+
+    def __init__(
+        self, context: Context, name: str, objects: Callable[[str], Iterable[Placed]]
+    ) -> None:
+        """`objects` gives those that a namespace's selectors look at."""
+        self._context = context
+        self._name = name
+        self._objects = objects
+        self._next_sweep = 0.0
+        self._terms: Counter[str] = Counter()
+        self.tracked: dict[str, dict[Selector, Matches]] = {}
+        """The least recently used come first."""
+
+    def find(self, namespace: str, selector: Selector, effort: Effort) -> Matches:
+        """Raises Blocked."""
+        matches = self.tracked.get(namespace, {}).get(selector)
+        if not matches or not matches.complete:
+            topic = self._name, f"{namespace}/{hash(selector)}"
+            if not matches and not self._make_room(namespace, selector):
+                effort.assessment.retry_on_timer = True
+                why = f"its namespace has selectors of over {MOST_TERMS:,} terms in use"
+                raise Blocked(Refusal("limit", f"node(s) refused: {why}"))
+            scan = partial(self._scan, namespace, selector, topic)
+            effort.finish(topic, "looking for what its selectors match", scan)
+        selectors = self.tracked[namespace]
+        matches = selectors[selector] = selectors.pop(selector)
+        matches.last_used = self._context.clock()
+        effort.assessment.depends_on.add(matches.topic)
+        return matches
+
+    def move(self, namespace: str, old: Placed | None, new: Placed | None) -> None:
+        """Call it for each change to what `objects` gives."""
+        if old and new and (old.node, old.labels) == (new.node, new.labels):
+            return
+        for selector, matches in self.tracked.get(namespace, {}).items():
+            was = old.node if old and old.node and selector.matches(old.labels) else ""
+            now = new.node if new and new.node and selector.matches(new.labels) else ""
+            if was == now:
+                continue
+            counts = [matches.count(at, change) for at, change in ((was, -1), (now, 1)) if at]
+            if now:
+                matches.last_joined = self._context.clock()
+            if min(counts) <= 1:
+                self._context.signals.emit(matches.topic)
+
+    def tick(self) -> None:
+        now = self._context.clock()
+        if now >= self._next_sweep:
+            self._next_sweep = now + IN_USE
+            for namespace in list(self.tracked):
+                while self._drop_oldest(namespace, now - IDLE_LIMIT):
+                    pass
+
+    def _make_room(self, namespace: str, selector: Selector) -> bool:
+        while self._terms[namespace] + selector.size > MOST_TERMS:
+            if not self._drop_oldest(namespace, self._context.clock() - IN_USE):
+                return False
+        return True
+
+    def _drop_oldest(self, namespace: str, unused_since: float) -> bool:
+        for selector, matches in self.tracked.get(namespace, {}).items():
+            if matches.last_used >= unused_since:
+                break
+            if matches.complete:
+                self._drop(namespace, selector)
+                self._context.signals.emit(matches.topic)
+                return True
+        return False
+
+    def _drop(self, namespace: str, selector: Selector) -> None:
+        del self.tracked[namespace][selector]
+        self._terms[namespace] -= selector.size
+        if not self.tracked[namespace]:
+            del self.tracked[namespace], self._terms[namespace]
+
+    def _scan(self, namespace: str, selector: Selector, topic: Topic) -> Steps:
+        """Counts a snapshot. `move` counts the changes to it meanwhile, and the two add up."""
+        yield selector.size
+        snapshot = list(self._objects(namespace))
+        matches = Matches(topic, self._context.clock())
+        self.tracked.setdefault(namespace, {})[selector] = matches
+        self._terms[namespace] += selector.size
+        step = max(STEP // selector.size, 1)
+        try:
+            for first in range(0, len(snapshot), step):
+                batch = snapshot[first : first + step]
+                yield len(batch) * selector.size
+                for each in batch:
+                    if each.node and selector.matches(each.labels):
+                        matches.count(each.node, +1)
+            matches.complete, matches.last_joined = True, self._context.clock()
+        finally:
+            if not matches.complete:
+                self._drop(namespace, selector)

@@ -1,0 +1,114 @@
+"""How long a claim may go on holding room while no node is chosen for it.
+
+The time adds up over its pod's attempts. Once it is spent, the claim rests, so that others get the
+room, and after each rest it gets a short trial.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from extender.engine.signals import Topic
+from extender.pods.claims import Claim
+from extender.pods.context import Context
+
+# Shares of holdTimeout.
+LEAST_HOLD = 1 / 8
+"""No pod passes with less left, or the write that follows could outlast the hold."""
+TRIAL = 1 / 4
+FORGOTTEN_AFTER = 3
+ATTEMPTS_BEFORE_WARY = 2
+
+
+def rest_over(name: str) -> Topic:
+    return ("rest", name)
+
+
+@dataclass(slots=True)
+class _Allowance:
+    claim: Claim
+    left: float
+    last_used: float
+    held_until: float | None = None
+    """While the claim holds room: the moment at which nothing is left."""
+    attempts: int = 0
+    rests_until: float = -math.inf
+    lapsed: bool = False
+    orphaned: bool = False
+
+
+class Allowances:
+    def __init__(self, context: Context) -> None:
+        self._clock = context.clock
+        self._signals = context.signals
+        self._timeout = context.options.hold_timeout
+        self._by_volume: dict[str, _Allowance] = {}
+
+    def must_rest(self, name: str) -> bool:
+        if not (allowance := self._by_volume.get(name)):
+            return False
+        spent = allowance.attempts > 1 and self._is_spent(allowance)
+        return spent or self._clock() < allowance.rests_until
+
+    def is_suspect(self, name: str, *, errored: bool) -> bool:
+        """Whether its next hold is likely to come to nothing too."""
+        allowance = self._by_volume.get(name)
+        if not allowance or allowance.attempts < ATTEMPTS_BEFORE_WARY:
+            return False
+        return errored or allowance.lapsed
+
+    def grant(self, claim: Claim) -> float:
+        """It is about to hold room. Returns the moment at which that must end."""
+        now, name = self._clock(), claim.future_volume
+        allowance = self._by_volume.setdefault(name, _Allowance(claim, self._timeout, now))
+        self.pause(name)
+        allowance.attempts += 1
+        allowance.orphaned = False
+        allowance.held_until = now + allowance.left
+        return allowance.held_until
+
+    def extend(self, name: str) -> float | None:
+        """Its pod is gone. Returns the hold's new end, unless the claim has held room before."""
+        allowance = self._by_volume.get(name)
+        if not allowance or allowance.held_until is None:
+            return None
+        allowance.orphaned = True
+        if allowance.attempts > 1:
+            return None
+        allowance.held_until = self._clock() + self._timeout
+        return allowance.held_until
+
+    def pause(self, name: str) -> None:
+        """Its hold has ended without a node."""
+        allowance = self._by_volume.get(name)
+        if not allowance or allowance.held_until is None:
+            return
+        now = allowance.last_used = self._clock()
+        spent = self._is_spent(allowance)
+        allowance.left = self._timeout * TRIAL if spent else allowance.held_until - now
+        allowance.held_until = None
+        allowance.lapsed |= spent and not allowance.orphaned
+        if spent and allowance.attempts > 1:
+            allowance.rests_until = now + self._timeout
+
+    def forget(self, name: str) -> None:
+        """It has made progress, or is gone."""
+        if self._by_volume.pop(name, None):
+            self._signals.emit(rest_over(name))
+
+    def lapsed(self) -> Iterator[Claim]:
+        return (each.claim for each in self._by_volume.values() if each.lapsed)
+
+    def tick(self) -> None:
+        now = self._clock()
+        for name, allowance in list(self._by_volume.items()):
+            if -math.inf < allowance.rests_until <= now:
+                allowance.rests_until = -math.inf
+                self._signals.emit(rest_over(name))
+            last_used = max(allowance.last_used, allowance.held_until or 0)
+            if now >= last_used + FORGOTTEN_AFTER * self._timeout:
+                self.forget(name)
+
+    def _is_spent(self, allowance: _Allowance) -> bool:
+        until = allowance.held_until
+        return until is not None and until - self._clock() < self._timeout * LEAST_HOLD
