@@ -122,6 +122,9 @@ class Decision:
     def hold(self, until: Until) -> None:
         for assessment in self.assessments:
             assessment.hold(self.passed, until)
+        self.conclude(until)
+
+    def conclude(self, until: Until) -> None:
         if not self.not_yet:
             for assessment in self.assessments:
                 assessment.conclude(self.passed, until)

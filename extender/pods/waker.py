@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from http import HTTPStatus
+from typing import Self
 
 import structlog
 from prometheus_client import Counter, Gauge
@@ -38,15 +39,37 @@ class Waiter:
     pod: Pod
     nodes: Remembered
     """Where a change can help. kube-scheduler retries by itself when its own refusals end."""
+    told: frozenset[str] = frozenset()
+    """The reasons that it was given."""
     parked: str = ""
-    """The reason that it was given, if that is to end soon."""
+    """The one among them that is to end soon, if any."""
     may_evict: bool = True
     """False while a node that needs no eviction may yet take it."""
     would_evict: bool = False
     """Its preemption was put off, so even a refusal is news."""
     unfiltered: bool = False
     """kube-scheduler's own filters kept it off every node."""
+    evicting: bool = False
+    """Nothing that we see tells when its victims have made room."""
     woken: bool = False
+
+    @classmethod
+    def after(cls, pod: Pod, nodes: Mask, decision: Decision) -> Self:
+        parked = not_yet.reason if (not_yet := decision.not_yet) else ""
+        return cls(pod, Remembered(nodes), _reasons(decision), parked)
+
+    def is_news(self, decision: Decision, cause: Cause) -> bool:
+        """Whether another attempt would get it a node, or a truer reason."""
+        if some(decision.passed) or (self.would_evict and not decision.not_yet):
+            return True
+        if self.parked:
+            return self.parked not in _reasons(decision)
+        unwatched = cause is Cause.TIMER or decision.awaits_answers
+        return unwatched and not _reasons(decision) <= self.told
+
+
+def _reasons(decision: Decision) -> frozenset[str]:
+    return frozenset(failed.refusal.reason for failed, _ in decision.failures())
 
 
 class Waker:
@@ -86,18 +109,19 @@ class Waker:
 
     def refused(self, pod: Pod, decision: Decision) -> None:
         """filter passed no node."""
-        parked = _parked_reason(decision)
-        self._record(Waiter(pod, Remembered(decision.offered), parked, not parked), decision)
+        waiter = Waiter.after(pod, decision.offered, decision)
+        waiter.may_evict = not waiter.parked
+        self._record(waiter, decision)
 
     def cannot_preempt(self, pod: Pod, decision: Decision, *, filtered: bool) -> None:
         """preempt kept no node. Those of the pod's earlier refusal can still help too."""
-        nodes = decision.offered
+        waiter = Waiter.after(pod, decision.offered, decision)
+        waiter.unfiltered = not filtered
         if (entry := self.waiting.get(pod.uid)) and not entry.item.woken:
-            nodes = nodes | entry.item.nodes.mask(self._context.index)
-        parked = _parked_reason(decision)
-        waiter = Waiter(pod, Remembered(nodes), parked, unfiltered=not filtered)
+            waiter.nodes = Remembered(decision.offered | entry.item.nodes.mask(self._context.index))
+            waiter.told |= entry.item.told
         self._record(waiter, decision)
-        if entry and not parked:  # The decision covered only the added nodes.
+        if entry and not waiter.parked:  # The decision covered only the added nodes.
             self._look_again(pod)
 
     def awaits_its_turn(self, pod: Pod, *, filtered: bool) -> bool:
@@ -115,7 +139,7 @@ class Waker:
     def preempting(self, pod: Pod) -> None:
         """The victims' leaving should get the pod retried. In case it does not, start the timer."""
         if entry := self.waiting.get(pod.uid):
-            waiter = Waiter(pod, entry.item.nodes)
+            waiter = Waiter(pod, entry.item.nodes, evicting=True)
             self.waiting.record(pod.uid, waiter, pod.priority, entry.topics, timed=True)
             self.worker.work.set()
 
@@ -137,11 +161,12 @@ class Waker:
 
     def attempt(self, entry: Entry[Waiter], cause: Cause) -> Write | None:
         waiter = entry.item
-        if cause is Cause.CHANGE or waiter.parked:
+        if cause is Cause.CHANGE or not waiter.evicting:
             # Judged as late as possible: a pod woken just before may have taken the room.
             decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
-            if not _is_news(waiter, decision):
-                decision.ask(Until.CHOSEN)
+            if not waiter.is_news(decision, cause):
+                decision.ask(Until.CHOSEN)  # Outside the cycle, and the answer brings us back.
+                decision.conclude(Until.CHOSEN)
                 if not decision.not_yet:
                     waiter.parked, waiter.may_evict = "", True
                 self._record(waiter, decision)
@@ -218,18 +243,3 @@ class Waker:
             self.forget(new)
         elif new.unschedulable and new.uid in self._inherited:
             self._adopt(new)
-
-
-def _parked_reason(decision: Decision) -> str:
-    return not_yet.reason if (not_yet := decision.not_yet) else ""
-
-
-def _is_news(waiter: Waiter, decision: Decision) -> bool:
-    if some(decision.passed):
-        return True
-    if not waiter.parked:
-        return decision.awaits_answers
-    if waiter.would_evict and not decision.not_yet:
-        return True
-    # Its condition must not go on saying that it waits for something that is over.
-    return all(failed.refusal.reason != waiter.parked for failed, _ in decision.failures())

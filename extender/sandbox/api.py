@@ -155,12 +155,13 @@ class Api:
         """Without a name, all of the kind."""
         await self.call("DELETE", path_of(kind, name, namespace), gracePeriodSeconds="0")
 
-    async def watch(self, kind: str) -> AsyncIterator[tuple[str, Json]]:
+    async def watch(self, kind: str, **selectors: str) -> AsyncIterator[tuple[str, Json]]:
         """Every object that exists as ADDED, then each change, until the watch fails."""
-        listing = await self.get(kind, "", "")
+        listing = await self.call("GET", path_of(kind, "", ""), None, **selectors)
         for item in listing["items"]:
             yield "ADDED", item
-        query = {"watch": "true", "resourceVersion": listing["metadata"]["resourceVersion"]}
+        version = listing["metadata"]["resourceVersion"]
+        query = {**selectors, "watch": "true", "resourceVersion": version}
         while True:  # The server ends the watch of a reader that falls behind in a burst.
             async with self._session.get(path_of(kind, "", ""), params=query) as response:
                 if not response.ok:

@@ -10,10 +10,10 @@ import orjson
 from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
-from tests.bench import placements, report, scale, wake
+from tests.bench import fairness, placements, report, scale, wake
 from tests.support.cluster import Cluster, borrowed
 
-PARTS = ["churn", "scale", "burst", "wake", "placements"]
+PARTS = ["churn", "scale", "burst", "wake", "fairness", "placements"]
 
 
 async def run(arguments, folder):
@@ -32,6 +32,10 @@ async def run(arguments, folder):
             if "wake" in arguments.only:
                 async with borrowed(plane) as cluster:
                     results["wake"] = await wake.measure(cluster, 2 * arguments.rounds)
+            if "fairness" in arguments.only:
+                await api.create(objects.new("PriorityClass", "urgent", value=1000))
+                results["tight bursts"] = await fairness.tight_bursts(plane, arguments.rounds)
+                results["crowds"] = await fairness.behind_crowds(plane)
             if "placements" in arguments.only:
                 # With no provisioner: the clock stops when the last claim has its node.
                 await api.create(objects.storage_class())

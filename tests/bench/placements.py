@@ -23,7 +23,7 @@ NEAR_ANCHOR = {
 }
 
 
-async def _start(cluster, variant):
+async def start(cluster, variant):
     plane = cluster.plane
     if variant == ALONE:
         return [plane.start_scheduler("", lambda config: config.pop("extenders"))]
@@ -38,7 +38,7 @@ async def _start(cluster, variant):
     return [cluster.extender, cluster.scheduler]
 
 
-async def _moments(api, load, count):
+async def moments_placed(api, load, count):
     """When each pod was placed: a new claim gets its node, or any other pod is bound."""
     moments = {}
     async for _, raw in api.watch(CLAIM if load == "new claims" else "Pod"):
@@ -60,8 +60,8 @@ async def _run(cluster, load, variant, count):
     else:
         await api.create(objects.pod("anchor", labels={"app": "anchor"}, nodeName="n0"))
         await cluster.create_all(objects.pod(name, wishes=NEAR_ANCHOR) for name in names)
-    watching = asyncio.create_task(_moments(api, load, count))
-    processes = await _start(cluster, variant)
+    watching = asyncio.create_task(moments_placed(api, load, count))
+    processes = await start(cluster, variant)
     moments = await asyncio.wait_for(watching, 300)
     for process in processes:
         process.kill()

@@ -2,7 +2,7 @@
 
 from statistics import median
 
-from tests.bench.placements import NO_SCORES, NOTHING, VARIANTS
+from tests.bench.placements import NO_SCORES, NOTHING, OURS, VARIANTS
 
 COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00"]
 
@@ -45,6 +45,19 @@ def tables(results):
     if wake := results.get("wake"):
         rows = [[name, f"{median(times):.0f}", f"{max(times):.0f}"] for name, times in wake.items()]
         found.append(_table(["Waking", "Median, ms", "Worst, ms"], rows))
+    if crowds := results.get("crowds"):
+        rows = [
+            [name, f"{median(waits):.2f}", f"{max(waits):.2f}"] for name, waits in crowds.items()
+        ]
+        found.append(_table(["A plain pod's wait while", "Median, s", "Worst, s"], rows))
+    if bursts := results.get("tight bursts"):
+        rows = []
+        for name, times in bursts.items():
+            nothing, ours = median(times[NOTHING]), times[OURS]
+            seconds = nothing, median(ours), max(ours), 8 * nothing + 1.5
+            rows.append([name, *(f"{each:.2f}" for each in seconds)])
+        headings = ["Tight burst", "Do-nothing, s", "Ours, s", "Ours, worst", "8 times, plus 1.5 s"]
+        found.append(_table(headings, rows))
     found.append(
         _table(["Figure", "Value"], [[name, f"{value:.0f}"] for name, value in figures.items()])
     )

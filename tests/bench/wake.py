@@ -10,7 +10,7 @@ from extender.sandbox.outcomes import decided
 from tests.support.waiting import eventually
 
 REFUSALS = 4
-# Past podMaxBackoffSeconds, as a pod that has really been waiting is.
+# Past the short backoff of older versions, as a pod that has really been waiting is.
 REST = 1.2
 
 
@@ -27,9 +27,9 @@ def _refusals(cluster, name):
     return cluster.extender.log.read_text().count(f'"default/{name}", "passed": 0')
 
 
-async def _first_seen(api, kind, name, done):
-    async for _, raw in api.watch(kind):
-        if raw["metadata"]["name"] == name and done(raw):
+async def first_seen(api, kind, name, done):
+    async for _, raw in api.watch(kind, fieldSelector=f"metadata.name={name}"):
+        if done(raw):
             return time.perf_counter()
     raise RuntimeError("the watch ended")
 
@@ -37,7 +37,7 @@ async def _first_seen(api, kind, name, done):
 async def _time(cluster, name, change, *ends):
     await _refuse_repeatedly(cluster, name)
     watches = [
-        asyncio.create_task(_first_seen(cluster.api, kind, name, done)) for kind, done in ends
+        asyncio.create_task(first_seen(cluster.api, kind, name, done)) for kind, done in ends
     ]
     await asyncio.sleep(0.1)
     start = time.perf_counter()

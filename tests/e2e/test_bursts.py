@@ -164,7 +164,7 @@ async def test_a_restart_waits_for_the_writes_queued_behind_the_scheduler_s_rate
 
     async def answer():
         reply = await cluster.post("filter", Pod=rival, NodeNames=["n0"])
-        return None if reply["Error"] else reply
+        return None if " yet: " in reply["FailedAndUnresolvableNodes"].get("n0", "") else reply
 
     assert (await eventually(answer))["NodeNames"] == []
     await cluster.bound(80)

@@ -27,6 +27,7 @@ class StandInServer(
         self.calls = []
         self.failing = {}
         """A status code by method."""
+        self.delay = 0
         self.answering = asyncio.Event()
         self.answering.set()
 
@@ -41,6 +42,7 @@ class StandInServer(
 
     async def _receive(self, method, request, context):
         self.calls.append((method, request))
+        await asyncio.sleep(self.delay)
         await self.answering.wait()
         if code := self.failing.get(method):
             await context.abort(code, "out of order")

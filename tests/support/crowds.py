@@ -1,0 +1,158 @@
+"""Crowds of pods that cannot be decided at once. Each yields when a plain pod may be sent."""
+
+import asyncio
+import contextlib
+import itertools
+
+from extender.sandbox import objects
+from tests.support.providers import StandInServer, serving
+from tests.support.waiting import eventually
+
+CLAIM = "PersistentVolumeClaim"
+URGENT = {"priorityClassName": "urgent"}
+NODES = 10
+PRICED = {"rules": "[{name: latency}]"}
+
+
+def claims(prefix, count, size, storage_class="hdd"):
+    return [objects.claim(f"{prefix}{number}", size, storage_class) for number in range(count)]
+
+
+async def started(cluster, *flags, cpu="64"):
+    """Past the start-up of both processes, so that neither is timed."""
+    nodes = await cluster.add_nodes(NODES, 100, cpu)
+    await cluster.start(*flags)
+    await cluster.submit(claims("first", 1, "4Mi"), cpu="0")
+    await cluster.bound(1)
+    return nodes
+
+
+async def refuse_updates(cluster, prefix):
+    """An admission policy that keeps kube-scheduler from giving these claims a node."""
+    group = "admissionregistration.k8s.io/v1"
+    rule = {
+        "apiGroups": [""],
+        "apiVersions": ["v1"],
+        "operations": ["UPDATE"],
+        "resources": ["persistentvolumeclaims"],
+    }
+    check = {"expression": f"!object.metadata.name.startsWith('{prefix}')"}
+    specs = {
+        "validatingadmissionpolicies": {
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [check],
+        },
+        "validatingadmissionpolicybindings": {"policyName": prefix, "validationActions": ["Deny"]},
+    }
+    for plural, spec in specs.items():
+        body = {"metadata": {"name": prefix}, "spec": spec}
+        await cluster.api.call("POST", f"/apis/{group}/{plural}", body)
+    await cluster.api.create(objects.claim(f"{prefix}-probe", "1Gi"))
+    probes = itertools.count()
+
+    async def enforced():
+        patch = {"metadata": {"labels": {"probe": str(next(probes))}}}
+        try:
+            await cluster.api.patch(CLAIM, f"{prefix}-probe", patch)
+        except Exception as error:
+            return "ValidatingAdmissionPolicy" in str(error)
+
+    await eventually(enforced, "the admission policy")
+
+
+@contextlib.asynccontextmanager
+async def preemptors(cluster):
+    """Every node's CPU is taken, and its room is held for the replicas of a stalled claim."""
+    nodes = await started(cluster, cpu="1")
+    await cluster.create_all(objects.pod(f"on-{n}", cpu="1", nodeName=n) for n in nodes)
+    cluster.storage.working.clear()
+    await cluster.submit(claims("pair", 1, "60Gi", "mirrored"), cpu="0")
+    await cluster.metric_reaches("extender_holds", 1)
+    await cluster.submit(claims("crowd", 10, "60Gi"), cpu="1", **URGENT)
+    yield
+
+
+@contextlib.asynccontextmanager
+async def provider(cluster, delay=0.2, count=100, cost=0):
+    async with serving(StandInServer()) as server:
+        nodes = await started(cluster, f"--provider=latency={server.address}")
+        server.costs["latency"], server.delay = dict.fromkeys(nodes, cost), delay
+        await cluster.create_all(
+            objects.pod(f"crowd{n}", wishes=PRICED, **URGENT) for n in range(count)
+        )
+        yield
+
+
+@contextlib.asynccontextmanager
+async def churn(cluster):
+    async def come_and_go():
+        for number in itertools.count():
+            await cluster.api.create(objects.claim(f"churn{number}", "1Gi"))
+            await asyncio.sleep(0.5)
+            await cluster.api.delete(CLAIM, f"churn{number}")
+
+    task = asyncio.create_task(come_and_go())
+    try:
+        yield
+    finally:
+        task.cancel()
+
+
+async def all_refused(cluster, count):
+    """kube-scheduler writes each pod's first refusal, whatever the extender does."""
+
+    async def enough():
+        return await cluster.metric("extender_waiting_pods") >= count
+
+    await eventually(enough, f"{count} pods to wait", 300)
+
+
+@contextlib.asynccontextmanager
+async def too_large(cluster, count=2000):
+    await started(cluster)
+    await cluster.submit(claims("crowd", count, "500Gi"), **URGENT)
+    await all_refused(cluster, count)
+    async with churn(cluster):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def behind_a_hold(cluster, count=2000):
+    await started(cluster)
+    cluster.storage.working.clear()
+    await cluster.submit(claims("pair", 1, "60Gi", "mirrored"))
+    await cluster.metric_reaches("extender_holds", 1)
+    await cluster.submit(claims("crowd", count, "60Gi"), **URGENT)
+    await all_refused(cluster, count)
+    async with churn(cluster):
+        yield
+
+
+@contextlib.asynccontextmanager
+async def refused_by_a_provider(cluster, count=1000):
+    async with provider(cluster, count=count, cost=-1):
+        await all_refused(cluster, count)
+        async with churn(cluster):
+            yield
+
+
+@contextlib.asynccontextmanager
+async def long_annotations(cluster, count=100):
+    await started(cluster)
+    await cluster.create_all(
+        objects.pod(f"crowd{n}", wishes={"rules": f"[{n}{',a' * 4000}]"}, **URGENT)
+        for n in range(count)
+    )
+    yield
+
+
+CROWDS = {
+    "10 preemptors wait for held room": preemptors,
+    "100 pods use a provider that takes 200 ms": provider,
+    "100 pods use a provider that takes 40 ms": lambda cluster: provider(cluster, delay=0.04),
+    "100 pods use a provider that hangs": lambda cluster: provider(cluster, delay=3600),
+    "100 pods have 8,000 characters of rules": long_annotations,
+    "1,000 pods are refused by a provider": refused_by_a_provider,
+    "2,000 pods do not fit": too_large,
+    "2,000 pods wait for held room": behind_a_hold,
+}
