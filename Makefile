@@ -5,7 +5,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test test-versions lint bench stubs overlays pins
+.PHONY: demo test test-versions fuzz lint bench stubs overlays pins
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
@@ -17,6 +17,9 @@ test-versions: $(VENV)/.dev
 	for version in 1.30.3 1.32.3 1.34.3; do \
 		EXTENDER_SANDBOX_VERSION=$$version $(BIN)/pytest tests/e2e $(ARGS) || exit; \
 	done
+
+fuzz: $(VENV)/.dev
+	$(BIN)/pytest tests/fuzz --hypothesis-profile=long --timeout=0 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

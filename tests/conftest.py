@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.providers import StandInServer, serving
-from tests.support.world import World
+from tests.support.world import World, scripted_waits
 
 settings.register_profile(
     "seeded",
@@ -10,6 +10,10 @@ settings.register_profile(
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),
+)
+# `make fuzz`
+settings.register_profile(
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=30_000
 )
 settings.load_profile("seeded")
 
@@ -23,3 +27,8 @@ def world():
 async def server():
     async with serving(StandInServer()) as server:
         yield server
+
+
+@pytest.fixture
+def waits(world):
+    return scripted_waits(world)

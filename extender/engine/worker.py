@@ -41,6 +41,7 @@ class Worker(Generic[T]):
         bucket: TokenBucket,
         clock: Clock,
         *,
+        may_act: Callable[[], bool] = lambda: True,
         at_once: int = AT_ONCE,
         gap: float = 0,
     ) -> None:
@@ -49,6 +50,7 @@ class Worker(Generic[T]):
         self._job = job
         self._bucket = bucket
         self._clock = clock
+        self._may_act = may_act
         self._at_once = at_once
         self._gap = gap
         self._writes: dict[str, asyncio.Task[None]] = {}
@@ -58,17 +60,19 @@ class Worker(Generic[T]):
         self.work = asyncio.Event()
         """Set when `step` may have more to do."""
 
-    async def run(self, may_act: Callable[[], bool]) -> None:
+    async def run(self) -> None:
         try:
             while True:
                 self.work.clear()
-                await pause_until(self.work, self.step() if may_act() else REST)
+                await pause_until(self.work, self.step())
         finally:
             for write in self._writes.values():
                 write.cancel()
 
     def step(self) -> float:
         """Deal with one due entry. Returns how long there will be nothing to do."""
+        if not self._may_act():
+            return REST
         if len(self._writes) >= self._at_once:
             return math.inf
         uid, gap_ends = self._latest

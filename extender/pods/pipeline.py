@@ -40,6 +40,10 @@ class Filtered:
 
     @classmethod
     def of(cls, decision: Decision, offer: Offer) -> Self:
+        # One reason for all nodes, since kube-scheduler rewrites the pod whenever a count changes.
+        if undecided := decision.undecided:
+            reason = undecided.reason
+            return cls((), dict.fromkeys(offer.names, reason), reason, {undecided.rule: reason})
         refused: dict[str, str] = {}
         rules = {}
         for failed, nodes in decision.failures():

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from functools import partial
 
 import structlog
 from prometheus_client import Gauge
@@ -108,8 +107,7 @@ class PodService:
             self.start()
             on_ready()
             log.info("ready")
-            waking = partial(self.pipeline.waker.worker.run, lambda: self.context.acting)
-            tasks.create_task(self._keep_running("the waker", waking))
+            tasks.create_task(self._keep_running("the waker", self.pipeline.waker.worker.run))
             for plugin in self.plugins:
                 tasks.create_task(self._keep_running(type(plugin).__name__, plugin.run))
             while True:

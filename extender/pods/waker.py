@@ -30,6 +30,8 @@ log = structlog.get_logger()
 # Longer than the pod watch can trail kube-scheduler's, so a pod still unseen is gone.
 UNSEEN_POD_LIMIT = 60.0
 THROTTLED_PAUSE = 1.0
+UNJUDGED_RATE = 1
+UNJUDGED_BURST = 10
 PATCH_GAP = 0.05
 """A woken pod may take the room, so the next is not judged until this has passed or it is woken."""
 
@@ -81,7 +83,10 @@ class Waker:
             options.backoff, options.max_waiting_pods, clock, self._gave_up
         )
         self._bucket = TokenBucket(options.wake_rate, options.wake_burst, clock)
-        self.worker = Worker(self.waiting, self, self._bucket, clock, gap=PATCH_GAP)
+        self.worker = Worker(
+            self.waiting, self, self._bucket, clock, may_act=lambda: context.acting, gap=PATCH_GAP
+        )
+        self._unjudged = TokenBucket(UNJUDGED_RATE, UNJUDGED_BURST, clock)
         self._unseen: dict[str, float] = {}  # In the order of their deadlines.
         # Pods that waited at start-up: our predecessor's refusal may not show on them yet.
         self._inherited: set[str] = set()
@@ -161,7 +166,7 @@ class Waker:
 
     def attempt(self, entry: Entry[Waiter], cause: Cause) -> Write | None:
         waiter = entry.item
-        if cause is Cause.CHANGE or not waiter.evicting:
+        if cause is Cause.CHANGE or not self._retries_unjudged(waiter):
             # Judged as late as possible: a pod woken just before may have taken the room.
             decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
             if not waiter.is_news(decision, cause):
@@ -188,6 +193,15 @@ class Waker:
             if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 self._bucket.pause(error.retry_after or THROTTLED_PAUSE)
             log.warning("cannot wake a pod; will try again", pod=pod.key, error=str(error))
+
+    def _retries_unjudged(self, waiter: Waiter) -> bool:
+        """A few timed retries go through kube-scheduler. A crowd's are made in memory."""
+        if waiter.evicting:
+            return True
+        if waiter.parked or self._unjudged.delay():
+            return False
+        self._unjudged.take()
+        return True
 
     def _adopt(self, pod: Pod) -> None:
         """Take in a pod whose refusal we have no record of, and wake it if it can run anywhere."""

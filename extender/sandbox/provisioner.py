@@ -43,6 +43,8 @@ class Provisioner:
         """The claims whose replicas the storage controller refused. They keep their node."""
         self.overfills: list[str] = []
         """The claims that were sent to a node without room."""
+        self.ignored: set[str] = set()
+        """The claims that it leaves as they are."""
         self.working = asyncio.Event()
         """Clear it to stall provisioning."""
         self.working.set()
@@ -169,6 +171,8 @@ class Provisioner:
                 self.pinned.append(claim["metadata"]["name"])
                 return
         pools = [self.pools.get(node, {}).get(pool_class, Pool(0)) for node in nodes]
+        if claim["metadata"]["name"] in self.ignored:
+            return
         if not (name := await self._take(claim, pools, size, thin)):
             return
         volume = objects.local_volume(

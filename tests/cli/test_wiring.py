@@ -1,6 +1,6 @@
 import pytest
 
-from extender.cli.doctor.wiring import differences
+from extender.cli.doctor.wiring import backoff_advice, differences
 from extender.kube.fields import Fields
 from extender.sandbox.control_plane import shipped_scheduler_config
 
@@ -19,7 +19,6 @@ def entry(**changes):
     ("spoil", "setting"),
     [
         (lambda c: c.update(apiVersion="kubescheduler.config.k8s.io/v1beta3"), "apiVersion"),
-        (lambda c: c.pop("podMaxBackoffSeconds"), "podMaxBackoffSeconds"),
         (lambda c: c["clientConnection"].update(qps=50), "clientConnection.qps"),
         (lambda c: c["clientConnection"].pop("burst"), "clientConnection.burst"),
         (lambda c: c["leaderElection"].pop("resourceName"), "leaderElection.resourceName"),
@@ -43,6 +42,21 @@ def test_each_departure_from_the_shipped_configuration_is_found(spoil, setting):
     spoil(config)
     ((found, _, _),) = differences(Fields(config), OURS)
     assert setting in found
+
+
+@pytest.mark.parametrize(
+    ("version", "given", "advised"),
+    [
+        ((1, 32), 1, None),
+        ((1, 32), None, 1),
+        ((1, 33), None, None),
+        ((1, 34), 10, None),
+        ((1, 33), 1, "left out"),
+    ],
+)
+def test_the_right_backoff_depends_on_the_scheduler_s_version(version, given, advised):
+    advice = backoff_advice(Fields({"podMaxBackoffSeconds": given}), version)
+    assert (advice and advice[1]) == advised
 
 
 def test_another_extender_beside_ours_is_no_departure():

@@ -144,19 +144,17 @@ async def test_a_standby_does_nothing_until_it_takes_over(cluster):
             scheduler=False,
         )
 
-        async def error():
-            return (await cluster.post("filter", Pod=objects.pod("p", "new"), NodeNames=["n0"]))[
-                "Error"
-            ]
+        async def answer():
+            return await cluster.post("filter", Pod=objects.pod("p", "new"), NodeNames=["n0"])
 
         async def annotations():
             return (await api.get("PersistentVolumeClaim", "data"))["metadata"]["annotations"]
 
-        assert "on standby" in await error()
+        assert "on standby" in (await answer())["Error"]
         assert await annotations() == objects.BIND_COMPLETED
         await api.call("PATCH", LEASE, {"spec": {"holderIdentity": "ours_2"}})
         await cluster.metric_reaches("extender_leading", 1)
-        assert "has just started" in await error()
+        assert "has just started" in (await answer())["FailedAndUnresolvableNodes"]["n0"]
 
         async def repaired():
             return await annotations() != objects.BIND_COMPLETED

@@ -173,3 +173,47 @@ async def test_a_crash_in_the_middle_of_a_bind_leaks_nothing(cluster, server, st
     server.answering.set()
     await cluster.extender.launch()
     await eventually(lambda: ids(server, "Release") and not server.allocated)
+
+
+def thief(name, path, **spec):
+    recorded = {"metadata": {"finalizers": [f"{FINALIZER}{path}"]}}
+    return merged(objects.pod(name, **{"schedulerName": "nobody", **spec}), recorded)
+
+
+async def gone(api, name):
+    async def unlisted():
+        return name not in {pod["metadata"]["name"] for pod in await api.items("Pod")}
+
+    await eventually(unlisted, f"pod {name} to go")
+
+
+@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
+async def test_a_pod_that_writes_the_finalizer_on_itself_releases_and_keeps_nothing(
+    cluster, server, start, restart
+):
+    api = cluster.api
+    server.offer_path("path", "n1")
+    server.allocated.add("unrecorded")
+    await start()
+    await api.create(WEB)
+    await placed(api, "web")
+    await api.create(
+        thief("unbound", "unrecorded"),
+        thief("releases", "unrecorded", nodeName="n0"),
+        thief("keeps", "path", nodeName="n0"),
+    )
+
+    async def marked():
+        pods = [await api.get("Pod", name) for name in ("releases", "keeps")]
+        reasons = [c["reason"] for pod in pods for c in pod["status"].get("conditions", ())]
+        return reasons == ["NotAllocated"] * 2 and not await finalizers(api, "unbound")
+
+    await eventually(marked)
+    assert (await cluster.event("UnderlayPathNotOwned"))["involvedObject"]["name"] == "unbound"
+    if restart:
+        cluster.extender.kill()
+        await cluster.extender.launch()
+    for name in ("releases", "web"):
+        await api.delete("Pod", name)
+        await gone(api, name)
+    assert (ids(server, "Release"), server.allocated) == (["path"], {"unrecorded"})

@@ -151,3 +151,16 @@ def test_an_entry_that_was_forgotten_comes_back_at_the_end_of_the_queue(bench):
         bench.refuse(uid)
         bench.map.make_due(uid, Cause.CHANGE)
     assert [uid for uid, _ in bench.due()] == ["second", "first"]
+
+
+def test_a_crowd_that_is_taken_in_vain_at_each_change_leaves_a_turn_for_the_rest(bench):
+    for uid in ("high1", "high2", "high3"):
+        bench.refuse(uid, ROOM, priority=10)
+    bench.refuse("low", ROOM)
+    taken = []
+    for _ in range(8):
+        bench.map.notify(ROOM)
+        entry, _ = bench.map.pop()
+        bench.map.yield_turn(entry)
+        taken.append(entry.uid)
+    assert taken == ["high1", "high2", "high3", "low"] * 2

@@ -104,16 +104,69 @@ async def test_it_lists_in_pages_then_watches_on_from_bookmarks(watching):
     [
         pytest.param(event("ERROR", {"code": 410, "message": "too old"}), 200, id="410 event"),
         pytest.param({"message": "too old"}, 410, id="410 status"),
-        pytest.param(b"<html>bad gateway</html>", 502, id="a proxy's error"),
-        pytest.param(b'{"type": "ADD', 200, id="cut off"),
+        pytest.param({"message": "Timeout: Too large resource version: 5"}, 504, id="restored"),
     ],
 )
-async def test_a_failed_watch_lists_again_and_drops_what_has_gone(watching, body, status):
+async def test_a_lost_version_is_listed_again_and_what_has_gone_is_dropped(watching, body, status):
     script, store, _ = watching()
     await script.answer(page(5, thing("gone", 1)))
     await script.answer(body, status)
     assert "watch" not in await script.answer(page(9, thing("new", 8, "blue")))
     await eventually(lambda: list(store) == ["blue"])
+
+
+@pytest.mark.parametrize(
+    ("rest", "status"),
+    [
+        pytest.param(b'{"type": "ADD', 200, id="cut off"),
+        pytest.param(event("ERROR", {"code": 500, "message": "etcd"}), 200, id="500 event"),
+        pytest.param(b"<html>bad gateway</html>", 502, id="a proxy's error"),
+        pytest.param(b"{}", 429, id="throttled"),
+    ],
+)
+async def test_a_broken_watch_resumes_from_the_last_version(watching, rest, status):
+    script, store, informer = watching()
+    await script.answer(page(5, thing("a", 1)))
+    await script.answer(event("ADDED", thing("b", 6)))
+    await script.answer(rest, status)
+    query = await script.answer(event("DELETED", thing("a", 7)))
+    assert (query["watch"], query["resourceVersion"], query["timeoutSeconds"]) == ("true", "6", "1")
+    await eventually(lambda: not informer.problem)
+    assert [key for key, _ in store.items()] == ["b"]
+
+
+def awkward(name, version, field, value):
+    raw = thing(name, version)
+    (raw["metadata"] if field == "managedFields" else raw)[field] = orjson.Fragment(value)
+    return raw
+
+
+AWKWARD = {
+    "nested 9,000 deep": b"[" * 9000 + b"]" * 9000,
+    "not UTF-8": b'[{"f:\xff": {}}]',
+    "half a surrogate pair": b'[{"f:\\ud800": {}}]',
+}
+
+
+@pytest.mark.parametrize("value", AWKWARD.values(), ids=AWKWARD)
+@pytest.mark.parametrize("how", ["list", "watch"])
+async def test_an_undecodable_field_matters_only_if_it_is_read(watching, how, value):
+    script, store, informer = watching()
+    items = [
+        awkward("unread", 2, "managedFields", value),
+        awkward("read", 3, "colour", value),
+        {"metadata": orjson.Fragment(b'{"name": "\xff"}')},
+        awkward("long", 4, "padding", b'"%b"' % (b"x" * 5 * 2**20)),
+        thing("last", 5),
+    ]
+    await script.answer(page(5, *items) if how == "list" else page(1))
+    if how == "watch":
+        await script.answer(b"garbage\n" + b"".join(event("ADDED", each) for each in items))
+    await eventually(lambda: store.get("last") and informer.synced.is_set())
+    assert [key for key, _ in store.items()] == ["unread", "long", "last"]
+    assert list(store.unreadable) == ["read"]
+    assert store.unreadable["read"].startswith("colour must be a string")
+    assert (await script.answer(b""))["resourceVersion"] == "5"
 
 
 async def test_a_silent_watch_is_opened_again_where_it_stopped(watching):

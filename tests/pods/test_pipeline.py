@@ -6,34 +6,7 @@ from extender.kube.client import UNREACHABLE, ApiError
 from extender.pods.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import BIND_COMPLETED, GIB, merged
-from tests.support.world import NODES, World
-
-PREFER_A = {
-    "nodeAffinity": {
-        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": {}}]
-    }
-}
-
-
-@pytest.fixture
-def waits(world):
-    """Stands in for waiting: each wait runs the next step, or times out if there is none."""
-
-    class Waits:
-        def __init__(self):
-            self.steps, self.timeouts = [], []
-
-        async def __call__(self, _topics, timeout):
-            self.timeouts.append(timeout)
-            if not self.steps:
-                world.clock.now += timeout
-                return False
-            world.clock.now += 0.25
-            self.steps.pop(0)()
-            return True
-
-    world.context.signals.wait = Waits()
-    return world.context.signals.wait
+from tests.support.world import NODES, PREFER_A, World
 
 
 async def ask(world, claim, gib=15, nodes=NODES, storage_class="hdd", **spec):
@@ -55,7 +28,7 @@ async def test_it_waits_a_second_at_most_and_never_twice_for_one_hold(world, wai
     world.nodes()
     await ask(world, "stuck")
     answers = [await ask(world, name) for name in ("second", "third")]
-    assert [(bool(each.parked), each.refused) for each in answers] == [(True, {})] * 2
+    assert ["the room is held" in each.parked for each in answers] == [True] * 2
     assert waits.timeouts == [1]
 
 
@@ -102,11 +75,13 @@ async def test_objects_that_the_watch_has_not_shown_are_read_directly(world):
     assert world.client.reads == []
 
 
-async def test_what_cannot_be_found_is_an_error_so_that_the_pod_is_retried_soon(world):
+async def test_what_cannot_be_found_parks_the_pod_until_it_shows(world):
     world.add(objects.bound_claim("old", GIB, "pv"))
     for claim, words in [("nowhere", "claim default/nowhere"), ("old", "PersistentVolume pv")]:
         result = await world.pipeline.filter(world.pod("p", claim), NODES)
         assert f"{words} has not been seen" in result.parked
+    world.add(objects.persistent_volume("pv", GIB, driver="another"))
+    assert await world.woken() == ["p"]
 
 
 async def test_a_class_that_cannot_be_checked_is_not_taken_for_another_driver_s(world):
@@ -147,7 +122,7 @@ async def test_preempt_waits_once_even_for_replica_holds_and_evicts_for_none(wor
     world.claim("urgent", 15)
     pod = world.pod("urgent", "urgent")
     assert [await world.pipeline.preempt(pod, NODES) for _ in range(2)] == [[], []]
-    assert waits.timeouts == [3]
+    assert waits.timeouts == [1]
 
 
 async def test_a_shortlist_passes_and_holds_only_the_best_nodes():

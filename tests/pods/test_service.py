@@ -47,7 +47,7 @@ def test_old_caches_fail_closed():
 
 
 def test_a_claim_that_stays_pinned_gets_an_event(world):
-    world.node("a", 1)
+    world.node("a", 5, other=4)
     world.add(objects.node("a"))
     world.claim("data", 5)
     world.select("data", "a")

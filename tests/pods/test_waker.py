@@ -1,16 +1,19 @@
+import asyncio
 from http import HTTPStatus
 
 import pytest
 
 from extender.engine.pacing import Backoff
 from extender.engine.plugins import Assessment, Condition, Refusal
+from extender.engine.worker import AT_ONCE, AT_ONCE_PER_TENANT
 from extender.kube.client import ApiError
 from extender.pods.plugin import PodPlugin
 from extender.pods.pod import WAKE_ANNOTATION
-from extender.pods.waker import UNSEEN_POD_LIMIT
+from extender.pods.waker import PATCH_GAP, UNSEEN_POD_LIMIT
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.pools import Pool, storage_node
+from tests.support.waiting import eventually
 from tests.support.world import NODES, World, volume_of
 
 UNSCHEDULABLE = {
@@ -275,6 +278,27 @@ async def test_a_cause_that_cannot_be_watched_is_retried_until_the_tries_run_out
     assert [(each.key, each.reason) for each in world.notices] == [
         ("default/pod", "RetriesExhausted")
     ]
+
+
+async def test_a_slow_patch_holds_up_neither_other_pods_nor_other_namespaces(world):
+    await crowded(world, *(f"slow{number}" for number in range(AT_ONCE)))
+    world.add(objects.merged(objects.claim("c", "15Gi"), {"metadata": {"namespace": "other"}}))
+    await world.pipeline.filter(world.pod_in("other", "c"), NODES)
+    begun, answering = [], asyncio.Event()
+
+    async def hang(path, _patch):
+        begun.append(path.split("/")[4])
+        await answering.wait()
+
+    world.client.merge_patch = hang
+    world.node("a", 500)
+    for _ in range(AT_ONCE_PER_TENANT + 1):
+        while not world.waker.worker.step():
+            pass
+        world.clock.now += PATCH_GAP
+    await eventually(lambda: begun == ["default"] * AT_ONCE_PER_TENANT + ["other"])
+    answering.set()
+    await world.waker.worker.drain()
 
 
 async def test_a_preemptor_that_is_not_retried_is_woken_by_the_timer(world):

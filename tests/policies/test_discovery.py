@@ -6,6 +6,7 @@ import grpc
 import pytest
 
 from extender.pods.plugin import BindError
+from extender.pods.policies.calls import ANSWER_LIFE
 from extender.pods.policies.underlay import NO_CONTROLLER_LIMIT
 from extender.sandbox.objects import offer, policy, target
 from tests.support.world import NODES
@@ -67,8 +68,10 @@ async def test_a_failing_controller_is_named_and_tried_again(world, server, web)
     server.failing["Discover"] = grpc.StatusCode.INTERNAL
     reason = (await world.pipeline.filter(web, NODES)).refused["a"]
     assert reason.endswith("and the underlay controller failed: INTERNAL: out of order")
-    world.advance(1)
-    assert await world.woken() == ["web"]
+    server.failing.clear()
+    server.offer_path("path", "a")
+    world.advance(ANSWER_LIFE)
+    assert await world.woken_once_asked() == ["web"]
 
 
 async def test_bind_refuses_a_path_that_has_expired_or_was_never_found(world, server, web):
@@ -88,6 +91,7 @@ async def test_a_pod_does_not_stay_terminating_when_there_is_no_controller(make_
     world.pod("old", nodeName="a")
     finalizers = ["constraint.ciena.com/remove-underlay_path"]
     world.patch("Pod", "old", metadata={"finalizers": finalizers, "deletionTimestamp": "now"})
+    world.restart()
     for seconds, patches in [(0, 0), (NO_CONTROLLER_LIMIT, 1)]:
         world.advance(seconds)
         await asyncio.gather(*world.pricers.underlay.tasks)

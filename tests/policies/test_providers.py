@@ -3,11 +3,20 @@ import asyncio
 import grpc
 import pytest
 
-from extender.pods.policies.calls import ANSWER_LIFE, FAILURES_BEFORE_REST, REST
+from extender.engine.patience import QUICK
+from extender.pods.policies import calls
+from extender.pods.policies.calls import (
+    ANSWER_LIFE,
+    CALLS_PER_NAMESPACE,
+    CALLS_PER_SERVER,
+    FAILURES_BEFORE_REST,
+    REST,
+)
+from extender.pods.waker import UNJUDGED_BURST
 from extender.sandbox import objects
 from extender.sandbox.objects import offer, policy, target
 from tests.support.waiting import eventually
-from tests.support.world import NODES
+from tests.support.world import NODES, scripted_waits
 
 LATENCY = {"rules": "[{name: latency, request: 1.10, limit: 010}]", "peers": "app=db"}
 FREE = dict.fromkeys(NODES, 0)
@@ -75,16 +84,84 @@ async def test_runners_up_are_ranked_whatever_the_size_of_the_costs(priced, serv
 
 
 async def test_one_filter_call_has_one_budget_however_often_it_decides(priced, server):
-    world, waits = priced(provider_budget="250ms"), []
-
-    async def time_out(_topics, timeout):
-        waits.append(timeout)
-        world.clock.now += timeout
-
-    world.context.signals.wait = time_out
+    world = priced(provider_budget="250ms")
+    waits = scripted_waits(world, each=0.1)
+    waits.steps = [lambda: None] * 9
     server.answering.clear()
-    await world.pipeline.filter(world.pod("p", "unseen", wishes=LATENCY), NODES)
-    assert (len(world.client.reads), waits) == (1, [0.25])
+    await ask(world)
+    assert waits.timeouts == [0.25, 0.15, 0.05]
+
+
+async def test_once_the_budget_is_spent_providers_are_asked_between_the_cycles(priced, server):
+    world = priced(provider_budget="250ms")
+    waits, names = scripted_waits(world), [f"p{number}" for number in range(20)]
+    server.costs["latency"] = FREE
+    for name in names:
+        assert "waiting for the provider" in (await ask(world, name)).parked
+    assert waits.timeouts[:4] == [0.25] * 4
+    assert max(waits.timeouts[5:]) == QUICK
+    await calls_finished(world)
+    assert await world.woken() == names
+    assert [(await ask(world, name)).passed for name in names] == [NODES] * 20
+    assert len(server.calls) == 20
+
+
+async def test_an_answer_keeps_while_its_pod_waits_for_another(priced, server):
+    world = priced(provider_budget="0s")
+    server.costs = {"latency": FREE, "jitter": FREE}
+    await ask(world, wishes={"rules": "[{name: latency}]"})
+    await calls_finished(world)
+    both = {"rules": "[{name: latency}, {name: jitter}]"}
+    assert "rule jitter" in (await ask(world, wishes=both)).parked
+    world.advance(10 * ANSWER_LIFE)
+    await calls_finished(world)
+    assert ((await ask(world, wishes=both)).passed, len(server.calls)) == (NODES, 2)
+
+
+async def test_a_refusal_stands_while_it_is_asked_again_and_the_same_wakes_nobody(priced, server):
+    world = priced()
+    refused = (await ask(world)).refused
+    world.advance(ANSWER_LIFE)
+    scripted_waits(world)
+    assert (await ask(world)).refused == refused
+    await calls_finished(world)
+    assert (await world.woken(), len(server.calls)) == ([], 2)
+
+
+async def test_a_crowd_s_timed_retries_are_made_in_memory(priced, server):
+    world, names = priced(), [f"p{number}" for number in range(3 * UNJUDGED_BURST)]
+    for name in names:
+        await ask(world, name)
+    world.advance(ANSWER_LIFE)
+    assert await world.woken_once_asked() == names[:UNJUDGED_BURST]
+    assert len(server.calls) == 5 * UNJUDGED_BURST
+
+
+async def test_one_namespace_s_backlog_leaves_calls_for_another(priced, server):
+    world = priced(provider_budget="0s")
+    server.answering.clear()
+    for number in range(2 * CALLS_PER_SERVER):
+        await ask(world, f"p{number}")
+    await world.pipeline.filter(world.pod_in("other", wishes=LATENCY), NODES)
+    await eventually(lambda: len(server.calls) == CALLS_PER_NAMESPACE + 1)
+    assert "other" in {each.source.namespace for each in server.requests("EndpointCost")}
+
+
+async def test_a_full_store_of_answers_puts_off_new_questions(priced, server, monkeypatch):
+    monkeypatch.setattr(calls, "REMEMBERED_PER_NAMESPACE", 1)
+    world = priced(provider_budget="0s")
+    server.costs["latency"] = FREE
+    for name in ("first", "second"):
+        await ask(world, name)
+    await calls_finished(world)
+    assert ((await ask(world, "first")).passed, len(server.calls)) == (NODES, 1)
+    world.advance(ANSWER_LIFE)
+    assert await world.woken_once_asked() == ["second"]
+
+
+async def test_a_reply_of_too_many_entries_is_a_failure(priced, server):
+    server.costs["latency"] = dict.fromkeys(map(str, range(20_001)), 0)
+    assert (await ask(priced())).refused["a"].endswith("its reply has over 20,000 entries")
 
 
 async def test_rules_of_one_name_are_each_asked_and_repeats_once(priced, server):
@@ -115,7 +192,7 @@ async def test_a_refusal_is_cached_briefly_and_retried_on_the_timer(priced, serv
     server.costs["latency"] = FREE
     assert ((await ask(world)).passed, len(server.calls)) == ([], 1)
     world.advance(ANSWER_LIFE)
-    assert await world.woken() == ["p"]
+    assert await world.woken_once_asked() == ["p"]
     assert (await ask(world)).passed == NODES
 
 
@@ -179,7 +256,7 @@ async def test_a_failing_provider_is_left_alone_for_a_while(priced, server):
     server.costs = {"latency": FREE, "jitter": FREE}
     assert (await ask(world, "other", wishes={"rules": "[{name: jitter}]"})).passed == NODES
     world.advance(REST)
-    assert len(await world.woken()) == 10
+    assert len(await world.woken_once_asked()) == 10
     assert (await ask(world, "p0")).passed == NODES
 
 

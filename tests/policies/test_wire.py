@@ -64,7 +64,7 @@ async def test_endpoint_cost(wire):
 
 
 async def test_discover(wire):
-    question = PathQuestion(wire.address, "uid", "offer o", (RULE, RULE), ("p1",))
+    question = PathQuestion(wire.address, "default", "uid", "offer o", (RULE, RULE), ("p1",))
     node, expires = field(2, field(2, b"n1")), field(4, integer(1, b"\x64"))
     wire.reply = field(1, field(1, b"id"), node, integer(3, b"\x07"), expires)
     assert await question.put(wire.channel, ["n1"], 60) == [UnderlayPath("id", "n1", 7, 100)]

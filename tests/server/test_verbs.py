@@ -137,7 +137,12 @@ BAD_BODIES = {
     "empty": (b"", "empty"),
     "truncated": (b'{"Pod": {', "not valid JSON"),
     "not UTF-8": (b'{"Pod": "\xff"}', "not valid JSON"),
-    "deeply nested": (b"[" * 100_000 + b"]" * 100_000, "nested too deeply"),
+    "deeply nested": (b"[" * 100_000 + b"]" * 100_000, "the body: must be an object"),
+    "deep where it is read": (
+        b'{"Pod": {"metadata": {"name": "p"}, "spec": {"volumes": [{"ephemeral": %b}]}}}'
+        % (b"[" * 2000 + b"]" * 2000),
+        "Pod.spec.volumes[0].ephemeral is not valid JSON, or is nested too deeply",
+    ),
     "a list": ([], "the body: must be an object"),
     "null": (None, "the body: must be an object"),
     "no pod": ({"NodeNames": NODES}, "Pod: Field required"),
@@ -190,10 +195,44 @@ async def test_so_is_a_bad_bind_or_preempt(post, verb, body, words):
     assert words in reply["Error"]
 
 
-async def test_a_node_too_deep_to_send_back_is_a_bad_request(post):
-    node = b'{"metadata": {"name": "a"}, "x": ' + b"[" * 500 + b"]" * 500 + b"}"
-    body = b'{"Pod": %s, "Nodes": {"items": [%s]}}' % (orjson.dumps(POD), node)
-    assert await post("filter", body) == (400, {"Error": "a node object is nested too deeply"})
+DEEP = orjson.Fragment(b"[" * 9000 + b"]" * 9000)
+
+
+@pytest.mark.parametrize("junk", [DEEP, orjson.Fragment(b'[{"f:\xff": {}}]')])
+async def test_what_the_api_server_stores_in_managed_fields_is_no_obstacle(post, junk):
+    def awkward(raw):
+        return objects.merged(raw, {"metadata": {"uid": "1", "managedFields": junk}})
+
+    pod, node = awkward(POD), awkward(objects.node("a"))
+    _, reply = await post("filter", {"Pod": pod, "NodeNames": NODES})
+    assert reply["NodeNames"] == ["a"]
+    _, reply = await post("preempt", {"Pod": pod, "NodeNameToVictims": {"a": {"Pods": [pod]}}})
+    assert reply["NodeNameToMetaVictims"]["a"]["Pods"] == [{"UID": "1"}]
+    body = orjson.dumps({"Pod": pod, "Nodes": {"items": [node]}})
+    response = await post.client.post("/filter", data=body)
+    assert b'{"items":[%b]}' % orjson.dumps(node) in await response.read()
+
+
+async def test_a_pod_that_breaks_its_reader_is_refused(world, post, monkeypatch):
+    monkeypatch.setattr(wire, "read_pod", lambda _: 1 / 0)
+    status, reply = await post("filter", {"Pod": objects.pod("plain"), "NodeNames": ["a"]})
+    assert (status, reply["NodeNames"], reply["Error"]) == (200, [], "")
+    assert "cannot be read: ZeroDivisionError" in reply["FailedAndUnresolvableNodes"]["a"]
+    assert [(each.key, each.reason) for each in world.notices] == [("default/plain", "Unreadable")]
+
+
+@pytest.mark.parametrize(
+    "bulk",
+    [
+        pytest.param(b'"Pod": {"x": [%b{}]}' % (b"{}," * 10**6), id="a pod of many objects"),
+        pytest.param(b'"NodeNames": [%b"a"]' % (b'"a",' * 3 * 10**6), id="many names"),
+        pytest.param(b'"Nodes": {"items": [%b{}]}' % (b"{}," * 200_000), id="many nodes"),
+        pytest.param(b'"x": "%b"' % (b"x" * 2**23), id="a long string"),
+    ],
+)
+async def test_a_body_that_would_swell_when_decoded_is_too_large(post, bulk):
+    status, reply = await post("filter", b"{%b}" % bulk)
+    assert (status, reply["Error"].partition(":")[0]) == (413, "the body is too large")
 
 
 async def test_an_oversized_body_is_told_the_limit_whether_or_not_it_declares_its_size(

@@ -121,12 +121,12 @@ def test_deleting_the_pod_only_starts_the_time_limit(world):
     assert rival_sees(world) == "+++"
 
 
-def test_a_hold_expires_but_a_charge_does_not(world):
+def test_a_hold_expires_sooner_than_a_charge(world):
     filter_first(world)
     world.advance(HOLD_TIMEOUT)
     assert rival_sees(world) == "+++"
     world.select("first", "b")
-    world.advance(10 * HOLD_TIMEOUT)
+    world.advance(3 * HOLD_TIMEOUT - 1)
     assert rival_sees(world) == "+-+"
 
 

@@ -1,8 +1,8 @@
 """The ledger and the code that feeds it, under every order of events that a cluster can produce.
 
-Each kind has its own queue of undelivered watch events, so kinds overtake each other. Two things
-are assumed, as docs/holds.md states: nothing stays queued for longer than a hold lasts, and
-nothing that was queued at a restart outlasts the quiet period.
+Each kind has its own queue of undelivered watch events, so kinds overtake each other. Three things
+are assumed, as docs/holds.md states: nothing stays queued for longer than a hold lasts, a volume is
+made before its charge ends, and nothing that was queued at a restart outlasts the quiet period.
 """
 
 from collections import defaultdict, deque
@@ -34,7 +34,7 @@ class Cluster(RuleBasedStateMachine):
         super().__init__()
         self.world = World(startup_quiet="1s")
         self.undelivered = defaultdict(deque)
-        self.count = 0
+        self.count = self.expiries = 0
         self.claims = {}  # name: (GiB, replicas), for those that exist
         self.pods = {}  # name: claims, for those that wait
         self.binding = {}  # pod: node
@@ -227,7 +227,8 @@ class Cluster(RuleBasedStateMachine):
     @rule()
     def wait_for_expiry(self):
         self.land_all_writes()
-        if self.mirrors:
+        self.expiries += 1
+        if self.mirrors or self.expiries % 2 == 0:
             self.provision_and_report_all()
         self.catch_up()
         self.world.advance(120)

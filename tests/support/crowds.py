@@ -27,39 +27,6 @@ async def started(cluster, *flags, cpu="64"):
     return nodes
 
 
-async def refuse_updates(cluster, prefix):
-    """An admission policy that keeps kube-scheduler from giving these claims a node."""
-    group = "admissionregistration.k8s.io/v1"
-    rule = {
-        "apiGroups": [""],
-        "apiVersions": ["v1"],
-        "operations": ["UPDATE"],
-        "resources": ["persistentvolumeclaims"],
-    }
-    check = {"expression": f"!object.metadata.name.startsWith('{prefix}')"}
-    specs = {
-        "validatingadmissionpolicies": {
-            "matchConstraints": {"resourceRules": [rule]},
-            "validations": [check],
-        },
-        "validatingadmissionpolicybindings": {"policyName": prefix, "validationActions": ["Deny"]},
-    }
-    for plural, spec in specs.items():
-        body = {"metadata": {"name": prefix}, "spec": spec}
-        await cluster.api.call("POST", f"/apis/{group}/{plural}", body)
-    await cluster.api.create(objects.claim(f"{prefix}-probe", "1Gi"))
-    probes = itertools.count()
-
-    async def enforced():
-        patch = {"metadata": {"labels": {"probe": str(next(probes))}}}
-        try:
-            await cluster.api.patch(CLAIM, f"{prefix}-probe", patch)
-        except Exception as error:
-            return "ValidatingAdmissionPolicy" in str(error)
-
-    await eventually(enforced, "the admission policy")
-
-
 @contextlib.asynccontextmanager
 async def preemptors(cluster):
     """Every node's CPU is taken, and its room is held for the replicas of a stalled claim."""

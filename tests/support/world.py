@@ -1,5 +1,6 @@
 """The pod pipeline over objects that a test feeds by hand, with a clock that it steps."""
 
+import asyncio
 import itertools
 import math
 from dataclasses import replace
@@ -21,6 +22,11 @@ from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Pool, storage_node
 
 NODES = ["a", "b", "c"]
+PREFER_A = {
+    "nodeAffinity": {
+        "preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": {}}]
+    }
+}
 
 
 class ManualClock:
@@ -42,8 +48,8 @@ class StandInClient:
         self.failures = []
 
     def _maybe_fail(self):
-        if self.failures:
-            raise self.failures.pop(0)
+        if self.failures and (failure := self.failures.pop(0)):
+            raise failure
 
     async def get(self, path, query=None, timeout=None):
         self.reads.append(path)
@@ -74,6 +80,25 @@ def with_uid(raw):
 
 def volume_of(claim):
     return f"pvc-uid-{claim}"
+
+
+def scripted_waits(world, each=0.25):
+    """Stands in for waiting: each wait runs the next step, or times out if there is none."""
+
+    class Waits:
+        def __init__(self):
+            self.steps, self.timeouts = [], []
+
+        async def __call__(self, _topics, timeout):
+            self.timeouts.append(round(timeout, 6))
+            comes = bool(self.steps) and each <= timeout
+            world.clock.now += each if comes else timeout
+            if comes:
+                self.steps.pop(0)()
+            return comes
+
+    world.context.signals.wait = Waits()
+    return world.context.signals.wait
 
 
 async def work_off(worker):
@@ -185,8 +210,8 @@ class World:
         self.add(objects.pod(name, *claims, **spec))
         return read_pod(Fields(self.get("Pod", name)))
 
-    def pod_in(self, namespace, *claims):
-        pod = merged(objects.pod("p", *claims), {"metadata": {"namespace": namespace}})
+    def pod_in(self, namespace, *claims, **spec):
+        pod = merged(objects.pod("p", *claims, **spec), {"metadata": {"namespace": namespace}})
         return read_pod(Fields(pod))
 
     def judge(self, *claims, nodes=NODES, pod=None, hold=False, **spec):
@@ -225,3 +250,11 @@ class World:
         self.client.patched.clear()
         await work_off(self.waker.worker)
         return [path.rpartition("/")[2] for path, _ in self.client.patched]
+
+    async def woken_once_asked(self):
+        """The timer has the providers asked, and only their answers wake a pod."""
+        woken = await self.woken()
+        while calls := self.pricers.caller.tasks:
+            await asyncio.wait(calls)
+            woken += await self.woken()
+        return woken

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Values
+from extender.engine.nodes import Mask, Values, some
 from extender.engine.patience import Awaited
 from extender.engine.plugins import Assessment, Condition, Refusal
 from extender.engine.signals import Topic
@@ -54,10 +54,6 @@ class _Failed(Exception):
     """There is nobody to ask, or they failed."""
 
 
-def _unmet(constraint: Constraint, rule: Rule) -> Refusal:
-    return refusal("policy", constraint.origin, f"{rule} is not met")
-
-
 class PolicyAssessment(Assessment):
     def __init__(self, pod: Pod, offered: Mask, pricers: Pricers) -> None:
         super().__init__()
@@ -69,8 +65,7 @@ class PolicyAssessment(Assessment):
         self._costs: list[Values] = []
         self.effort = Effort(pricers.context.chores, self, pod.namespace)
         self._arriving: list[Awaited] = []
-        self._outcomes: dict[Topic, Refusal | None] = {}
-        """By answer: the refusal of every node that it has led to, if so."""
+        self._asked: list[Topic] = []
         self._unanswered: list[Question[Any]] = []
         self._used: list[Call[Any]] = []
         self._paths: list[dict[str, Path]] = []
@@ -127,16 +122,18 @@ class PolicyAssessment(Assessment):
         evicting = until is Until.NOMINATED and passed.any()
         for call in self._used:
             (caller.keep if evicting else caller.use)(call)
-        if until is Until.CHOSEN and not self._unanswered:
-            for answer, outcome in self._outcomes.items():
+        if until is Until.CHOSEN and self._asked and not self._unanswered:
+            refusing = (c.refusal for c in self.conditions if not some(self._offered & c.passes))
+            standing = next(refusing, None)
+            for answer in self._asked:
                 caller.refusals.pop(answer, None)
-                if outcome:
-                    caller.refusals[answer] = outcome
+                if standing:
+                    caller.refusals[answer] = standing
 
     def _require(self, constraint: Constraint, quotes: list[_Quote]) -> None:
         for quote in quotes:
             met = (quote.costs >= 0) | ~quote.answered
-            unmet = _unmet(constraint, quote.rule)
+            unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
             self.conditions.append(Condition(met, unmet, figures=quote.figures))
 
     def _built_in(self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]) -> _Quote:
@@ -151,7 +148,6 @@ class PolicyAssessment(Assessment):
         self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]
     ) -> _Quote | None:
         self.depends_on.add(DIRECTORY)
-        question = None
         try:
             question = CostQuestion(self._provider(rule), self._pod.key, self._pod.uid, rule, peers)
             calls, answered = self._answers(
@@ -161,16 +157,11 @@ class PolicyAssessment(Assessment):
             if self._fails_open(rule):
                 return None
             self.retry_on_timer = True
-            failed = refusal("provider", constraint.origin, str(failure))
-            if question:
-                self._outcomes[answer_to(question)] = failed
-            raise Blocked(failed) from failure
+            raise Blocked(refusal("provider", constraint.origin, str(failure))) from failure
         costs = np.full(len(self._index), -1, np.int64)
         for call, answer in calls:
             costs[call.positions] = answer
         self.retry_on_timer |= bool((self._offered & answered & (costs < 0)).any())
-        refused = not (self._offered & (costs >= 0)).any()
-        self._outcomes[answer_to(question)] = _unmet(constraint, rule) if refused else None
         return _Quote(rule, costs, answered)
 
     def _fails_open(self, rule: Rule) -> bool:
@@ -195,6 +186,7 @@ class PolicyAssessment(Assessment):
         """The answers so far, and the nodes that they cover. The rest are refused meanwhile."""
         caller = self._pricers.caller
         self.depends_on.add(answer_to(question))
+        self._asked.append(answer_to(question))
         calls = caller.calls(question)
         answers = [(call, call.answer) for call in calls if call.answer is not None]
         answered = self._index.nowhere()

@@ -45,7 +45,9 @@ class Annotator:
         self._state = state
         self._queue = RequeueMap[_Write](Backoff(1, 1), BACKLOG, context.clock, lambda _: None)
         self._bucket = TokenBucket(WRITE_RATE, WRITE_RATE, context.clock)
-        self.worker = Worker(self._queue, self, self._bucket, context.clock)
+        self.worker = Worker(
+            self._queue, self, self._bucket, context.clock, may_act=lambda: context.acting
+        )
         self._turns: TTLCache[str, Pod] = TTLCache(BACKLOG, TURN, context.clock)
         self.failures: TTLCache[str, str] = TTLCache(10_000, 120, context.clock)
         """Why the last write to a claim failed, by its key."""

@@ -70,7 +70,7 @@ class StoragePlugin(PodPlugin):
             self._starting_since = self._context.clock()
 
     async def run(self) -> None:
-        await self.annotator.worker.run(lambda: self._context.acting)
+        await self.annotator.worker.run()
 
     def tick(self) -> None:
         self._charges.tick()
