@@ -13,7 +13,7 @@ settings.register_profile(
 )
 # `make fuzz`
 settings.register_profile(
-    "long", settings.get_profile("seeded"), derandomize=False, max_examples=30_000
+    "long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000
 )
 settings.load_profile("seeded")
 

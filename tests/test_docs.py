@@ -58,11 +58,12 @@ def test_the_reference_has_every_metric(world):
     ("heading", "pattern"),
     [
         ("Annotations", r'\{ANNOTATION_PREFIX\}([-\w]+)"'),
-        ("Events", r'(?:Notice\(|_warn\()[^"]*"(\w+)"'),
+        ("Events", r'(?:Notice\(|_warn\(|reason, message = |STALLED = )[^"]*"([A-Z]\w+)"'),
     ],
 )
 def test_the_reference_has_every_annotation_and_event(heading, pattern):
-    source = "".join(file.read_text() for file in (ROOT / "extender/pods").rglob("*.py"))
+    files = [*(ROOT / "extender/pods").rglob("*.py"), ROOT / "extender/kube/faults.py"]
+    source = "".join(file.read_text() for file in files)
     listed = (name for name in table(heading) if not name.startswith("hwameistor.io/"))
     assert {name.removeprefix("scheduling.extender/").rstrip("…") for name in listed} == set(
         re.findall(pattern, source)

@@ -6,7 +6,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 
 from extender.cli.errors import CommandError
 
@@ -34,8 +34,8 @@ def documents_in(content: bytes | str, what: str) -> list[Any]:
         return [each for each in yaml.load_all(content) if each is not None]
     except MaxDepthExceededError as error:
         raise CommandError(f"{what} is nested too deeply: over {MAX_DEPTH} levels") from error
-    except (YAMLError, ValueError, TypeError) as error:
-        cause = str(error)
+    except Exception as error:  # The library lets assertions, overflows and more escape.
+        cause = str(error) or type(error).__name__
         if isinstance(error, MarkedYAMLError) and error.problem_mark:
             cause = f"line {error.problem_mark.line + 1}: {error.problem}"
         raise CommandError(f"{what} is not valid YAML: {cause}") from error

@@ -14,6 +14,8 @@ from extender.engine.signals import Clock, Topic
 T = TypeVar("T")
 
 AFTER_FAILED_WAKE = Backoff(first=0.2, last=30)
+FAILURES_BEFORE_LAST = 2
+"""After so many, an entry goes behind those whose writes may get through."""
 
 
 class Cause(enum.IntEnum):
@@ -89,7 +91,7 @@ class RequeueMap(Generic[T]):
         self._arrivals = itertools.count()
         # Topics are only noted as they change, so that a storm of changes costs one pass.
         self._changed: set[Topic] = set()
-        self._queue: list[tuple[int, int, int, str]] = []
+        self._queue: list[tuple[int, bool, int, int, str]] = []
         self._round = 0
         self._timers = _Alarms()
         self._retries = _Alarms()
@@ -177,7 +179,7 @@ class RequeueMap(Generic[T]):
         """The next entry that is due. It stays in the map."""
         self._collect()
         while self._queue:
-            self._round, _, arrival, uid = heapq.heappop(self._queue)
+            self._round, _, _, arrival, uid = heapq.heappop(self._queue)
             entry = self._entries.get(uid)
             if entry and entry.arrival == arrival and entry.due and uid not in self._retries:
                 cause, entry.due = entry.due, None
@@ -208,7 +210,8 @@ class RequeueMap(Generic[T]):
                 self._start_timer(entry)
 
     def _enqueue(self, entry: Entry[T]) -> None:
-        turn = max(entry.round, self._round), -entry.priority, entry.arrival
+        failing = entry.failures >= FAILURES_BEFORE_LAST
+        turn = max(entry.round, self._round), failing, -entry.priority, entry.arrival
         heapq.heappush(self._queue, (*turn, entry.uid))
 
     def _start_timer(self, entry: Entry[T]) -> None:

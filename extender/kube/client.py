@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, 
 from pathlib import Path
 from typing import Any
 from urllib.request import getproxies
+from weakref import WeakValueDictionary
 
 import aiohttp
 import orjson
@@ -25,6 +26,9 @@ log = structlog.get_logger()
 
 # Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
 REQUEST_TIMEOUT = 8.0
+CONNECTIONS = 512
+CALLS_PER_NAMESPACE = 64
+"""An admission webhook can make one namespace's calls hang, and the rest need connections too."""
 UNREACHABLE = 0
 JSON = "application/json"
 ACCOUNT_FOLDER = Path(incluster_config.SERVICE_TOKEN_FILENAME).parent
@@ -55,6 +59,7 @@ class KubeClient:
         self.namespace = namespace
         """That of our pod, or of the kubeconfig's context."""
         self._api: Any = api
+        self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def get(
         self, path: str, query: Mapping[str, str] | None = None, timeout: float = REQUEST_TIMEOUT
@@ -118,8 +123,17 @@ class KubeClient:
         timeout: float = REQUEST_TIMEOUT,
         media: str = JSON,
     ) -> Json:
-        async with self._open(method, path, query, body, timeout, media) as response:
-            return _reply_in(await response.read())
+        namespace = path.partition("/namespaces/")[2].partition("/")[0]
+        slots = self._slots.setdefault(namespace, asyncio.Semaphore(CALLS_PER_NAMESPACE))
+        try:
+            async with (
+                asyncio.timeout(timeout),
+                slots,
+                self._open(method, path, query, body, timeout, media) as response,
+            ):
+                return _reply_in(await response.read())
+        except TimeoutError as error:
+            raise Silence from error
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -173,6 +187,7 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
 async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[KubeClient]:
     """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
     configuration = Configuration()
+    configuration.connection_pool_maxsize = CONNECTIONS
     loader, namespace = None, "default"
     # Looking for a proxy costs each request two trips to a thread, so do it only if one is set.
     configuration.trust_env = bool(getproxies().keys() & {"http", "https"})

@@ -35,6 +35,17 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Pending claims are stuck on nodes that cannot take them. Run `extender doctor`.
+      - alert: ClaimsAreStalled
+        expr: max(extender_stalled_claims) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: No room is kept for claims that cannot fit or make no progress. Run `extender doctor`.
+      - alert: ExtenderFailsOnObjects
+        expr: increase(extender_object_failures_total[10m]) > 0
+        labels: {severity: info}
+        annotations:
+          summary: The extender could not read or judge a {{ $labels.kind }}. Its Event has the cause.
       - alert: ExtenderRequeueMapIsFull
         expr: increase(extender_waiting_pods_dropped_total[10m]) > 0
         labels: {severity: warning}

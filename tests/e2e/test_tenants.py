@@ -232,7 +232,7 @@ async def test_2000_urgent_pods_that_do_not_fit_starve_nobody(cluster):
 async def send_whole_nodes(cluster):
     """5,000 of 50 KiB, in many small values as a real node is. Returns how many come back."""
     image = {"names": ["registry.example/" + "x" * 60] * 2, "sizeBytes": 1}
-    status = orjson.Fragment(orjson.dumps({"images": [image] * 272}))
+    status = orjson.Fragment(orjson.dumps({"images": [image] * 276}))
 
     async def body():
         yield b'{"Pod":%b,"Nodes":{"items":[' % orjson.dumps(objects.pod("p"))

@@ -164,3 +164,13 @@ def test_a_crowd_that_is_taken_in_vain_at_each_change_leaves_a_turn_for_the_rest
         bench.map.yield_turn(entry)
         taken.append(entry.uid)
     assert taken == ["high1", "high2", "high3", "low"] * 2
+
+
+def test_writes_that_keep_failing_go_behind_the_others(bench):
+    bench.refuse("denied", ROOM, priority=10)
+    bench.refuse("plain", ROOM)
+    for _ in range(2):
+        bench.map.failed(bench.map.get("denied"), Cause.CHANGE)
+    bench.clock.now += 1
+    bench.map.notify(ROOM)
+    assert [uid for uid, _ in bench.due()] == ["plain", "denied"]

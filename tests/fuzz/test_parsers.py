@@ -8,7 +8,7 @@ from pathlib import Path
 
 import orjson
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
@@ -163,6 +163,9 @@ def test_durations_and_the_other_kinds_of_setting(kind, value):
 
 
 @given(YAML)
+@example("%YAML 1.3\n---\n[]")
+@example("!!bool x")
+@example('"\\UFFFFFFFF"')
 def test_yaml_files(text):
     documents = outcome(documents_in, text.encode(), "the file", errors=CommandError)
     assert None not in (documents or ())

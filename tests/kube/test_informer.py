@@ -6,7 +6,7 @@ import orjson
 import pytest
 from aiohttp import web
 
-from extender.kube.client import CredentialsError, connect
+from extender.kube.client import CALLS_PER_NAMESPACE, CONNECTIONS, CredentialsError, connect
 from extender.kube.faults import Faults
 from extender.kube.informer import Informer, Pacing
 from extender.kube.resources import Resource
@@ -51,6 +51,7 @@ class Script:
 async def watching(aiohttp_server, tmp_path):
     script = Script()
     app = web.Application()
+    app.router.add_get("/api/v1/namespaces/{name:.*}", script.handle)
     app.router.add_get("/apis/example.com/v1/things{name:.*}", script.handle)
     server = await aiohttp_server(app)
     kubeconfig = tmp_path / "kubeconfig"
@@ -69,6 +70,7 @@ async def watching(aiohttp_server, tmp_path):
             tasks.append(asyncio.create_task(informer.run()))
             return script, store, informer
 
+        start.client, start.script = client, script
         yield start
         for task in tasks:
             assert task.cancel(), task.exception()
@@ -222,6 +224,18 @@ async def test_the_watch_does_not_set_back_an_object_that_was_read_directly(watc
     await script.requests.get()
     await asyncio.gather(informer.refresh("a", 60), script.answer(thing("a", 8, "blue")))
     assert store.get("a") is None
+
+
+async def test_calls_that_hang_in_one_namespace_leave_connections_for_another(watching):
+    paths = ["/api/v1/namespaces/slow/pods/p"] * (CONNECTIONS + 1)
+    hanging = [asyncio.create_task(watching.client.get(path, timeout=600)) for path in paths]
+    unanswered = [await watching.script.requests.get() for _ in range(CALLS_PER_NAMESPACE)]
+    reading = watching.client.get("/api/v1/namespaces/other/pods/p")
+    assert (await asyncio.gather(reading, watching.script.answer({"a": 1})))[0] == {"a": 1}
+    for task in hanging:
+        task.cancel()
+    for _, answer in unanswered:
+        answer.cancel()
 
 
 @pytest.mark.parametrize("content", [None, "", "clusters: [", "just: text"])

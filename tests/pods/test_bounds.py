@@ -168,6 +168,23 @@ async def test_a_pod_over_a_limit_is_refused_and_never_bound(world, claims, labe
         await world.service.binder.bind(pod.key, pod.uid, "a")
 
 
+@pytest.mark.parametrize(
+    ("raw", "words"),
+    [
+        (policy("p", *[("a", "", "")] * 1001), "spec.rules has over 1,000 entries"),
+        (policy("p", ("a", "", "x" * 8193)), "is over 8,192 characters"),
+        (offer("o", [], *[target(a="b", c="d")] * 501), "spec.targets has over 1,000 terms"),
+        (labelled("Service", "s", **{f"k{n}": "" for n in range(1001)}), "over 1,000 entries"),
+    ],
+)
+def test_any_other_object_over_a_limit_is_set_aside_and_reported(world, raw, words):
+    world.add(raw)
+    assert [(each.reason, words in each.message) for each in world.notices] == [
+        ("Unreadable", True)
+    ]
+    assert world.passing() == NODES
+
+
 def test_a_reason_stays_short_and_keeps_its_cause(world):
     world.nodes()
     names = [f"{number}{'x' * 250}" for number in range(256)]

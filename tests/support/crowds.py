@@ -113,11 +113,31 @@ async def long_annotations(cluster, count=100):
     yield
 
 
+@contextlib.asynccontextmanager
+async def peers(cluster, count=200):
+    await started(cluster)
+    wishes = {"rules": "[{name: topology-distance}]", "peers": "app=crowd"}
+    await cluster.create_all(
+        objects.pod(f"crowd{n}", labels={"app": "crowd"}, wishes=wishes, **URGENT)
+        for n in range(count)
+    )
+    yield
+
+
+@contextlib.asynccontextmanager
+async def replicated(cluster, count=100):
+    await started(cluster)
+    await cluster.submit(claims("crowd", count, "30Gi", "mirrored"), **URGENT)
+    yield
+
+
 CROWDS = {
     "10 preemptors wait for held room": preemptors,
     "100 pods use a provider that takes 200 ms": provider,
     "100 pods use a provider that takes 40 ms": lambda cluster: provider(cluster, delay=0.04),
     "100 pods use a provider that hangs": lambda cluster: provider(cluster, delay=3600),
+    "100 pods want more replicated volumes than fit": replicated,
+    "200 pods are each other's peers": peers,
     "100 pods have 8,000 characters of rules": long_annotations,
     "1,000 pods are refused by a provider": refused_by_a_provider,
     "2,000 pods do not fit": too_large,

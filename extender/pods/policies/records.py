@@ -10,6 +10,8 @@ _API = "constraint.ciena.com/v1alpha1"
 POLICIES = Resource("ConstraintPolicy", _API, "constraintpolicies", custom=True)
 OFFERS = Resource("ConstraintPolicyOffer", _API, "constraintpolicyoffers", custom=True)
 
+LONGEST_FIELD = 8192
+
 
 @dataclass(frozen=True, slots=True)
 class Rule:
@@ -42,12 +44,14 @@ class PolicyOffer:
 
 def read_policy(policy: Fields) -> Policy:
     policy.child("spec").limit("rules", MOST_TERMS)
-    return Policy(
-        tuple(
-            Rule(rule.required_text("name"), rule.text("request"), rule.text("limit"))
-            for rule in policy.child("spec").children("rules")
-        )
-    )
+    return Policy(tuple(map(_read_rule, policy.child("spec").children("rules"))))
+
+
+def _read_rule(rule: Fields) -> Rule:
+    texts = rule.required_text("name"), rule.text("request"), rule.text("limit")
+    if max(map(len, texts)) > LONGEST_FIELD:
+        raise FieldError(f"a rule's name, request or limit is over {LONGEST_FIELD:,} characters")
+    return Rule(*texts)
 
 
 def read_offer(offer: Fields) -> PolicyOffer:
