@@ -190,8 +190,8 @@ async def test_preemptors_that_wait_for_room_evict_nobody_and_are_woken(cluster)
         await placed(cluster.api, "plain", PLAIN_LIMIT)
         await crowds.all_refused(cluster, 10)
         assert sum(name.startswith("on-") for name in await outcomes(cluster.api)) == 10
-        if cluster.plane.version in ((1, 32), (1, 33)):
-            pytest.skip("these versions cannot be made to retry a pod that filter never saw")
+        if cluster.plane.version == (1, 32):
+            pytest.skip("this version cannot be made to retry a pod that filter never saw")
         # Nothing that kube-scheduler watches changes: the replicas' nodes are named, and no more.
         claim = await cluster.api.get(CLAIM, "pair0")
         nodes = [claim["metadata"]["annotations"][SELECTED_NODE]]

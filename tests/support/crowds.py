@@ -77,9 +77,9 @@ async def all_refused(cluster, count):
 @contextlib.asynccontextmanager
 async def too_large(cluster, count=2000):
     await started(cluster)
-    await cluster.submit(claims("crowd", count, "500Gi"), **URGENT)
-    await all_refused(cluster, count)
     async with churn(cluster):
+        await cluster.submit(claims("crowd", count, "500Gi"), **URGENT)
+        await all_refused(cluster, count)
         yield
 
 
@@ -89,18 +89,17 @@ async def behind_a_hold(cluster, count=2000):
     cluster.storage.working.clear()
     await cluster.submit(claims("pair", 1, "60Gi", "mirrored"))
     await cluster.metric_reaches("extender_holds", 1)
-    await cluster.submit(claims("crowd", count, "60Gi"), **URGENT)
-    await all_refused(cluster, count)
     async with churn(cluster):
+        await cluster.submit(claims("crowd", count, "60Gi"), **URGENT)
+        await all_refused(cluster, count)
         yield
 
 
 @contextlib.asynccontextmanager
 async def refused_by_a_provider(cluster, count=1000):
-    async with provider(cluster, count=count, cost=-1):
+    async with provider(cluster, count=count, cost=-1), churn(cluster):
         await all_refused(cluster, count)
-        async with churn(cluster):
-            yield
+        yield
 
 
 @contextlib.asynccontextmanager

@@ -1,5 +1,6 @@
 """The annotations with which a pod asks for constraints."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -102,7 +103,8 @@ def _parse_rules(text: str) -> tuple[Rule, ...]:
     yaml = YAML(typ="base")
     yaml.max_depth = 5
     try:
-        items = yaml.load(text.expandtabs(1).rstrip().removesuffix(","))
+        with warnings.catch_warnings(action="ignore"):  # Python keeps each one, and logs it.
+            items = yaml.load(text.expandtabs(1).rstrip().removesuffix(","))
     except MarkedYAMLError as error:
         raise ValueError(f"not YAML or JSON: {error.problem}") from error
     except Exception as error:  # The library lets assertions, overflows and more escape.
