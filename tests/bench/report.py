@@ -47,9 +47,11 @@ def tables(results):
         found.append(_table(["Waking", "Median, ms", "Worst, ms"], rows))
     if crowds := results.get("crowds"):
         rows = [
-            [name, f"{median(waits):.2f}", f"{max(waits):.2f}"] for name, waits in crowds.items()
+            [name, *(f"{each:.2f}" for each in (first, median(later), max(later)))]
+            for name, (first, *later) in crowds.items()
         ]
-        found.append(_table(["A plain pod's wait while", "Median, s", "Worst, s"], rows))
+        headings = ["A plain pod's wait while", "The first, s", "Later: median, s", "Worst, s"]
+        found.append(_table(headings, rows))
     if bursts := results.get("tight bursts"):
         rows = []
         for name, times in bursts.items():
