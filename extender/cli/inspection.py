@@ -48,7 +48,7 @@ class Inspection:
     async def fill(self) -> None:
         """List every kind, once."""
         await self.service.context.cache.fill_once()
-        self.service.storage.take_stock()
+        self.service.storage.rebuild_charges()
 
 
 def inspect(
@@ -84,7 +84,7 @@ async def _inspection(arguments: argparse.Namespace) -> AsyncIterator[Inspection
             options_of(settings),
             lease="",
             provider_budget=settings.call_timeout + 1,
-            patience=math.inf,
+            wait_budget=math.inf,
         )
         service = PodService(client, options)
         try:

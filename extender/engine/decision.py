@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from extender.engine.ledger import Until
+from extender.engine.budget import Awaited
 from extender.engine.name_cache import Positions
-from extender.engine.nodes import Mask, Offer, Values, some
-from extender.engine.patience import Awaited
-from extender.engine.plugins import Assessment, Condition, Refusal
+from extender.engine.nodes import Candidates, Mask, Values, some
+from extender.engine.plugins import Assessment, Condition, Refusal, Verb
 from extender.engine.scores import merge, stretch
 from extender.engine.signals import Topic
 
@@ -64,9 +63,9 @@ class Decision:
     def retry_on_timer(self) -> bool:
         return any(assessment.retry_on_timer for assessment in self.assessments)
 
-    def ask(self, until: Until) -> list[Awaited]:
+    def ask(self, verb: Verb) -> list[Awaited]:
         asking = self.assessments if self.awaits_answers else ()
-        return [awaited for each in asking for awaited in each.ask(until)]
+        return [awaited for each in asking for awaited in each.ask(verb)]
 
     def settling(self) -> list[Awaited]:
         return [awaited for each in self.assessments for awaited in each.settling(self.contended)]
@@ -86,16 +85,16 @@ class Decision:
         """0-10 for each of these nodes."""
         return stretch(self._ranking(positions)) if len(positions) else np.zeros(0, np.int64)
 
-    def best(self, offer: Offer) -> str | None:
+    def best(self, candidates: Candidates) -> str | None:
         """For a caller that chooses by itself. A tie goes to the node that is offered first."""
-        (places,) = self.passed[offer.positions].nonzero()
+        (places,) = self.passed[candidates.positions].nonzero()
         if not len(places):
             return None
-        return offer.names[int(places[self._ranking(offer.positions[places]).argmax()])]
+        return candidates.names[int(places[self._ranking(candidates.positions[places]).argmax()])]
 
     @property
-    def wary(self) -> bool:
-        return any(assessment.wary for assessment in self.assessments)
+    def one_node_only(self) -> bool:
+        return any(assessment.one_node_only for assessment in self.assessments)
 
     def shortlist(self, size: int, turn: int) -> None:
         """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""
@@ -119,12 +118,12 @@ class Decision:
         rankings = [scores[positions] for scores in self._raw_scores if scores is not None]
         return merge(rankings) if rankings else np.zeros(len(positions), np.int64)
 
-    def hold(self, until: Until) -> None:
+    def hold(self, verb: Verb) -> None:
         for assessment in self.assessments:
-            assessment.hold(self.passed, until)
-        self.conclude(until)
+            assessment.hold(self.passed, verb)
+        self.conclude(verb)
 
-    def conclude(self, until: Until) -> None:
+    def conclude(self, verb: Verb) -> None:
         if not self.not_yet:
             for assessment in self.assessments:
-                assessment.conclude(self.passed, until)
+                assessment.conclude(self.passed, verb)

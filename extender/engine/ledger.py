@@ -19,8 +19,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from extender.engine.budget import AT_ONCE, BRIEF, Awaited
 from extender.engine.nodes import Column, Mask, NodeIndex, Values
-from extender.engine.patience import AT_ONCE, BRIEF, Awaited
 from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]
@@ -48,7 +48,7 @@ class Supply:
     """The keys that `free` already accounts for."""
 
 
-class Until(enum.Enum):
+class HoldKind(enum.Enum):
     """What a hold waits for."""
 
     CHOSEN = enum.auto()
@@ -66,7 +66,7 @@ class Hold:
     owners: frozenset[str]
     """The workloads that may still act on it. Several can share one key."""
     expires: float
-    until: Until = Until.CHOSEN
+    kind: HoldKind = HoldKind.CHOSEN
     since: float = -math.inf
 
 
@@ -76,10 +76,9 @@ class Room:
 
     wanted: Values
     reported: Values
-    firm: Values
-    """After charges and nominations."""
-    spare: Values
-    """After holds too."""
+    after_charges: Values
+    """And after nominations."""
+    after_holds: Values
     wanted_everywhere: bool
     """False if some node may list all of it already."""
 
@@ -228,7 +227,7 @@ class Ledger:
             Awaited(hold_settled(key), hold.since + AT_ONCE, free_until=hold.since + BRIEF)
             for key, hold in self._holds.items()
             if hold.since > overdue
-            and hold.until is not Until.PEERS_CHOSEN
+            and hold.kind is not HoldKind.PEERS_CHOSEN
             and key not in needs
             and not resources.isdisjoint(hold.amounts)
             and (self._held_nodes(key, hold) & nodes[: len(hold.nodes)]).any()

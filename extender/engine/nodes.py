@@ -91,7 +91,7 @@ class Column(Generic[Scalar]):
         return self._in_use
 
 
-class Offer:
+class Candidates:
     """The nodes that a workload may choose from, in the order given."""
 
     def __init__(self, index: NodeIndex, names: Sequence[str]) -> None:
@@ -114,7 +114,7 @@ class Offer:
         return list(itertools.compress(self.names, chosen.tobytes()))
 
 
-class Remembered:
+class NodeBitset:
     """A set of nodes kept at one bit each. Nodes that join the index later count as members."""
 
     __slots__ = ("_absent",)

@@ -1,20 +1,27 @@
 """What a plugin says about a workload."""
 
+import enum
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from extender.engine.ledger import Until
+from extender.engine.budget import Awaited
 from extender.engine.messages import clipped
 from extender.engine.nodes import Mask, Values
-from extender.engine.patience import Awaited
 from extender.engine.signals import Topic
 
 Workload_contra = TypeVar("Workload_contra", contravariant=True)
 
 LONGEST_REASON = 600
 """A reply repeats it for each node."""
+
+
+class Verb(enum.Enum):
+    """The call that a decision answers."""
+
+    FILTER = enum.auto()
+    PREEMPT = enum.auto()
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +63,7 @@ class Assessment:
         """Why the node at a position ranks where it does, for people."""
         self.retry_on_timer = False
         """Set when a refusal has a cause that no topic reports."""
-        self.wary = False
+        self.one_node_only = False
         """Earlier promises to the workload came to nothing, so only its best node is to pass."""
 
     def scores(self) -> Values | None:
@@ -66,7 +73,7 @@ class Assessment:
         """
         return self._ranking
 
-    def ask(self, until: Until) -> list[Awaited]:
+    def ask(self, verb: Verb) -> list[Awaited]:
         """Start the calls that unanswered conditions need. Returns those worth a short wait."""
         return []
 
@@ -74,10 +81,10 @@ class Assessment:
         """What is likely to resolve the provisional conditions on these nodes within moments."""
         return []
 
-    def conclude(self, passed: Mask, until: Until) -> None:
+    def conclude(self, passed: Mask, verb: Verb) -> None:
         """The workload gets a final answer from this assessment, and is not parked."""
 
-    def hold(self, passed: Mask, until: Until) -> None:
+    def hold(self, passed: Mask, verb: Verb) -> None:
         """Keep what the workload needs on these nodes, in place of what was kept for it before."""
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import NodeIndex, Offer
+from extender.engine.nodes import Candidates, NodeIndex
 
 Advice = Mapping[str, tuple[str, str]]
 """By rule: what the workload waits for, and what someone can do about it."""
@@ -28,11 +28,11 @@ class Verdict:
 
 
 def verdicts_of(
-    decision: Decision, offer: Offer, index: NodeIndex, advice: Advice
+    decision: Decision, candidates: Candidates, index: NodeIndex, advice: Advice
 ) -> list[Verdict]:
     """The nodes that pass, best first, and then the others by reason."""
     verdicts = []
-    if passed := offer.among(decision.passed):
+    if passed := candidates.among(decision.passed):
         positions = index.positions(passed)
         scores = decision.scores(positions).tolist()
         shown = [
@@ -48,7 +48,7 @@ def verdicts_of(
         verdicts.append(Verdict(True, sorted(nodes, key=lambda node: -(node.score or 0))))
     for condition, refused in decision.failures():
         figures, refusal = condition.figures or (lambda _: ""), condition.refusal
-        nodes = [NodeResult(name, figures(index.add(name))) for name in offer.among(refused)]
+        nodes = [NodeResult(name, figures(index.add(name))) for name in candidates.among(refused)]
         verdicts.append(
             Verdict(False, nodes, refusal.rule, refusal.reason, *advice.get(refusal.rule, ()))
         )

@@ -76,7 +76,7 @@ class Cache:
         for kind in self.stores:
             gauge.labels(kind).set_function(partial(lambda kind: self.ages()[kind], kind))
 
-    def distrust(self) -> None:
+    def reset_synced(self) -> None:
         """Between two calls of `run`: make `filled` wait for the new lists."""
         for informer in self._informers.values():
             informer.synced.clear()

@@ -7,7 +7,7 @@ from http import HTTPStatus
 import structlog
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Offer
+from extender.engine.nodes import Candidates
 from extender.engine.signals import Topic
 from extender.kube.client import ApiError
 from extender.kube.faults import describe
@@ -63,11 +63,11 @@ class Binder:
         return pod
 
     async def _check(self, pod: Pod, node: str) -> None:
-        offer = Offer(self._context.index, [node])
+        candidates = Candidates(self._context.index, [node])
         confirmed: set[Topic] = set()
         while True:
             assessments = [plugin.assess_binding(pod, node) for plugin in self._plugins]
-            decision = Decision(offer.mask(), assessments)
+            decision = Decision(candidates.mask(), assessments)
             refusal = next((failed.refusal for failed, _ in decision.failures()), None)
             # kube-scheduler has just seen this node work, so a refusal puts our cache in doubt.
             doubted = decision.depends_on if refusal else decision.unconfirmed

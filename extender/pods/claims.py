@@ -21,7 +21,7 @@ SNAPSHOT_CONTENTS = Resource(
 
 AFFINITY = "hwameistor.io/affinity-annotations"
 TOLERATIONS = "hwameistor.io/tolerations-annotations"
-SKIP_PREFERENCES = "hwameistor.io/skip-affinity-annotations"
+SKIP_AFFINITY = "hwameistor.io/skip-affinity-annotations"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 # Deprecated, but Kubernetes still lets it override spec.storageClassName.
@@ -31,7 +31,7 @@ MOST_SHARED = 4096
 """Characters. A longer text is not cached, where it would outlive its object."""
 
 
-class Preferences(NamedTuple):
+class AffinityAndTolerations(NamedTuple):
     """A pod's affinity and tolerations, as JSON with sorted keys. Each is empty if not set."""
 
     affinity: str = ""
@@ -41,15 +41,17 @@ class Preferences(NamedTuple):
         return type(self)(self.affinity or other.affinity, self.tolerations or other.tolerations)
 
 
-def preferences_of(affinity: str | bytes, tolerations: str | bytes) -> Preferences:
+def affinity_and_tolerations(
+    affinity: str | bytes, tolerations: str | bytes
+) -> AffinityAndTolerations:
     read = _shared if len(affinity) + len(tolerations) <= MOST_SHARED else _shared.__wrapped__
     return read(affinity, tolerations)
 
 
 @functools.lru_cache(maxsize=4096)
-def _shared(affinity: str | bytes, tolerations: str | bytes) -> Preferences:
+def _shared(affinity: str | bytes, tolerations: str | bytes) -> AffinityAndTolerations:
     """Cached so that the pods and claims of one workload share one copy."""
-    return Preferences(_canonical(affinity), _canonical(tolerations))
+    return AffinityAndTolerations(_canonical(affinity), _canonical(tolerations))
 
 
 def _canonical(text: str | bytes) -> str:
@@ -79,7 +81,7 @@ class Claim:
     source: DataSource | None
     owner_uid: str
     terminating: bool
-    preferences: Preferences
+    preferences: AffinityAndTolerations
     skips_preferences: bool
 
     @property
@@ -131,8 +133,10 @@ def read_claim(claim: Fields) -> Claim:
         source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
         owner_uid=next((owner.text("uid") for owner in owners if owner.flag("controller")), ""),
         terminating=metadata.has("deletionTimestamp"),
-        preferences=preferences_of(annotations.text(AFFINITY), annotations.text(TOLERATIONS)),
-        skips_preferences=annotations.text(SKIP_PREFERENCES) == "true",
+        preferences=affinity_and_tolerations(
+            annotations.text(AFFINITY), annotations.text(TOLERATIONS)
+        ),
+        skips_preferences=annotations.text(SKIP_AFFINITY) == "true",
     )
 
 

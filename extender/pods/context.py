@@ -4,9 +4,9 @@ import time
 
 from prometheus_client import CollectorRegistry
 
+from extender.engine.budget import WaitBudget
 from extender.engine.ledger import Ledger
 from extender.engine.nodes import NodeIndex
-from extender.engine.patience import Patience
 from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
@@ -14,8 +14,8 @@ from extender.kube.events import EventPoster
 from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
-from extender.pods.chores import Chores
 from extender.pods.claims import read_claim
+from extender.pods.deferred import DeferredWork
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
@@ -30,8 +30,8 @@ class Context:
         self.signals = Signals()
         self.index = NodeIndex()
         self.ledger = Ledger(self.index, self.signals, clock)
-        self.patience = Patience(clock, options.patience)
-        self.chores = Chores(self.patience, self.signals)
+        self.wait_budget = WaitBudget(clock, options.wait_budget)
+        self.deferred = DeferredWork(self.wait_budget, self.signals)
         self.metrics = CollectorRegistry()
         self.events = EventPoster(client, clock)
         self.events.muted = True

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from cachetools import TTLCache
 
+from extender.engine.budget import AT_ONCE, Awaited, CallWaits
 from extender.engine.decision import Decision
-from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Offer, some
-from extender.engine.patience import AT_ONCE, Awaited, Turn
-from extender.engine.plugins import Assessment, Refusal
+from extender.engine.nodes import Candidates, Mask, some
+from extender.engine.plugins import Assessment, Refusal, Verb
 from extender.engine.signals import Topic
 from extender.kube.faults import describe
 from extender.kube.resources import PODS
@@ -18,7 +17,7 @@ from extender.pods.pod import Pod
 from extender.pods.rereads import Reread, Rereads
 
 REMEMBERED = 100_000
-SOFT_WISH_LIMIT = 3.0
+SOFT_CONSTRAINT_LIMIT = 3.0
 """How long a pod that could run is parked for a node that it may prefer."""
 
 
@@ -27,7 +26,7 @@ class Decider:
         self._context = context
         self._plugins = plugins
         self._rereads = Rereads(context)
-        self._first_waits: TTLCache[tuple[str, Until], float] = TTLCache(
+        self._first_waits: TTLCache[tuple[str, Verb], float] = TTLCache(
             REMEMBERED, context.options.hold_timeout, context.clock
         )
 
@@ -35,7 +34,7 @@ class Decider:
         """Reads memory, and promises nothing."""
         if pod.problem:
             refusal = Refusal("limit", f"node(s) refused: {pod.problem}")
-            return Decision(offered, [Blocked(refusal).close(Assessment(), self._context.index)])
+            return Decision(offered, [Blocked(refusal).apply_to(Assessment(), self._context.index)])
         try:
             return Decision(offered, [plugin.assess(pod, offered) for plugin in self._plugins])
         except Exception as error:
@@ -45,48 +44,48 @@ class Decider:
         """Reports the error, and refuses every node."""
         self._context.faults.failed(PODS, pod.key, pod.uid, error)
         why = f"node(s) refused: the extender failed on this pod: {describe(error)}"
-        assessment = Blocked(Refusal("fault", why)).close(Assessment(), self._context.index)
+        assessment = Blocked(Refusal("fault", why)).apply_to(Assessment(), self._context.index)
         assessment.retry_on_timer = True
         return Decision(offered, [assessment])
 
-    async def answered(self, pod: Pod, offer: Offer) -> Decision:
+    async def answered(self, pod: Pod, candidates: Candidates) -> Decision:
         """filter's decision, without its wait for other pods."""
-        turn = Turn(self._context.patience, self._context.signals)
+        waits = CallWaits(self._context.wait_budget, self._context.signals)
         while True:
-            decision = self.decide(pod, offer.mask())
-            if not await turn.wait(decision.ask(Until.CHOSEN)):
+            decision = self.decide(pod, candidates.mask())
+            if not await waits.wait(decision.ask(Verb.FILTER)):
                 return decision
 
-    async def settled(self, pod: Pod, offer: Offer, until: Until) -> Decision:
+    async def settled(self, pod: Pod, candidates: Candidates, verb: Verb) -> Decision:
         """What outlasts the wait runs on, and its end wakes the pod."""
-        turn = Turn(self._context.patience, self._context.signals)
+        waits = CallWaits(self._context.wait_budget, self._context.signals)
         while True:
-            decision = self.decide(pod, offer.mask())
+            decision = self.decide(pod, candidates.mask())
             if reread := self._rereads.outstanding(pod, decision.unconfirmed):
-                if reread.failure or not await turn.wait([reread.awaited]):
+                if reread.failure or not await waits.wait([reread.awaited]):
                     return self._parked_for_reads(pod, decision, reread)
                 continue
-            holds = self._worth_settling(pod, decision, until)
-            if await turn.wait([*decision.ask(until), *holds]):
+            holds = self._worth_settling(pod, decision, verb)
+            if await waits.wait([*decision.ask(verb), *holds]):
                 continue
             if not decision.not_yet:
                 self._rereads.forget(pod)
-            if holds and some(decision.passed) and until is Until.CHOSEN:
-                return self._parked_for_wishes(pod, decision, holds)
+            if holds and some(decision.passed) and verb is Verb.FILTER:
+                return self._parked_for_soft_constraints(pod, decision, holds)
             return decision
 
-    def _worth_settling(self, pod: Pod, decision: Decision, until: Until) -> list[Awaited]:
-        if not (decision.undecided or (pod.has_soft_wishes and some(decision.contended))):
+    def _worth_settling(self, pod: Pod, decision: Decision, verb: Verb) -> list[Awaited]:
+        if not (decision.undecided or (pod.has_soft_constraints and some(decision.contended))):
             return []
         awaited = decision.settling()
-        if until is Until.NOMINATED and decision.undecided:
+        if verb is Verb.PREEMPT and decision.undecided:
             # Some versions of kube-scheduler cannot be made to retry it, so it gets one long wait.
-            end = self._first_wait(pod, until) + AT_ONCE
+            end = self._first_wait(pod, verb) + AT_ONCE
             awaited += (Awaited(topic, end) for topic in decision.depends_on)
         return awaited
 
-    def _first_wait(self, pod: Pod, until: Until) -> float:
-        return self._first_waits.setdefault((pod.uid, until), self._context.clock())
+    def _first_wait(self, pod: Pod, verb: Verb) -> float:
+        return self._first_waits.setdefault((pod.uid, verb), self._context.clock())
 
     def _parked_for_reads(self, pod: Pod, decision: Decision, reread: Reread) -> Decision:
         why = "its claims and their volumes are being read"
@@ -96,15 +95,17 @@ class Decider:
         refusal = Refusal("unseen", f"node(s) cannot take the pod yet: {why}")
         return self._parked(decision, refusal, [reread.awaited.topic])
 
-    def _parked_for_wishes(self, pod: Pod, decision: Decision, holds: list[Awaited]) -> Decision:
+    def _parked_for_soft_constraints(
+        self, pod: Pod, decision: Decision, holds: list[Awaited]
+    ) -> Decision:
         """The budget is spent, and a node that it may prefer is still held."""
-        if self._context.clock() >= self._first_wait(pod, Until.CHOSEN) + SOFT_WISH_LIMIT:
+        if self._context.clock() >= self._first_wait(pod, Verb.FILTER) + SOFT_CONSTRAINT_LIMIT:
             return decision
         why = "node(s) cannot take the pod yet: a node that it may prefer is held for other claims"
         return self._parked(decision, Refusal("held", why), (each.topic for each in holds))
 
     def _parked(self, decision: Decision, refusal: Refusal, topics: Iterable[Topic]) -> Decision:
-        parking = Blocked(refusal, provisional=True).close(Assessment(), self._context.index)
+        parking = Blocked(refusal, provisional=True).apply_to(Assessment(), self._context.index)
         parking.depends_on.update(topics)
         parking.retry_on_timer = True
         for assessment in decision.assessments:  # They stay, to end the pod's earlier holds.

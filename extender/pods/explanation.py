@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Offer, some
+from extender.engine.nodes import Candidates, some
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.pods.pod import Pod
 from extender.pods.service import PodService
@@ -60,17 +60,17 @@ class Explanation:
 
 async def explain(service: PodService, pod: Pod) -> Explanation:
     context = service.context
-    offer = Offer(context.index, sorted(name for name, _ in context.nodes.items()))
-    assessments = (await service.pipeline.decider.answered(pod, offer)).assessments
+    candidates = Candidates(context.index, sorted(name for name, _ in context.nodes.items()))
+    assessments = (await service.pipeline.decider.answered(pod, candidates)).assessments
     for assessment in assessments:
         assessment.conditions = [
             c for c in assessment.conditions if c.refusal.rule != _SELF_SOLVING
         ]
-    decision = Decision(offer.mask(), assessments)
+    decision = Decision(candidates.mask(), assessments)
 
     verdicts = [
         replace(each, reason=_without_preamble(each.reason))
-        for each in verdicts_of(decision, offer, context.index, ADVICE)
+        for each in verdicts_of(decision, candidates, context.index, ADVICE)
     ]
     own = {use.key for use in pod.claims}
     pinned = [each for each in service.storage.pinned_claims() if each.claim.key in own]

@@ -9,8 +9,8 @@ from typing import Protocol
 from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube.selectors import Selector
-from extender.pods.chores import Effort, Steps
 from extender.pods.context import Context
+from extender.pods.deferred import Steps, WorkLimit
 from extender.pods.plugin import Blocked
 
 MOST_TERMS = 4000
@@ -64,21 +64,21 @@ class MatchTracker:
         self.tracked: dict[str, dict[Selector, Matches]] = {}
         """The least recently used come first."""
 
-    def find(self, namespace: str, selector: Selector, effort: Effort) -> Matches:
+    def find(self, namespace: str, selector: Selector, work: WorkLimit) -> Matches:
         """Raises Blocked."""
         matches = self.tracked.get(namespace, {}).get(selector)
         if not matches or not matches.complete:
             topic = self._name, f"{namespace}/{hash(selector)}"
             if not matches and not self._make_room(namespace, selector):
-                effort.assessment.retry_on_timer = True
+                work.assessment.retry_on_timer = True
                 why = f"its namespace has selectors of over {MOST_TERMS:,} terms in use"
                 raise Blocked(Refusal("limit", f"node(s) refused: {why}"))
             scan = partial(self._scan, namespace, selector, topic)
-            effort.finish(topic, "looking for what its selectors match", scan)
+            work.finish(topic, "looking for what its selectors match", scan)
         selectors = self.tracked[namespace]
         matches = selectors[selector] = selectors.pop(selector)
         matches.last_used = self._context.clock()
-        effort.assessment.depends_on.add(matches.topic)
+        work.assessment.depends_on.add(matches.topic)
         return matches
 
     def move(self, namespace: str, old: Placed | None, new: Placed | None) -> None:

@@ -22,7 +22,7 @@ class Options:
     cluster_domain: str
     fail_open_rules: frozenset[str]
     provider_budget: float
-    patience: float
+    wait_budget: float
     """The size of the budget for all waiting."""
     call_timeout: float
     wait_for_offers: bool

@@ -10,8 +10,8 @@ import structlog
 from prometheus_client import Counter
 
 from extender.engine.decision import Decision
-from extender.engine.ledger import Until
-from extender.engine.nodes import Offer, Values, some
+from extender.engine.nodes import Candidates, Values, some
+from extender.engine.plugins import Verb
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.context import Context
@@ -39,18 +39,20 @@ class Filtered:
     """A reason by each rule that had a part."""
 
     @classmethod
-    def of(cls, decision: Decision, offer: Offer) -> Self:
+    def of(cls, decision: Decision, candidates: Candidates) -> Self:
         # One reason for all nodes, since kube-scheduler rewrites the pod whenever a count changes.
         if undecided := decision.undecided:
             reason = undecided.reason
-            return cls((), dict.fromkeys(offer.names, reason), reason, {undecided.rule: reason})
+            return cls(
+                (), dict.fromkeys(candidates.names, reason), reason, {undecided.rule: reason}
+            )
         refused: dict[str, str] = {}
         rules = {}
         for failed, nodes in decision.failures():
-            refused.update(dict.fromkeys(offer.among(nodes), failed.refusal.reason))
+            refused.update(dict.fromkeys(candidates.among(nodes), failed.refusal.reason))
             rules[failed.refusal.rule] = failed.refusal.reason
         parked = not_yet.reason if (not_yet := decision.not_yet) else ""
-        return cls(offer.among(decision.passed), refused, parked, rules)
+        return cls(candidates.among(decision.passed), refused, parked, rules)
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +60,7 @@ class _Cycle:
     """The last filter call. As in kube-scheduler, a pod's scores come from the same snapshot."""
 
     pod: Pod
-    offer: Offer
+    candidates: Candidates
     decision: Decision
     passed: Sequence[str]
     expires: float
@@ -88,27 +90,29 @@ class Pipeline:
         )
         self._narrowed = counter(
             "extender_soft_wishes_narrowed",
-            "Filter answers in which holds kept a node from a pod with soft placement wishes.",
+            "Filter answers in which holds kept a node from a pod with soft constraints.",
         )
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
-        offer = Offer(self._context.index, names)
+        candidates = Candidates(self._context.index, names)
         try:
-            return self._filtered(pod, offer, await self.decider.settled(pod, offer, Until.CHOSEN))
+            return self._filtered(
+                pod, candidates, await self.decider.settled(pod, candidates, Verb.FILTER)
+            )
         except Exception as error:
-            decision = self.decider.failed(pod, offer.mask(), error)
+            decision = self.decider.failed(pod, candidates.mask(), error)
         with self._context.faults.guard(PODS, pod.key, pod.uid):
             self.waker.refused(pod, decision)
-        return Filtered.of(decision, offer)
+        return Filtered.of(decision, candidates)
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Values:
         cycle = self._end_cycle(pod)
         with self._context.faults.guard(PODS, pod.key, pod.uid):
             if cycle and (cycle.pod, cycle.passed) == (pod, names):
-                offered = cycle.offer.positions
+                offered = cycle.candidates.positions
                 return cycle.decision.scores(offered[cycle.decision.passed[offered]])
-            offer = Offer(self._context.index, names)
-            return (await self.decider.answered(pod, offer)).scores(offer.positions)
+            candidates = Candidates(self._context.index, names)
+            return (await self.decider.answered(pod, candidates)).scores(candidates.positions)
         return np.zeros(len(names), np.int64)
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
@@ -117,25 +121,25 @@ class Pipeline:
         with self._context.faults.guard(PODS, pod.key, pod.uid):
             if self.waker.awaits_its_turn(pod, filtered=filtered):
                 return []
-            offer = Offer(self._context.index, names)
-            decision = await self.decider.settled(pod, offer, Until.NOMINATED)
-            decision.hold(Until.NOMINATED)
+            candidates = Candidates(self._context.index, names)
+            decision = await self.decider.settled(pod, candidates, Verb.PREEMPT)
+            decision.hold(Verb.PREEMPT)
             if some(decision.passed):
                 self.waker.preempting(pod)
             elif names:
                 self.waker.cannot_preempt(pod, decision, filtered=filtered)
                 self._explain_preemption(pod, decision)
-            return offer.among(decision.passed)
+            return candidates.among(decision.passed)
         return []
 
-    def _filtered(self, pod: Pod, offer: Offer, decision: Decision) -> Filtered:
+    def _filtered(self, pod: Pod, candidates: Candidates, decision: Decision) -> Filtered:
         """No await from the decision to its record, so no change can fall between them."""
-        if decision.wary:
+        if decision.one_node_only:
             decision.shortlist(1, next(self._turns))
-        elif self._context.options.shortlist and not pod.has_soft_wishes:
+        elif self._context.options.shortlist and not pod.has_soft_constraints:
             decision.shortlist(self._context.options.shortlist, next(self._turns))
-        decision.hold(Until.CHOSEN)
-        result = Filtered.of(decision, offer)
+        decision.hold(Verb.FILTER)
+        result = Filtered.of(decision, candidates)
         for rule, reason in result.rules.items():
             self._refusals.labels(rule).inc()
             if rule in _UNREADABLE:
@@ -148,10 +152,10 @@ class Pipeline:
                 self._parkings.labels(not_yet.rule).inc()
         else:
             self.waker.forget(pod)
-            if pod.has_soft_wishes and some(decision.contended):
+            if pod.has_soft_constraints and some(decision.contended):
                 self._narrowed.inc()
         expires = self._context.clock() + CYCLE_LIMIT
-        self._cycle = _Cycle(pod, offer, decision, result.passed, expires)
+        self._cycle = _Cycle(pod, candidates, decision, result.passed, expires)
         log.debug("filtered", pod=pod.key, passed=len(result.passed), parked=result.parked)
         return result
 

@@ -46,7 +46,7 @@ class Blocked(Exception):
         self.refusal = refusal
         self.provisional = provisional
 
-    def close(self, assessment: Assessment, index: NodeIndex) -> Assessment:
+    def apply_to(self, assessment: Assessment, index: NodeIndex) -> Assessment:
         """Make this the assessment's one reason, for every node."""
         assessment.conditions = [Condition(index.nowhere(), self.refusal, self.provisional)]
         return assessment
@@ -74,8 +74,8 @@ class Lookup:
         """Find an object that kube-scheduler has seen, so that a miss means our cache trails."""
         found = self.find(store, key)
         if found is None:
-            self.doubt(store, key)
+            self.mark_for_refresh(store, key)
         return found
 
-    def doubt(self, store: Store[T], key: str) -> None:
+    def mark_for_refresh(self, store: Store[T], key: str) -> None:
         self._assessment.unconfirmed.add((store.resource.kind, key))

@@ -9,11 +9,11 @@ import orjson
 
 from extender.kube.fields import FieldError, Fields
 from extender.kube.selectors import MOST_LABELS
-from extender.pods.claims import MOST_SHARED, Preferences, preferences_of
+from extender.pods.claims import MOST_SHARED, AffinityAndTolerations, affinity_and_tolerations
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
-_NO_PREFERENCES = Preferences()
+_NO_AFFINITY = AffinityAndTolerations()
 
 MOST_CLAIMS = 256
 MOST_FINALIZERS = 256
@@ -33,9 +33,9 @@ class Pod:
     scheduler: str
     priority: int
     claims: tuple[ClaimUse, ...]
-    preferences: Preferences
+    preferences: AffinityAndTolerations
     """Read only if it has claims."""
-    has_soft_wishes: bool
+    has_soft_constraints: bool
     node: str
     nominated_node: str
     waiting: bool
@@ -97,8 +97,8 @@ def read_pod(pod: Fields) -> Pod:
         scheduler=sys.intern(spec.text("schedulerName")),
         priority=spec.integer("priority"),
         claims=claims,
-        preferences=_preferences(spec) if claims else _NO_PREFERENCES,
-        has_soft_wishes=waiting and _has_soft_wishes(spec),
+        preferences=_affinity(spec) if claims else _NO_AFFINITY,
+        has_soft_constraints=waiting and _has_soft_constraints(spec),
         node=node,
         nominated_node=status.text("nominatedNodeName"),
         waiting=waiting,
@@ -133,15 +133,17 @@ def _claims(spec: Fields, namespace: str, pod_name: str) -> tuple[ClaimUse, ...]
     return tuple(uses.values())
 
 
-def _preferences(spec: Fields) -> Preferences:
+def _affinity(spec: Fields) -> AffinityAndTolerations:
     tolerations = [toleration.data for toleration in spec.children("tolerations")]
     try:
-        return preferences_of(orjson.dumps(spec.child("affinity").data), orjson.dumps(tolerations))
+        return affinity_and_tolerations(
+            orjson.dumps(spec.child("affinity").data), orjson.dumps(tolerations)
+        )
     except orjson.JSONEncodeError as error:
         raise FieldError("the pod's affinity or tolerations are nested too deeply") from error
 
 
-def _has_soft_wishes(spec: Fields) -> bool:
+def _has_soft_constraints(spec: Fields) -> bool:
     affinity = spec.child("affinity")
     return any(
         affinity.child(kind).children("preferredDuringSchedulingIgnoredDuringExecution")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
-from extender.engine.patience import AT_ONCE, QUICK, Awaited
+from extender.engine.budget import AT_ONCE, QUICK, Awaited
 from extender.engine.signals import Topic
 from extender.kube.client import REQUEST_TIMEOUT, ApiError
 from extender.kube.faults import describe

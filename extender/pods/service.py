@@ -55,7 +55,7 @@ class PodService:
         )
         leading.set_function(lambda: context.acting)
         left = gauge("extender_wait_budget_seconds", "What is left of the budget for waiting.")
-        left.set_function(context.patience.left)
+        left.set_function(context.wait_budget.left)
         context.cache.publish_ages(context.metrics)
 
     def permissions(self) -> set[tuple[str, str, str]]:

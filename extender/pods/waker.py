@@ -11,9 +11,9 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from extender.engine.decision import Decision
-from extender.engine.ledger import Until
-from extender.engine.nodes import Mask, Remembered, some
+from extender.engine.nodes import Mask, NodeBitset, some
 from extender.engine.pacing import TokenBucket
+from extender.engine.plugins import Verb
 from extender.engine.requeue import Cause, Entry, RequeueMap
 from extender.engine.signals import Topic
 from extender.engine.worker import Worker, Write
@@ -21,7 +21,7 @@ from extender.kube.client import ApiError
 from extender.kube.events import Notice
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
-from extender.pods import nudge
+from extender.pods import wake_patches
 from extender.pods.context import Context
 from extender.pods.pod import Pod
 
@@ -39,7 +39,7 @@ PATCH_GAP = 0.05
 @dataclass(slots=True)
 class Waiter:
     pod: Pod
-    nodes: Remembered
+    nodes: NodeBitset
     """Where a change can help. kube-scheduler retries by itself when its own refusals end."""
     told: frozenset[str] = frozenset()
     """The reasons that it was given."""
@@ -58,7 +58,7 @@ class Waiter:
     @classmethod
     def after(cls, pod: Pod, nodes: Mask, decision: Decision) -> Self:
         parked = not_yet.reason if (not_yet := decision.not_yet) else ""
-        return cls(pod, Remembered(nodes), _reasons(decision), parked)
+        return cls(pod, NodeBitset(nodes), _reasons(decision), parked)
 
     def is_news(self, decision: Decision, cause: Cause) -> bool:
         """Whether another attempt would get it a node, or a truer reason."""
@@ -123,7 +123,7 @@ class Waker:
         waiter = Waiter.after(pod, decision.offered, decision)
         waiter.unfiltered = not filtered
         if (entry := self.waiting.get(pod.uid)) and not entry.item.woken:
-            waiter.nodes = Remembered(decision.offered | entry.item.nodes.mask(self._context.index))
+            waiter.nodes = NodeBitset(decision.offered | entry.item.nodes.mask(self._context.index))
             waiter.told |= entry.item.told
         self._record(waiter, decision)
         if entry and not waiter.parked:  # The decision covered only the added nodes.
@@ -170,8 +170,8 @@ class Waker:
             # Judged as late as possible: a pod woken just before may have taken the room.
             decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
             if not waiter.is_news(decision, cause):
-                decision.ask(Until.CHOSEN)  # Outside the cycle, and the answer brings us back.
-                decision.conclude(Until.CHOSEN)
+                decision.ask(Verb.FILTER)  # Outside the cycle, and the answer brings us back.
+                decision.conclude(Verb.FILTER)
                 if not decision.not_yet:
                     waiter.parked, waiter.may_evict = "", True
                 self._record(waiter, decision)
@@ -206,7 +206,7 @@ class Waker:
     def _adopt(self, pod: Pod) -> None:
         """Take in a pod whose refusal we have no record of, and wake it if it can run anywhere."""
         known = self._context.index.known()
-        self._record(Waiter(pod, Remembered(known)), Decision(known, ()))
+        self._record(Waiter(pod, NodeBitset(known)), Decision(known, ()))
         self._look_again(pod)
 
     def _look_again(self, pod: Pod) -> None:
@@ -229,9 +229,9 @@ class Waker:
 
     async def _wake(self, waiter: Waiter, cause: Cause) -> None:
         client, pod = self._context.client, waiter.pod
-        current = await nudge.annotate(client, pod)
+        current = await wake_patches.annotate(client, pod)
         if waiter.unfiltered:
-            await nudge.end_a_nomination(client, pod, Fields(current))
+            await wake_patches.end_a_nomination(client, pod, Fields(current))
         self._wakeups.labels(cause.name.lower()).inc()
         log.info("woke", pod=pod.key, cause=cause.name.lower())
 

@@ -56,11 +56,11 @@ def pod(
     *claims: str,
     cpu: str = "10m",
     labels: Mapping[str, str] | None = None,
-    wishes: Mapping[str, str] | None = None,
+    annotations: Mapping[str, str] | None = None,
     **spec: Any,
 ) -> Json:
-    """`wishes` are our annotations, without their prefix."""
-    annotations = {f"scheduling.extender/{key}": value for key, value in (wishes or {}).items()}
+    """`annotations` are ours, without their prefix."""
+    ours = {f"scheduling.extender/{key}": value for key, value in (annotations or {}).items()}
     volumes = [
         {"name": f"v{at}", "persistentVolumeClaim": {"claimName": claim}}
         for at, claim in enumerate(claims)
@@ -71,7 +71,7 @@ def pod(
         "volumes": volumes,
         "terminationGracePeriodSeconds": 0,  # No kubelet would confirm that it has stopped.
     }
-    metadata = {"labels": dict(labels or {}), "annotations": annotations}
+    metadata = {"labels": dict(labels or {}), "annotations": ours}
     return new("Pod", name, metadata=metadata, spec=merged(defaults, spec))
 
 

@@ -80,8 +80,8 @@ async def _policies(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
     await api.create(
         objects.policy("same-zone", ("topology-distance", "node", "zone")),
         objects.offer("api-db", ["same-zone"], objects.target(app="api"), objects.target(app="db")),
-        objects.pod("cache", wishes={"policies": "same-zone", "peers": "app=mirror"}),
-        objects.pod("torn", "logs", wishes={"policies": "same-zone", "peers": "app=db"}),
+        objects.pod("cache", annotations={"policies": "same-zone", "peers": "app=mirror"}),
+        objects.pod("torn", "logs", annotations={"policies": "same-zone", "peers": "app=db"}),
     )
     cases = {
         "cache": ("policy: near mirror", "node-a"),

@@ -1,12 +1,11 @@
 """The routes."""
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
 from prometheus_client import Histogram
 
 from extender.pods.service import PodService
 from extender.server.probes import probe_routes
-from extender.server.verbs import Verbs, errors_as_json
+from extender.server.verbs import Answer, Verbs, errors_as_json
 
 LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 
@@ -20,12 +19,12 @@ def make_app(service: PodService, max_body_size: int) -> web.Application:
         registry=service.context.metrics,
     )
 
-    def timed(verb: str, handler: Handler) -> web.RouteDef:
+    def timed(verb: str, answer: Answer) -> web.RouteDef:
         histogram = latency.labels(verb)
 
         async def handle(request: web.Request) -> web.StreamResponse:
             with histogram.time():
-                return await handler(request)
+                return await verbs.serve(answer, request)
 
         return web.post(f"/{verb}", handle)
 

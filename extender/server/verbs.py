@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import Awaitable, Callable
 from http import HTTPStatus
 from typing import Any, cast
 
@@ -48,18 +48,24 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     return reply({"Error": cause}, status)
 
 
+Body = bytes | bytearray
+Answer = Callable[[web.Request, Body], Awaitable[web.StreamResponse]]
+
+
 class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
-        self._last_filter: tuple[bytearray, wire.NodesRequest] | None = None
+        self._last_filter: tuple[Body, wire.NodesRequest] | None = None
         self._large_call = asyncio.Lock()
 
-    @contextlib.asynccontextmanager
-    async def _body(self, request: web.Request) -> AsyncIterator[bytearray]:
+    async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
         """Large calls go one at a time, from their first byte to their reply's last."""
-        limit, body = request.client_max_size, bytearray()
-        if (request.content_length or 0) > limit:
+        limit, declared = request.client_max_size, request.content_length
+        if declared and declared > limit:
             raise web.HTTPRequestEntityTooLarge(limit, 0)
+        if declared and declared <= wire.SMALL_BODY:
+            return await answer(request, await request.read())
+        body = bytearray()  # aiohttp's own reading would make a second copy.
         async with contextlib.AsyncExitStack() as stack:
             while chunk := await request.content.readany():
                 if len(body) + len(chunk) > limit:
@@ -68,9 +74,9 @@ class Verbs:
                     await stack.enter_async_context(self._large_call)
                     await stack.enter_async_context(asyncio.timeout(BODY_TIMEOUT))
                 body += chunk
-            yield body
+            return await answer(request, body)
 
-    def _decode(self, body: bytearray, model: type[wire.Request]) -> wire.Request:
+    def _decode(self, body: Body, model: type[wire.Request]) -> wire.Request:
         # When filter passes every node, prioritize is sent the very same bytes.
         last_body, last_call = self._last_filter or (None, None)
         self._last_filter = None
@@ -80,41 +86,36 @@ class Verbs:
             raise NotReady(cause)
         return call
 
-    async def filter(self, request: web.Request) -> web.StreamResponse:
-        async with self._body(request) as body:
-            call = self._decode(body, wire.NodesRequest)
-            result = await self._service.pipeline.filter(call.pod, call.names)
-            if len(body) <= wire.SMALL_BODY:
-                self._last_filter = body, call
-            verdicts: dict[str, Any] = {
-                "FailedNodes": {},
-                "FailedAndUnresolvableNodes": result.refused,
-                "Error": "",
-            }
-            if call.nodes and call.node_names is None:
-                passed = set(result.passed)
-                nodes = (node.json for node in call.nodes.items if node.name in passed)
-                return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
-            return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
+    async def filter(self, request: web.Request, body: Body) -> web.StreamResponse:
+        call = self._decode(body, wire.NodesRequest)
+        result = await self._service.pipeline.filter(call.pod, call.names)
+        if len(body) <= wire.SMALL_BODY:
+            self._last_filter = body, call
+        verdicts: dict[str, Any] = {
+            "FailedNodes": {},
+            "FailedAndUnresolvableNodes": result.refused,
+            "Error": "",
+        }
+        if call.nodes and call.node_names is None:
+            passed = set(result.passed)
+            nodes = (node.json for node in call.nodes.items if node.name in passed)
+            return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
+        return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
 
-    async def prioritize(self, request: web.Request) -> web.Response:
-        async with self._body(request) as body:
-            call = self._decode(body, wire.NodesRequest)
-            scores = await self._service.pipeline.prioritize(call.pod, call.names)
-            return web.Response(
-                body=replies.host_scores(call.names, scores), content_type="application/json"
-            )
+    async def prioritize(self, _request: web.Request, body: Body) -> web.Response:
+        call = self._decode(body, wire.NodesRequest)
+        scores = await self._service.pipeline.prioritize(call.pod, call.names)
+        return web.Response(
+            body=replies.host_scores(call.names, scores), content_type="application/json"
+        )
 
-    async def preempt(self, request: web.Request) -> web.Response:
-        async with self._body(request) as body:
-            call = self._decode(body, wire.PreemptRequest)
-            kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
-            return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
+    async def preempt(self, _request: web.Request, body: Body) -> web.Response:
+        call = self._decode(body, wire.PreemptRequest)
+        kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
+        return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
 
-    async def bind(self, request: web.Request) -> web.Response:
-        async with self._body(request) as body:
-            call = self._decode(body, wire.BindRequest)
-        del body  # A bind can take long.
+    async def bind(self, _request: web.Request, body: Body) -> web.Response:
+        call = self._decode(body, wire.BindRequest)
         key = f"{call.namespace}/{call.name}"
         try:
             await self._service.binder.bind(key, call.uid, call.node)

@@ -59,7 +59,7 @@ async def _run(cluster, load, variant, count):
         await cluster.create_all(objects.pod(name, name) for name in names)
     else:
         await api.create(objects.pod("anchor", labels={"app": "anchor"}, nodeName="n0"))
-        await cluster.create_all(objects.pod(name, wishes=NEAR_ANCHOR) for name in names)
+        await cluster.create_all(objects.pod(name, annotations=NEAR_ANCHOR) for name in names)
     watching = asyncio.create_task(moments_placed(api, load, count))
     processes = await start(cluster, variant)
     moments = await asyncio.wait_for(watching, 300)

@@ -124,7 +124,7 @@ async def test_explain_asks_providers_and_finds_a_pinned_claim(cluster, run, cro
     await cluster.api.create(
         pinned("stuck", "20Gi", "n0"),
         objects.pod("stuck", "stuck"),
-        objects.pod("priced", wishes={"rules": "[{name: latency}]"}),
+        objects.pod("priced", annotations={"rules": "[{name: latency}]"}),
     )
     assert (
         "latency costs 7"

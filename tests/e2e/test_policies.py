@@ -37,8 +37,10 @@ async def test_an_offer_a_named_policy_and_inline_rules_each_place_a_pod(cluster
     await cluster.start(*(f"--provider={rule}={server.address}" for rule in table))
     await cluster.api.create(
         objects.pod("offered", labels={"app": "offered"}, **TURNBUCKLE),
-        objects.pod("named", wishes={"policies": "b"}, **TURNBUCKLE),
-        objects.pod("inline", wishes={"rules": "[{name: c}, {name: latency}, {name: jitter}]"}),
+        objects.pod("named", annotations={"policies": "b"}, **TURNBUCKLE),
+        objects.pod(
+            "inline", annotations={"rules": "[{name: c}, {name: latency}, {name: jitter}]"}
+        ),
     )
     assert await cluster.bound(3) == {"offered": "n1", "named": "n3", "inline": "n1"}
 
@@ -48,7 +50,7 @@ async def test_a_pod_starts_by_itself_once_its_policy_exists_and_its_provider_re
 ):
     await cluster.add_nodes(3, 1)
     await cluster.start(f"--provider=latency={server.address}")
-    await cluster.api.create(objects.pod("p", wishes={"policies": "fast"}))
+    await cluster.api.create(objects.pod("p", annotations={"policies": "fast"}))
     await refused_with(cluster.api, "p", "ConstraintPolicy fast does not exist")
     await cluster.api.create(policy("fast", ("latency", "5", "10")))
     await refused_with(cluster.api, "p", "rule latency (limit 10) is not met")
@@ -61,7 +63,7 @@ async def test_a_hanging_provider_holds_up_only_its_own_pods(cluster, server):
     server.costs["latency"] = {"n1": 1}
     server.answering.clear()
     await cluster.start(f"--provider=latency={server.address}", "--call-timeout=10m")
-    await cluster.create_all(objects.pod(f"stuck{n}", wishes=LATENCY) for n in range(30))
+    await cluster.create_all(objects.pod(f"stuck{n}", annotations=LATENCY) for n in range(30))
     await cluster.create_all(objects.pod(f"free{n}") for n in range(30))
     assert (await cluster.bound(30)).keys() == {f"free{n}" for n in range(30)}
     await refused_with(cluster.api, "stuck0", "waiting for the provider of rule latency")
@@ -73,7 +75,7 @@ async def test_running_out_of_retries_posts_an_event(cluster, server):
     await cluster.add_nodes(1, 1)
     flags = ["--min-delay-on-failure=50ms", "--num-retries-on-failure=2"]
     await cluster.start(f"--provider=latency={server.address}", *flags)
-    await cluster.api.create(objects.pod("p", wishes=LATENCY))
+    await cluster.api.create(objects.pod("p", annotations=LATENCY))
     assert (await cluster.event("RetriesExhausted"))["involvedObject"]["name"] == "p"
     assert await cluster.metric('extender_wakeups_total{cause="timer"}') == 2
 
@@ -83,7 +85,7 @@ async def test_a_conflict_between_a_volume_and_a_policy_shows_in_the_reason(clus
     await cluster.storage.add_volume("data", GIB, ["n0"])
     server.costs["latency"] = {"n0": -1, "n1": 1, "n2": 1}
     await cluster.start(f"--provider=latency={server.address}")
-    await cluster.api.create(objects.pod("p", "data", wishes=LATENCY))
+    await cluster.api.create(objects.pod("p", "data", annotations=LATENCY))
     await refused_with(cluster.api, "p", "1 node(s) refused by the pod's annotations: rule latency")
     refusal = (await decided(cluster.api, ["p"]))["p"].refusal
     assert "2 node(s) refused claim data: no replica of its volume is there" in refusal
@@ -103,7 +105,7 @@ async def test_peers_that_arrive_together_share_a_zone(cluster, claims):
             name,
             *[name] * claims,
             labels={"app": name[:5]},
-            wishes={"rules": rules, "peers": f"app={name[:5]}"},
+            annotations={"rules": rules, "peers": f"app={name[:5]}"},
         )
         for name in names
     )
@@ -115,7 +117,7 @@ async def test_a_provider_is_found_by_its_service(cluster):
     await cluster.add_nodes(3, 1)
     # gRPC resolves every name under .localhost to loopback by itself.
     await cluster.start("--cluster-domain=localhost")
-    await cluster.api.create(objects.pod("p", wishes=LATENCY))
+    await cluster.api.create(objects.pod("p", annotations=LATENCY))
     await refused_with(cluster.api, "p", "rule latency has no provider")
     labels = {"constraint.ciena.com/provider-latency": "enabled"}
     async with serving(StandInServer(), port=5309) as server:
@@ -149,6 +151,8 @@ async def test_the_manual_s_example_provider(cluster, tmp_path):
     await cluster.start(f"--provider=latency={address}")
     await cluster.api.create(
         objects.pod("db", cpu="1", labels={"app": "db"}, nodeName="n0"),
-        objects.pod("web", wishes={"rules": "[{name: latency, limit: 10ms}]", "peers": "app=db"}),
+        objects.pod(
+            "web", annotations={"rules": "[{name: latency, limit: 10ms}]", "peers": "app=db"}
+        ),
     )
     assert await placed(cluster.api, "web") == "n1"

@@ -23,7 +23,7 @@ from tests.support.providers import StandInServer, serving
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
-BAD_RULES = objects.pod("bad-rules", wishes={"rules": "%YAML 1.3\n---\n[]"})
+BAD_RULES = objects.pod("bad-rules", annotations={"rules": "%YAML 1.3\n---\n[]"})
 NEAR_DB = {"rules": "[{name: topology-distance, limit: node}]", "peers": "app=db"}
 DEEP = b'{"f:a":' * 1100 + b"{}" + b"}" * 1100
 NOT_UTF_8 = b'{"f:\xff":{}}'
@@ -133,8 +133,8 @@ async def test_a_pod_that_orjson_cannot_decode_stops_neither_the_watch_nor_the_l
     async with poisoned_pods(cluster.api, scheduler):
         for number, how in enumerate(["watch", "list"]):
             db = objects.pod(f"db-{how}", nodeName=f"n{number}", labels={how: "db"})
-            wishes = {**NEAR_DB, "peers": f"{how}=db"}
-            await cluster.api.create(db, objects.pod(how, wishes=wishes))
+            annotations = {**NEAR_DB, "peers": f"{how}=db"}
+            await cluster.api.create(db, objects.pod(how, annotations=annotations))
             assert await placed(cluster.api, how) == f"n{number}"
             await restart(cluster)
         if scheduler != "another":
@@ -149,7 +149,7 @@ async def test_a_pod_whose_watch_line_is_over_4_mib_is_placed(cluster):
     # The API server writes each of these as six bytes.
     containers = [{"name": "main", "image": "pause", "args": ["<" * 1_000_000]}]
     await cluster.api.create(objects.pod("long", containers=containers, labels={"app": "db"}))
-    await cluster.api.create(objects.pod("web", wishes=NEAR_DB))
+    await cluster.api.create(objects.pod("web", annotations=NEAR_DB))
     assert await cluster.bound(2) == {"long": "n0", "web": "n0"}
     assert "not watching" not in cluster.extender.log.read_text()
 
@@ -270,14 +270,18 @@ async def test_the_main_job_runs_with_all_of_them_at_once(cluster, frozen_claims
         await api.create(BAD_RULES, on_node("huge", "2Ti", "n0"))
         await cluster.submit([objects.claim("frozen", "80Gi")], cpu="0")
         await cluster.submit(crowds.claims("evicts", 10, "60Gi"), cpu="1", **crowds.URGENT)
-        await cluster.create_all(objects.pod(f"s{n}", wishes=crowds.PRICED) for n in range(100))
+        await cluster.create_all(
+            objects.pod(f"s{n}", annotations=crowds.PRICED) for n in range(100)
+        )
 
         for name in ("before", "after"):
             await api.create(objects.claim(name, "5Gi"), objects.claim(f"near-{name}", "5Gi"))
             await api.create(objects.pod(name, name, labels={name: "db"}, cpu="0"))
             node = await placed(api, name, 120)
-            wishes = {**NEAR_DB, "peers": f"{name}=db"}
-            await api.create(objects.pod(f"near-{name}", f"near-{name}", wishes=wishes, cpu="0"))
+            annotations = {**NEAR_DB, "peers": f"{name}=db"}
+            await api.create(
+                objects.pod(f"near-{name}", f"near-{name}", annotations=annotations, cpu="0")
+            )
             assert await placed(api, f"near-{name}", 120) == node
             if name == "before":
                 assert await send_whole_nodes(cluster) == 5000

@@ -25,7 +25,7 @@ from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.request import fields_in, read_request
 from extender.pods.claims import AFFINITY, TOLERATIONS
 from extender.pods.plugin import BindError
-from extender.pods.policies.annotations import parse_wishes
+from extender.pods.policies.annotations import parse_annotations
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
@@ -125,16 +125,16 @@ def outcome(parse, *arguments, errors=ValueError):
 @given(names=made_of("a", ",", "\n", " "), rules=YAML, peers=SELECTORS, which=st.integers(0, 2))
 def test_annotations(names, rules, peers, which):
     texts = [text * (at == which) for at, text in enumerate([names, rules, peers])]
-    if wishes := outcome(parse_wishes, *texts):
-        assert all(wishes.policies)
-        assert all(rule.name.encode() for rule in wishes.rules)
+    if annotations := outcome(parse_annotations, *texts):
+        assert all(annotations.policies)
+        assert all(rule.name.encode() for rule in annotations.rules)
 
 
 @given(st.lists(st.text(min_size=1).map(str.strip).filter(bool), max_size=3), st.booleans())
 def test_rules_in_json_read_back_as_written(names, escaped):
     names = [name for name in names if name.isprintable() and not set(name) & set("[{")]
     text = json.dumps([{"name": name} for name in names], ensure_ascii=escaped)
-    assert [rule.name for rule in parse_wishes("", text, "").rules] == names
+    assert [rule.name for rule in parse_annotations("", text, "").rules] == names
 
 
 @given(SELECTORS, st.dictionaries(st.sampled_from("ab"), st.sampled_from(["", "a", "1"])))
@@ -239,14 +239,16 @@ def claim(name, storage_class, annotations=None, **spec):
 
 
 TERM = {"key": "zone", "operator": "In", "values": ["x"]}
-WISHES = {"policies": "near", "rules": "[{name: topology-distance}]", "peers": "app=db"}
+ANNOTATIONS = {"policies": "near", "rules": "[{name: topology-distance}]", "peers": "app=db"}
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 WITH_AFFINITY = {
     "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": [TERM]}]}},
     "podAffinity": {REQUIRED: [{"labelSelector": {"matchExpressions": [TERM]}}]},
 }
 PODS = [
-    objects.pod("new", "new", "thin", "disk", wishes=WISHES, labels={"app": "web"}, priority=1),
+    objects.pod(
+        "new", "new", "thin", "disk", annotations=ANNOTATIONS, labels={"app": "web"}, priority=1
+    ),
     objects.pod("old", "old", "restore", "clone"),
     objects.pod("pair", "pair", affinity=WITH_AFFINITY, tolerations=[{"operator": "Exists"}]),
     merged(objects.pod("evicts", "new"), {"status": {"nominatedNodeName": "a"}}),
@@ -290,7 +292,7 @@ def test_no_stored_object_makes_the_extender_fail(data):
     identity = {k: v for k, v in original["metadata"].items() if k in ("name", "namespace", "uid")}
     changed = merged(changed, {"kind": original["kind"], "metadata": identity})
     world = World(provider_budget="0s")
-    world.context.patience.spend(1)
+    world.context.wait_budget.spend(1)
     world.context.signals.wait = lambda *_: asyncio.sleep(0)
     world.add(*STORED, changed)
 

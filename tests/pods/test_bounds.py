@@ -1,5 +1,6 @@
 """The work of a call does not grow with what tenants create. Work is counted in Python calls."""
 
+import gc
 import sys
 
 import orjson
@@ -24,7 +25,7 @@ def make_world():
     world.add(*map(objects.node, NODES), policy("near", ("topology-distance", "node", "any")))
     world.claim("data", 1)
     world.claim("pair", 1, "mirrored")
-    world.context.patience.spend(1)
+    world.context.wait_budget.spend(1)
     return world
 
 
@@ -63,21 +64,21 @@ CROWDS = {
     "offers for every pod": (lambda n: offer(f"o{n}", ["near"], target()), {}),
     "policies, and a misspelt one": (
         lambda n: policy(f"near{n}"),
-        {"wishes": {"policies": "naer"}},
+        {"annotations": {"policies": "naer"}},
     ),
     "other tenants' providers": (
         lambda n: elsewhere(labelled("Service", "s", **PROVIDES), n),
-        {"wishes": {"rules": "[{name: x}]"}},
+        {"annotations": {"rules": "[{name: x}]"}},
     ),
     "providers, and a misspelt one": (
         lambda n: labelled(
             "Service", f"s{n}", **{f"constraint.ciena.com/provider-x{n}": "enabled"}
         ),
-        {"wishes": {"rules": "[{name: x}]"}},
+        {"annotations": {"rules": "[{name: x}]"}},
     ),
     "pods, and a new selector": (
         lambda n: objects.pod(f"p{n}", nodeName="a"),
-        {"wishes": {"rules": NEAR, "peers": "app=db"}},
+        {"annotations": {"rules": NEAR, "peers": "app=db"}},
     ),
     "other tenants' pods, and anti-affinity": (
         lambda n: elsewhere(objects.pod("p", nodeName="a"), n),
@@ -94,38 +95,47 @@ async def test_a_call_does_no_more_for_twice_as_many(make, spec):
     for size in (3000, 6000):
         world.add(*map(make, range(size - 3000, size)))
         world.restart()
-        world.context.patience.spend(1)
+        world.context.wait_budget.spend(1)
         shape = dict(spec)
         pod = world.pod(f"pod{size}", *filter(None, [shape.pop("claim", None)]), **shape)
         counts.append(await calls_in(world.pipeline.filter(pod, NODES)))
-        if chores := world.context.chores.task:
-            await chores
+        if runner := world.context.deferred.runner:
+            await runner
     assert counts[1] <= counts[0] * 1.1
     assert len(world.context.index) == len(NODES) + 1
 
 
-async def finish_chores(world):
-    await world.context.chores.task
+@pytest.mark.parametrize("claims", [(), ("data",), ("pair",), ("unseen",)])
+def test_a_decision_leaves_nothing_for_the_collector(claims):
+    """It runs rarely, and each decision has arrays as long as the cluster."""
+    world = make_world()
+    gc.collect()
+    world.judge(*claims, hold=True, annotations={"rules": NEAR, "peers": "app=db"})
+    assert gc.collect() == 0
+
+
+async def finish_deferred(world):
+    await world.context.deferred.runner
     return await world.woken()
 
 
 async def test_a_long_scan_parks_the_pod_and_sees_what_changes_meanwhile():
     world = make_world()
     world.add(*(objects.pod(f"p{n}", labels={"app": "db"}, nodeName="a") for n in range(3000)))
-    pod = world.pod("web", wishes={"rules": NEAR, "peers": "app=db"})
+    pod = world.pod("web", annotations={"rules": NEAR, "peers": "app=db"})
     assert "still looking for" in (await world.pipeline.filter(pod, NODES)).parked
     for number in range(3000):
         world.delete("Pod", f"p{number}")
     world.pod("moved", labels={"app": "db"}, nodeName="c")
-    assert await finish_chores(world) == ["web"]
+    assert await finish_deferred(world) == ["web"]
     assert (await world.pipeline.filter(pod, NODES)).passed == ["c"]
 
 
 async def test_long_rules_are_parsed_between_the_verbs():
     world = make_world()
-    pod = world.pod("p", wishes={"rules": "- name: topology-distance\n" * 200})
+    pod = world.pod("p", annotations={"rules": "- name: topology-distance\n" * 200})
     assert "still reading its annotations" in (await world.pipeline.filter(pod, NODES)).parked
-    assert await finish_chores(world) == ["p"]
+    assert await finish_deferred(world) == ["p"]
     assert (await world.pipeline.filter(pod, NODES)).passed == NODES
 
 
@@ -138,21 +148,21 @@ async def test_a_large_affinity_is_matched_to_the_nodes_between_the_verbs():
     pod = world.pod("p", "pair")
     assert "still matching its affinity" in (await world.pipeline.filter(pod, NODES)).parked
     world.add(objects.node("b", labels={"k7": "set"}))
-    assert await finish_chores(world) == ["p"]
+    assert await finish_deferred(world) == ["p"]
     assert (await world.pipeline.filter(pod, NODES)).passed == ["a", "c"]
 
 
 def test_a_namespace_s_selectors_are_limited_and_make_way_when_idle(world, monkeypatch):
     monkeypatch.setattr(matches, "MOST_TERMS", 4)
 
-    def wishes(app):
+    def annotations(app):
         return {"rules": NEAR, "peers": f"app={app}"}
 
-    assert [world.passing(wishes=wishes(app)) for app in "xyx"] == [NODES] * 3
-    assert "selectors of over 4 terms in use" in world.reason(wishes=wishes("z"))
-    assert world.passing(pod=world.pod_in("other", wishes=wishes("z"))) == NODES
+    assert [world.passing(annotations=annotations(app)) for app in "xyx"] == [NODES] * 3
+    assert "selectors of over 4 terms in use" in world.reason(annotations=annotations("z"))
+    assert world.passing(pod=world.pod_in("other", annotations=annotations("z"))) == NODES
     world.advance(matches.IN_USE + 1)
-    assert world.passing(wishes=wishes("z")) == NODES
+    assert world.passing(annotations=annotations("z")) == NODES
 
 
 @pytest.mark.parametrize(

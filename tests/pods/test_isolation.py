@@ -118,7 +118,7 @@ async def test_the_annotator_goes_on_to_the_next_claim(world):
     ],
 )
 async def test_rules_that_break_the_yaml_library_refuse_their_pod_across_a_restart(world, rules):
-    pod = world.pod("bad", wishes={"rules": rules})
+    pod = world.pod("bad", annotations={"rules": rules})
     reason = (await world.pipeline.filter(pod, NODES)).refused["a"]
     assert "annotation scheduling.extender/rules is malformed" in reason
     assert reported(world) == [("default/bad", "Unreadable")]

@@ -4,10 +4,10 @@ from http import HTTPStatus
 
 import pytest
 
-from extender.engine.patience import BRIEF
+from extender.engine.budget import BRIEF
 from extender.kube.client import ApiError
-from extender.pods.decider import SOFT_WISH_LIMIT
-from extender.pods.nudge import NO_NODE
+from extender.pods.decider import SOFT_CONSTRAINT_LIMIT
+from extender.pods.wake_patches import NO_NODE
 from extender.sandbox import objects
 from tests.support.waiting import eventually
 from tests.support.world import NODES, PREFER_A, World, scripted_waits
@@ -22,7 +22,7 @@ def world():
 
 @pytest.fixture
 def spent(world):
-    world.context.patience.spend(1)
+    world.context.wait_budget.spend(1)
 
 
 async def ask(world, name, gib=15, nodes=NODES, storage_class="hdd", **spec):
@@ -50,11 +50,11 @@ async def test_a_brief_wait_for_a_hold_is_free(world):
     waits = scripted_waits(world, each=BRIEF * 0.8)
     world.node("a", 1000)
     await ask(world, "c0", 600, ["a"])
-    world.context.patience.spend(2)
+    world.context.wait_budget.spend(2)
     for number in range(50):
         waits.steps = [lambda number=number: world.delete("PersistentVolumeClaim", f"c{number}")]
         assert (await ask(world, f"c{number + 1}", 600, ["a"])).passed == ["a"]
-    assert world.context.patience.spent == 2
+    assert world.context.wait_budget.spent == 2
 
 
 @pytest.mark.usefixtures("spent")
@@ -92,7 +92,7 @@ async def test_a_pod_is_parked_until_its_peer_s_node_is_known(world):
     world.add(*map(objects.node, NODES))
     await world.pipeline.filter(world.pod("db", labels={"app": "db"}), NODES)
     near = {"rules": "[{name: topology-distance, limit: node}]", "peers": "app=db"}
-    pod = world.pod("web", wishes=near)
+    pod = world.pod("web", annotations=near)
     assert "a peer is being placed" in (await world.pipeline.filter(pod, NODES)).parked
     world.patch("Pod", "db", spec={"nodeName": "b"})
     assert await world.woken() == ["web"]
@@ -106,7 +106,7 @@ async def test_a_peer_that_is_retried_for_ever_is_waited_for_once(world):
     parked = []
     for _ in range(5):
         await world.pipeline.filter(peer, NODES)
-        parked.append(bool(world.judge(wishes=near).parked))
+        parked.append(bool(world.judge(annotations=near).parked))
         world.advance(4)
     assert parked == [True, True, True, False, False]
 
@@ -126,7 +126,7 @@ async def test_a_pod_with_soft_wishes_is_parked_for_them_but_not_for_long(world)
     assert "may prefer" in (await ask(world, "wishful", affinity=PREFER_A)).parked
     world.delete("PersistentVolumeClaim", "first")
     assert await world.woken() == ["wishful"]
-    world.advance(SOFT_WISH_LIMIT)
+    world.advance(SOFT_CONSTRAINT_LIMIT)
     await ask(world, "second", nodes=["a"])
     assert (await ask(world, "wishful", affinity=PREFER_A)).passed == ["b", "c"]
 

@@ -48,7 +48,7 @@ async def test_it_is_not_asked_if(world, server, web, why):
     elif why == "the provider fails":
         server.failing["EndpointCost"] = grpc.StatusCode.INTERNAL
     else:
-        web = world.pod("annotated", wishes={"policies": "fast"})
+        web = world.pod("annotated", annotations={"policies": "fast"})
     await world.pipeline.filter(web, NODES)
     assert [method for method, _ in server.calls] == ["EndpointCost"]
 

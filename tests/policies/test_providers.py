@@ -3,14 +3,14 @@ import asyncio
 import grpc
 import pytest
 
-from extender.engine.patience import QUICK
+from extender.engine.budget import QUICK
 from extender.pods.policies import calls
 from extender.pods.policies.calls import (
     ANSWER_LIFE,
     CALLS_PER_NAMESPACE,
     CALLS_PER_SERVER,
-    FAILURES_BEFORE_REST,
-    REST,
+    FAILURES_TO_OPEN,
+    OPEN_FOR,
 )
 from extender.pods.waker import UNJUDGED_BURST
 from extender.sandbox import objects
@@ -31,8 +31,8 @@ def priced(make_world, server):
     return priced
 
 
-async def ask(world, name="p", nodes=NODES, wishes=LATENCY):
-    return await world.pipeline.filter(world.pod(name, wishes=wishes), nodes)
+async def ask(world, name="p", nodes=NODES, annotations=LATENCY):
+    return await world.pipeline.filter(world.pod(name, annotations=annotations), nodes)
 
 
 async def calls_finished(world):
@@ -79,7 +79,7 @@ async def test_offers_weigh_equally_and_prioritize_reuses_filter_s_answers(price
 async def test_runners_up_are_ranked_whatever_the_size_of_the_costs(priced, server):
     world = priced()
     server.costs["latency"] = {"a": 2**54, "b": 0, "c": 2**63 - 1}
-    scores = await world.pipeline.prioritize(world.pod("p", wishes=LATENCY), NODES)
+    scores = await world.pipeline.prioritize(world.pod("p", annotations=LATENCY), NODES)
     assert list(scores) == [5, 10, 0]
 
 
@@ -109,13 +109,13 @@ async def test_once_the_budget_is_spent_providers_are_asked_between_the_cycles(p
 async def test_an_answer_keeps_while_its_pod_waits_for_another(priced, server):
     world = priced(provider_budget="0s")
     server.costs = {"latency": FREE, "jitter": FREE}
-    await ask(world, wishes={"rules": "[{name: latency}]"})
+    await ask(world, annotations={"rules": "[{name: latency}]"})
     await calls_finished(world)
     both = {"rules": "[{name: latency}, {name: jitter}]"}
-    assert "rule jitter" in (await ask(world, wishes=both)).parked
+    assert "rule jitter" in (await ask(world, annotations=both)).parked
     world.advance(10 * ANSWER_LIFE)
     await calls_finished(world)
-    assert ((await ask(world, wishes=both)).passed, len(server.calls)) == (NODES, 2)
+    assert ((await ask(world, annotations=both)).passed, len(server.calls)) == (NODES, 2)
 
 
 async def test_a_refusal_stands_while_it_is_asked_again_and_the_same_wakes_nobody(priced, server):
@@ -142,7 +142,7 @@ async def test_one_namespace_s_backlog_leaves_calls_for_another(priced, server):
     server.answering.clear()
     for number in range(2 * CALLS_PER_SERVER):
         await ask(world, f"p{number}")
-    await world.pipeline.filter(world.pod_in("other", wishes=LATENCY), NODES)
+    await world.pipeline.filter(world.pod_in("other", annotations=LATENCY), NODES)
     await eventually(lambda: len(server.calls) == CALLS_PER_NAMESPACE + 1)
     assert "other" in {each.source.namespace for each in server.requests("EndpointCost")}
 
@@ -170,7 +170,10 @@ async def test_rules_of_one_name_are_each_asked_and_repeats_once(priced, server)
     world.add(policy("loose", ("latency", "1", "9")), policy("strict", ("latency", "1", "2")))
     await ask(
         world,
-        wishes={"policies": "loose,strict", "rules": "[{name: latency, request: 1, limit: 2}]"},
+        annotations={
+            "policies": "loose,strict",
+            "rules": "[{name: latency, request: 1, limit: 2}]",
+        },
     )
     assert sorted(each.rule.limit for each in server.requests("EndpointCost")) == ["2", "9"]
 
@@ -179,7 +182,7 @@ async def test_a_pod_s_rules_are_asked_at_the_same_time(priced, server):
     server.costs = {"latency": FREE, "jitter": FREE}
     server.answering.clear()
     asking = asyncio.create_task(
-        ask(priced(), wishes={"rules": "[{name: latency}, {name: jitter}]"})
+        ask(priced(), annotations={"rules": "[{name: latency}, {name: jitter}]"})
     )
     await eventually(lambda: len(server.calls) == 2)
     server.answering.set()
@@ -220,20 +223,20 @@ async def test_only_the_first_pod_waits_for_a_hanging_provider(priced, server):
     await ask(world, "first")
     world.context.signals.wait = None
     assert "waiting for the provider" in (await ask(world, "second")).refused["a"]
-    assert await world.pipeline.preempt(world.pod("third", wishes=LATENCY), NODES) == []
+    assert await world.pipeline.preempt(world.pod("third", annotations=LATENCY), NODES) == []
 
 
 async def test_preempt_prices_the_nodes_that_filter_was_not_offered(priced, server):
     world = priced()
     server.costs["latency"] = {"a": -1, "b": 3, "c": -1}
     await ask(world, nodes=["a"])
-    assert await world.pipeline.preempt(world.pod("p", wishes=LATENCY), list("bcd")) == ["b"]
+    assert await world.pipeline.preempt(world.pod("p", annotations=LATENCY), list("bcd")) == ["b"]
 
 
 async def test_no_provider_is_asked_about_a_pod_that_storage_refuses_everywhere(priced, server):
     world = priced()
     world.claim("data", 1)
-    await world.pipeline.filter(world.pod("p", "data", wishes=LATENCY), NODES)
+    await world.pipeline.filter(world.pod("p", "data", annotations=LATENCY), NODES)
     assert server.calls == []
 
 
@@ -250,12 +253,12 @@ async def test_a_failing_provider_is_left_alone_for_a_while(priced, server):
         reason = (await ask(world, f"p{number}")).refused["a"]
         assert reason.endswith("the provider of rule latency failed: INTERNAL: out of order")
     assert len(server.calls) == world.metric("extender_provider_calls_total", result="failure")
-    assert len(server.calls) == FAILURES_BEFORE_REST
+    assert len(server.calls) == FAILURES_TO_OPEN
 
     server.failing.clear()
     server.costs = {"latency": FREE, "jitter": FREE}
-    assert (await ask(world, "other", wishes={"rules": "[{name: jitter}]"})).passed == NODES
-    world.advance(REST)
+    assert (await ask(world, "other", annotations={"rules": "[{name: jitter}]"})).passed == NODES
+    world.advance(OPEN_FOR)
     assert len(await world.woken_once_asked()) == 10
     assert (await ask(world, "p0")).passed == NODES
 
@@ -266,7 +269,7 @@ async def test_a_failing_provider_is_left_alone_for_a_while(priced, server):
 async def test_a_rule_fails_open_only_where_the_settings_say_so(priced, server, names, opens):
     server.failing["EndpointCost"] = grpc.StatusCode.UNAVAILABLE
     result = await ask(
-        priced(fail_open_rules=names), wishes={"rules": "[{name: latency}, {name: x}]"}
+        priced(fail_open_rules=names), annotations={"rules": "[{name: latency}, {name: x}]"}
     )
     assert result.passed == (NODES if opens else [])
 
@@ -305,7 +308,7 @@ def test_a_service_counts_for_its_own_namespace_unless_trusted(
 
 
 async def test_a_new_provider_wakes_the_pods_that_lacked_one(world):
-    await ask(world, wishes={"rules": "[{name: x}]"})
+    await ask(world, annotations={"rules": "[{name: x}]"})
     world.add(service("attacker", "evil"))
     assert await world.woken() == []
     world.add(service("default", "own"))

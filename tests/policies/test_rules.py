@@ -47,7 +47,7 @@ def distance(request, limit):
 def test_a_node_must_be_within_the_limit_of_every_peer(world, peers, limit, expected):
     for node in peers:
         db(world, node, f"db-{node}")
-    assert passing(world, wishes=distance("node", limit)) == expected
+    assert passing(world, annotations=distance("node", limit)) == expected
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_within_the_request_is_free_and_beyond_it_nearer_is_cheaper(
 ):
     for node in peers:
         db(world, node, f"db-{node}")
-    assert world.scores(nodes=ALL, wishes=distance(request_, "any")) == expected
+    assert world.scores(nodes=ALL, annotations=distance(request_, "any")) == expected
 
 
 @pytest.mark.parametrize(
@@ -80,18 +80,18 @@ def test_within_the_request_is_free_and_beyond_it_nearer_is_cheaper(
 )
 def test_only_live_placed_pods_are_peers(world, changes):
     db(world, "a")
-    assert passing(world, wishes=NEAR_DB) == "ab"
+    assert passing(world, annotations=NEAR_DB) == "ab"
     db(world, "a", **changes)
-    assert passing(world, wishes=NEAR_DB) == "abcde"
+    assert passing(world, annotations=NEAR_DB) == "abcde"
 
 
 def test_peers_are_in_the_pod_s_namespace(world):
     db(world, "a", **ELSEWHERE)
-    assert passing(world, wishes=NEAR_DB) == "abcde"
+    assert passing(world, annotations=NEAR_DB) == "abcde"
 
 
 @pytest.mark.parametrize(
-    "wishes",
+    "annotations",
     [
         {"policies": "near", "peers": "app=db"},
         {"policies": " near , loose, ", "peers": " app in (db, cache,) ,"},
@@ -102,15 +102,15 @@ def test_peers_are_in_the_pod_s_namespace(world):
         {"policies": "loose", **NEAR_DB},
     ],
 )
-def test_annotations_as_people_type_them(world, wishes):
+def test_annotations_as_people_type_them(world, annotations):
     world.add(policy("near", ("topology-distance", "node", "zone")))
     world.add(policy("loose", ("topology-distance", "node", "any")))
     db(world, "a")
-    assert passing(world, wishes=wishes) == "ab"
+    assert passing(world, annotations=annotations) == "ab"
 
 
 @pytest.mark.parametrize(
-    ("wishes", "words"),
+    ("annotations", "words"),
     [
         ({"polices": "x"}, "polices is unknown; did you mean scheduling.extender/policies?"),
         (
@@ -137,9 +137,9 @@ def test_annotations_as_people_type_them(world, wishes):
         ({"rules": "[{name: latency}]"}, "constraint.ciena.com/provider-latency=enabled"),
     ],
 )
-def test_a_mistake_makes_the_pod_wait_and_names_the_cause(world, wishes, words):
+def test_a_mistake_makes_the_pod_wait_and_names_the_cause(world, annotations, words):
     world.add(policy("near", ("topology-distance", "node", "zone")))
-    assert words in world.reason(wishes=wishes)
+    assert words in world.reason(annotations=annotations)
 
 
 def selecting(*expression):
@@ -200,13 +200,13 @@ async def test_storage_and_policy_apply_together_and_room_is_held_only_there(wor
     world.claim("data", 15)
     world.claim("rival", 15)
     db(world, "a")
-    assert passing(world, pod=world.pod("p", "data", wishes=NEAR_DB), hold=True) == "b"
+    assert passing(world, pod=world.pod("p", "data", annotations=NEAR_DB), hold=True) == "b"
     assert world.passing("rival", nodes=ALL) == ["c", "d"]
-    assert await world.pipeline.preempt(world.pod("q", wishes=NEAR_DB), ALL) == ["a", "b"]
+    assert await world.pipeline.preempt(world.pod("q", annotations=NEAR_DB), ALL) == ["a", "b"]
 
 
 @pytest.mark.parametrize(
-    ("wishes", "cure"),
+    ("annotations", "cure"),
     [
         (
             {"policies": "late"},
@@ -218,11 +218,11 @@ async def test_storage_and_policy_apply_together_and_room_is_held_only_there(wor
     ],
     ids=["its policy is created", "its peer goes", "a node is relabelled", "its offer goes"],
 )
-async def test_a_refused_pod_is_woken_when(world, wishes, cure):
+async def test_a_refused_pod_is_woken_when(world, annotations, cure):
     db(world, "a")
-    if not wishes:
+    if not annotations:
         world.add(offer("o", ["missing"], target()))
-    assert not (await world.pipeline.filter(world.pod("p", wishes=wishes), ["d"])).passed
+    assert not (await world.pipeline.filter(world.pod("p", annotations=annotations), ["d"])).passed
     db(world, "b", "replica")
     world.delete("Pod", "replica")
     world.advance(100)
@@ -240,7 +240,7 @@ class TestPeersThatArriveTogether:
 
     @pytest.mark.parametrize("sign", ["bind", "selected node", "pod watch"])
     async def test_a_pod_waits_to_learn_its_peer_s_node(self, world, sign):
-        web = asyncio.create_task(world.pipeline.filter(world.pod("web", wishes=NEAR_DB), ALL))
+        web = asyncio.create_task(world.pipeline.filter(world.pod("web", annotations=NEAR_DB), ALL))
         await asyncio.sleep(0)
         assert not web.done()
         if sign == "bind":
@@ -252,12 +252,12 @@ class TestPeersThatArriveTogether:
         assert (await web).passed == ["c"]
 
     def test_but_not_for_ever(self, world):
-        assert "a peer is being placed" in world.judge(wishes=NEAR_DB).parked
+        assert "a peer is being placed" in world.judge(annotations=NEAR_DB).parked
         world.advance(ARRIVAL_LIMIT)
-        assert passing(world, wishes=NEAR_DB) == "abcde"
+        assert passing(world, annotations=NEAR_DB) == "abcde"
 
     def test_nor_for_itself(self, world):
-        itself = world.pod("db", labels={"app": "db"}, wishes=NEAR_DB)
+        itself = world.pod("db", labels={"app": "db"}, annotations=NEAR_DB)
         assert passing(world, pod=itself) == "abcde"
 
 

@@ -10,11 +10,11 @@ from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSe
 
 from extender.pods.policies.questions import CostQuestion, PathQuestion, Undecodable
 from extender.pods.policies.questions import Path as UnderlayPath
-from extender.pods.policies.records import Rule
+from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.wire import ruleprovider_pb2, underlay_pb2, underlay_pb2_grpc
 from tests.support.providers import serving
 
-RULE = Rule("latency", "5ms", "9ms")
+RULE = PolicyRule("latency", "5ms", "9ms")
 MINUS_ONE = b"\xff" * 9 + b"\x01"
 
 
@@ -49,7 +49,7 @@ async def test_endpoint_cost(wire):
     wire.reply = field(1, field(1, b"n1"), integer(2, b"\xac\x02")) + field(
         1, field(1, b"n2"), integer(2, MINUS_ONE)
     )
-    assert (await question.put(wire.channel, ["n1", "n2"], 60)).tolist() == [300, -1]
+    assert (await question.send(wire.channel, ["n1", "n2"], 60)).tolist() == [300, -1]
     assert wire.received == (
         "/ruleprovider.RuleProvider/EndpointCost",
         field(1, field(2, b"ns"), field(3, b"v1"), field(4, b"Pod"), field(5, b"web"))
@@ -60,14 +60,14 @@ async def test_endpoint_cost(wire):
     )
     wire.reply = b"\xff"
     with pytest.raises((Undecodable, grpc.aio.AioRpcError)):
-        await question.put(wire.channel, ["n1"], 60)
+        await question.send(wire.channel, ["n1"], 60)
 
 
 async def test_discover(wire):
     question = PathQuestion(wire.address, "default", "uid", "offer o", (RULE, RULE), ("p1",))
     node, expires = field(2, field(2, b"n1")), field(4, integer(1, b"\x64"))
     wire.reply = field(1, field(1, b"id"), node, integer(3, b"\x07"), expires)
-    assert await question.put(wire.channel, ["n1"], 60) == [UnderlayPath("id", "n1", 7, 100)]
+    assert await question.send(wire.channel, ["n1"], 60) == [UnderlayPath("id", "n1", 7, 100)]
     assert wire.received == (
         "/underlay.UnderlayController/Discover",
         field(1) + field(1) + field(2, b"p1") + field(3, b"n1"),

@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from extender.kube.client import ApiError
-from extender.pods.claims import AFFINITY, SKIP_PREFERENCES, TOLERATIONS
+from extender.pods.claims import AFFINITY, SKIP_AFFINITY, TOLERATIONS
 from extender.sandbox import objects
 from extender.sandbox.candidates import acceptable_nodes
 from extender.sandbox.objects import merged
@@ -119,8 +119,8 @@ async def test_a_peer_counts_if_the_controller_would_take_it(world, spec, taint,
     assert (await acceptable_nodes(Api(), claim) == {"a", "b"}) is accepted, "the stand-in agrees"
 
     if not accepted:
-        assert f"annotate the claim {SKIP_PREFERENCES}=true" in result.refused["a"]
-        annotate(world, "pair", {SKIP_PREFERENCES: "true"})
+        assert f"annotate the claim {SKIP_AFFINITY}=true" in result.refused["a"]
+        annotate(world, "pair", {SKIP_AFFINITY: "true"})
         assert await world.woken() == ["p"]
 
 
@@ -129,7 +129,7 @@ def test_it_binds_the_selected_node_too_and_every_claim_but_only_replicated_ones
     world.patch("Node", "a", spec={"taints": [TAINT]})
     world.claim("single", 1)
     world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP_PREFERENCES: "true"})
+    annotate(world, "skipping", {SKIP_AFFINITY: "true"})
     assert world.passing("single", "skipping") == NODES
     assert world.passing("single", "skipping", "pair") == ["b", "c"]
 
@@ -159,13 +159,13 @@ def test_a_malformed_annotation_that_the_pod_does_not_replace_is_named(world):
 
 async def test_a_replicated_claim_is_written_while_its_pod_is_held_back(world):
     world.claim("single", 1)
-    wishes = {**tolerating(), **terms(("zone", "Exists"))}
-    pod = world.pod("p", "single", "pair", **wishes)
+    annotations = {**tolerating(), **terms(("zone", "Exists"))}
+    pod = world.pod("p", "single", "pair", **annotations)
     for _ in range(3):
         result = await world.pipeline.filter(pod, ["a"])
         assert result.refused["a"].endswith("tolerations to be written to the claim")
     assert not world.context.ledger.holds
-    expected = {AFFINITY: wishes["affinity"], TOLERATIONS: TOLERANT}
+    expected = {AFFINITY: annotations["affinity"], TOLERATIONS: TOLERANT}
     assert (await written(world), len(world.client.patched)) == ({"pair": expected}, 1)
     assert await world.woken() == ["p"]
     assert (await world.pipeline.filter(pod, ["a"])).passed == ["a"]
@@ -180,7 +180,7 @@ async def test_nothing_is_written_for_the_same_json_an_opt_out_or_another_driver
         world, "pair", {TOLERATIONS: orjson.dumps(TOLERANT, option=orjson.OPT_INDENT_2).decode()}
     )
     world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP_PREFERENCES: "true"})
+    annotate(world, "skipping", {SKIP_AFFINITY: "true"})
     world.claim("foreign", 1, "gone")
     world.claim("raw", 1, "raw")
     pod = world.pod("p", "pair", "skipping", "foreign", **tolerating())

@@ -299,8 +299,8 @@ class Cluster(RuleBasedStateMachine):
         space, slots = ledger.room({"probe": dict.fromkeys(resources, 1)}, 0).values()
         at = self.world.context.index.positions(NODES)
         pools = self.pools.values()
-        assert space.spare[at].tolist() == [pool.free for pool in pools]
-        assert slots.spare[at].tolist() == [SLOTS - len(pool.volumes) for pool in pools]
+        assert space.after_holds[at].tolist() == [pool.free for pool in pools]
+        assert slots.after_holds[at].tolist() == [SLOTS - len(pool.volumes) for pool in pools]
 
 
 TestCluster = Cluster.TestCase

@@ -45,7 +45,7 @@ async def provider(cluster, delay=0.2, count=100, cost=0):
         nodes = await started(cluster, f"--provider=latency={server.address}")
         server.costs["latency"], server.delay = dict.fromkeys(nodes, cost), delay
         await cluster.create_all(
-            objects.pod(f"crowd{n}", wishes=PRICED, **URGENT) for n in range(count)
+            objects.pod(f"crowd{n}", annotations=PRICED, **URGENT) for n in range(count)
         )
         yield
 
@@ -106,7 +106,7 @@ async def refused_by_a_provider(cluster, count=1000):
 async def long_annotations(cluster, count=100):
     await started(cluster)
     await cluster.create_all(
-        objects.pod(f"crowd{n}", wishes={"rules": f"[{n}{',a' * 4000}]"}, **URGENT)
+        objects.pod(f"crowd{n}", annotations={"rules": f"[{n}{',a' * 4000}]"}, **URGENT)
         for n in range(count)
     )
     yield
@@ -115,9 +115,9 @@ async def long_annotations(cluster, count=100):
 @contextlib.asynccontextmanager
 async def peers(cluster, count=200):
     await started(cluster)
-    wishes = {"rules": "[{name: topology-distance}]", "peers": "app=crowd"}
+    annotations = {"rules": "[{name: topology-distance}]", "peers": "app=crowd"}
     await cluster.create_all(
-        objects.pod(f"crowd{n}", labels={"app": "crowd"}, wishes=wishes, **URGENT)
+        objects.pod(f"crowd{n}", labels={"app": "crowd"}, annotations=annotations, **URGENT)
         for n in range(count)
     )
     yield

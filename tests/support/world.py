@@ -8,8 +8,8 @@ from http import HTTPStatus
 
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
-from extender.engine.ledger import Until
-from extender.engine.nodes import Offer
+from extender.engine.nodes import Candidates
+from extender.engine.plugins import Verb
 from extender.kube.client import ApiError
 from extender.kube.fields import Fields
 from extender.kube.store import key_of
@@ -114,7 +114,7 @@ class World:
             Settings(**{"startup_quiet": 0, "max_cache_age": "999h", **settings})
         )
         if "provider_budget" not in settings:  # So that a busy machine changes no answer.
-            self._options = replace(self._options, provider_budget=60, patience=math.inf)
+            self._options = replace(self._options, provider_budget=60, wait_budget=math.inf)
         self._versions = itertools.count(1)
         self._boot()
         self.add(
@@ -219,11 +219,11 @@ class World:
         pod = pod or read_pod(
             Fields(with_uid(objects.pod("-".join(["pod", *claims]), *claims, **spec)))
         )
-        offer = Offer(self.context.index, nodes)
-        decision = self.pipeline.decider.decide(pod, offer.mask())
+        candidates = Candidates(self.context.index, nodes)
+        decision = self.pipeline.decider.decide(pod, candidates.mask())
         if hold:
-            decision.hold(Until.CHOSEN)
-        return Filtered.of(decision, offer)
+            decision.hold(Verb.FILTER)
+        return Filtered.of(decision, candidates)
 
     def passing(self, *claims, **options):
         result = self.judge(*claims, **options)
@@ -239,8 +239,12 @@ class World:
 
     def scores(self, *claims, nodes=NODES, **spec):
         pod = read_pod(Fields(objects.pod("scored", *claims, **spec)))
-        offer = Offer(self.context.index, nodes)
-        return self.pipeline.decider.decide(pod, offer.mask()).scores(offer.positions).tolist()
+        candidates = Candidates(self.context.index, nodes)
+        return (
+            self.pipeline.decider.decide(pod, candidates.mask())
+            .scores(candidates.positions)
+            .tolist()
+        )
 
     def metric(self, name, **labels):
         return self.context.metrics.get_sample_value(name, labels)

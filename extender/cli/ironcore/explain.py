@@ -30,7 +30,7 @@ def run(settings: IronCoreSettings, arguments: argparse.Namespace) -> None:
     machine = _find(fleet, name if "/" in name else f"{arguments.namespace or namespace}/{name}")
     rules = Rules(fleet)
     decision = rules.decide(machine)
-    verdicts, best = rules.verdicts(decision), decision.best(fleet.offer)
+    verdicts, best = rules.verdicts(decision), decision.best(fleet.candidates)
     if arguments.output == "json":
         found = {"machine": machine.key, "pool": machine.pool, "best": best or ""}
         output.print_json(found | {"canRun": bool(best), "verdicts": verdicts})

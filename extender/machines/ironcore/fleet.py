@@ -1,7 +1,7 @@
 """The pools and their machines, kept in the ledger."""
 
 from extender.engine.ledger import Ledger, Supply
-from extender.engine.nodes import NodeIndex, Offer
+from extender.engine.nodes import Candidates, NodeIndex
 from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
@@ -31,22 +31,22 @@ class Fleet:
         self.cache = Cache(client, self.signals.emit, pacing, clock, faults)
         self.machines = self.cache.watch(MACHINES, read_machine)
         self.pools = self.cache.watch(POOLS, read_pool)
-        self._offer: Offer | None = None
+        self._candidates: Candidates | None = None
         self.machines.subscribe(self._on_machine)
         self.pools.subscribe(self._on_pool)
 
     @property
-    def offer(self) -> Offer:
+    def candidates(self) -> Candidates:
         """Every pool, in the order that settles ties."""
-        if not self._offer:
+        if not self._candidates:
             names = [name for name, _ in self.pools.items()]
-            self._offer = Offer(self.index, sorted([*names, *self.pools.unreadable]))
-        return self._offer
+            self._candidates = Candidates(self.index, sorted([*names, *self.pools.unreadable]))
+        return self._candidates
 
     def _on_pool(self, name: str, _old: Pool | None, new: Pool | None) -> None:
         slots = new.slots if new else {}
         self.ledger.report(name, {each: Supply(count) for each, count in slots.items()})
-        self._offer = None
+        self._candidates = None
         self.signals.emit(ANY_POOL)
 
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:

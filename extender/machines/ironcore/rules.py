@@ -78,7 +78,7 @@ class Suitability(Plugin[Machine]):
 
 
 def _slot_figures(room: Room, at: int) -> str:
-    return f"{room.reported[at] - room.firm[at]} of {room.reported[at]} slots taken"
+    return f"{room.reported[at] - room.after_charges[at]} of {room.reported[at]} slots taken"
 
 
 class Slots(Plugin[Machine]):
@@ -88,10 +88,10 @@ class Slots(Plugin[Machine]):
     def assess(self, machine: Machine, offered: Mask) -> Assessment:
         wanted = machine.machine_class
         room = self._ledger.room({machine.uid: {wanted: 1}}, priority=0)[wanted]
-        free, spare = room.fits(room.firm), room.fits(room.spare)
+        free, spare = room.fits(room.after_charges), room.fits(room.after_holds)
         full = Refusal("capacity", f"no room for class {wanted}")
         held = Refusal("held", "the room is held for machines that are being placed")
-        assessment = Assessment(ranking=room.spare)
+        assessment = Assessment(ranking=room.after_holds)
         assessment.conditions += [
             Condition(free, full, figures=partial(_slot_figures, room)),
             Condition(spare, held, provisional=True),
@@ -108,8 +108,8 @@ class Rules:
         self._plugins: list[Plugin[Machine]] = [Suitability(fleet), Slots(fleet)]
 
     def decide(self, machine: Machine) -> Decision:
-        offered = self._fleet.offer.mask()
+        offered = self._fleet.candidates.mask()
         return Decision(offered, [plugin.assess(machine, offered) for plugin in self._plugins])
 
     def verdicts(self, decision: Decision) -> list[Verdict]:
-        return verdicts_of(decision, self._fleet.offer, self._fleet.index, ADVICE)
+        return verdicts_of(decision, self._fleet.candidates, self._fleet.index, ADVICE)

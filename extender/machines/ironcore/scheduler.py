@@ -117,7 +117,7 @@ class Scheduler:
         if hold := self._fleet.ledger.holds.get(machine.uid):
             at = int(hold.nodes.argmax())
             return self._fleet.index.names[at] if decision.passed[at] else None
-        return decision.best(self._fleet.offer)
+        return decision.best(self._fleet.candidates)
 
     def _place(self, entry: Entry[Machine], pool: str) -> Write:
         machine, expires = entry.item, self._clock() + self._hold_timeout

@@ -68,7 +68,7 @@ class IronCoreService:
                     watching.cancel()
                     await asyncio.wait([watching])
                     self._filled_before |= not self.fleet.cache.unfilled()
-                    self.fleet.cache.distrust()
+                    self.fleet.cache.reset_synced()
                     watching = tasks.create_task(self.fleet.cache.run())
                     await self.fleet.cache.filled()
                     await self._lead()

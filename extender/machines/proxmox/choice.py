@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Mask, Offer
+from extender.engine.nodes import Candidates, Mask
 from extender.engine.plugins import Assessment, Plugin
 from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.machines.proxmox.errors import Refused, lacking
 from extender.machines.proxmox.id_patterns import LAST_ID
 from extender.machines.proxmox.request import Request, id_pattern, id_range, matcher
-from extender.machines.proxmox.scene import Scene
+from extender.machines.proxmox.snapshot import ClusterSnapshot
 from extender.machines.proxmox.storages import Storages
 from extender.machines.proxmox.strategies import LeastLoaded, Spread
 
@@ -39,25 +39,25 @@ class Answer:
         return not self.verdicts
 
 
-def _disabled(request: Request, scene: Scene) -> frozenset[str]:
-    return frozenset() if request.spreads else scene.policy.disabled
+def _disabled(request: Request, snapshot: ClusterSnapshot) -> frozenset[str]:
+    return frozenset() if request.spreads else snapshot.policy.disabled
 
 
-def _allowed(request: Request, scene: Scene) -> tuple[str, ...]:
-    return request.allowed_nodes or scene.policy.allowed_nodes
+def _allowed(request: Request, snapshot: ClusterSnapshot) -> tuple[str, ...]:
+    return request.allowed_nodes or snapshot.policy.allowed_nodes
 
 
 class Eligibility(Plugin[Request]):
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        self._snapshot = snapshot
 
     def assess(self, request: Request, offered: Mask) -> Assessment:
-        assessment, require = Assessment(), self._scene.require
-        add, disabled = assessment.conditions.append, _disabled(request, self._scene)
+        assessment, require = Assessment(), self._snapshot.require
+        add, disabled = assessment.conditions.append, _disabled(request, self._snapshot)
         if request.node and "NodeName" not in disabled:
             why = f"not the requested node, {request.node}"
             add(require(lambda node: node.node == request.node, "node", why))
-        if allowed := _allowed(request, self._scene):
+        if allowed := _allowed(request, self._snapshot):
             add(require(lambda node: node.node in allowed, "allowed-nodes", "not in allowedNodes"))
         if request.node_regex and "NodeRegex" not in disabled:
             matches = matcher(request.node_regex)
@@ -68,32 +68,34 @@ class Eligibility(Plugin[Request]):
         return assessment
 
 
-def choose(request: Request, scene: Scene, next_id: int) -> Answer:
+def choose(request: Request, snapshot: ClusterSnapshot, next_id: int) -> Answer:
     """Raises Refused."""
-    nodes = scene.inventory.nodes
+    nodes = snapshot.inventory.nodes
     # Ties go by the order of allowedNodes, and else by name.
-    listed = (name for name in _allowed(request, scene) if name in nodes)
-    offer = Offer(scene.index, list(dict.fromkeys([*listed, *sorted(nodes)])))
-    offered = offer.mask()
+    listed = (name for name in _allowed(request, snapshot) if name in nodes)
+    candidates = Candidates(snapshot.index, list(dict.fromkeys([*listed, *sorted(nodes)])))
+    offered = candidates.mask()
     plugins: list[Plugin[Request]] = [
-        Eligibility(scene),
-        Spread(scene) if request.spreads else LeastLoaded(scene),
+        Eligibility(snapshot),
+        Spread(snapshot) if request.spreads else LeastLoaded(snapshot),
     ]
-    storages = Storages(scene).assess(request, offered)
+    storages = Storages(snapshot).assess(request, offered)
     decision = Decision(offered, [*(each.assess(request, offered) for each in plugins), storages])
-    verdicts = verdicts_of(decision, offer, scene.index, ADVICE)
-    if node := decision.best(offer):
-        vmid = _free_vmid(request, scene, next_id, verdicts)
+    verdicts = verdicts_of(decision, candidates, snapshot.index, ADVICE)
+    if node := decision.best(candidates):
+        vmid = _free_vmid(request, snapshot, next_id, verdicts)
         return Answer(node, vmid, storages.choice_on(node), verdicts)
-    named = [request.node] if request.node else _allowed(request, scene)
+    named = [request.node] if request.node else _allowed(request, snapshot)
     unknown = (f": there is no node {n}{suggestion(n, nodes)}" for n in named if n not in nodes)
     raise Refused(f"no node can take {request.name}{next(unknown, '')}", verdicts)
 
 
-def _free_vmid(request: Request, scene: Scene, next_id: int, verdicts: list[Verdict]) -> int:
-    users = {each.vmid: f"placement {each.name}" for each in scene.placements}
-    users |= {vmid: f"guest {g.type}/{vmid}" for vmid, g in scene.inventory.guests.items()}
-    disabled = _disabled(request, scene)
+def _free_vmid(
+    request: Request, snapshot: ClusterSnapshot, next_id: int, verdicts: list[Verdict]
+) -> int:
+    users = {each.vmid: f"placement {each.name}" for each in snapshot.placements}
+    users |= {vmid: f"guest {g.type}/{vmid}" for vmid, g in snapshot.inventory.guests.items()}
+    disabled = _disabled(request, snapshot)
     ids: Iterable[int]
     if request.vmid:
         ids, none = [request.vmid], f"vmid {request.vmid} belongs to {users.get(request.vmid)}"

@@ -12,12 +12,12 @@ from extender.engine.signals import Clock
 from extender.machines.proxmox.api import ProxmoxApi
 from extender.machines.proxmox.choice import Answer, choose
 from extender.machines.proxmox.errors import HiddenGuest, Refused, Unavailable
+from extender.machines.proxmox.inventory_reader import InventoryReader, Survey
 from extender.machines.proxmox.placement import Placement, Stage
 from extender.machines.proxmox.policy import Policy
 from extender.machines.proxmox.request import Request
-from extender.machines.proxmox.scene import Scene
-from extender.machines.proxmox.state import LOCK_TIMEOUT, Book, StateFile
-from extender.machines.proxmox.survey import Survey, Surveyor
+from extender.machines.proxmox.snapshot import ClusterSnapshot
+from extender.machines.proxmox.state import LOCK_TIMEOUT, PlacementTable, StateFile
 
 LISTING_PATIENCE = 5.0
 
@@ -27,7 +27,7 @@ class Cluster:
         self, name: str, api: ProxmoxApi, state: StateFile, policy: Policy, unix_time: Clock
     ) -> None:
         self.name = name
-        self.surveyor = Surveyor(name, api, state, unix_time)
+        self.reader = InventoryReader(name, api, state, unix_time)
         self._api = api
         self._state = state
         self._policy = policy
@@ -41,7 +41,7 @@ class Cluster:
             taken: set[int] = set()
             while True:
                 try:
-                    survey = await self.surveyor.fresh()
+                    survey = await self.reader.fresh()
                 except Unavailable:
                     if earlier := await self._state.use(self.name, partial(self._recall, request)):
                         return earlier
@@ -56,37 +56,37 @@ class Cluster:
 
     async def release(self, name: str) -> bool:
         """Whether there was such a placement."""
-        return await self._state.use(self.name, lambda book: book.remove(name))
+        return await self._state.use(self.name, lambda table: table.remove(name))
 
     async def placements(self) -> list[Placement]:
         """As last seen, if Proxmox does not answer soon."""
         with contextlib.suppress(Unavailable, TimeoutError):
-            await asyncio.wait_for(self.surveyor.fresh(), LISTING_PATIENCE)
-        return await self._state.use(self.name, Book.all)
+            await asyncio.wait_for(self.reader.fresh(), LISTING_PATIENCE)
+        return await self._state.use(self.name, PlacementTable.all)
 
-    def _recall(self, request: Request, book: Book) -> Answer | None:
+    def _recall(self, request: Request, table: PlacementTable) -> Answer | None:
         """An earlier answer that stands whatever Proxmox would say of its expiry."""
         now = self._unix_time()
-        standing = [each for each in book.all() if each.stage != Stage.HELD or each.expires > now]
+        standing = [each for each in table.all() if each.stage != Stage.HELD or each.expires > now]
         return _repeated(request, standing)
 
     def _decide(
-        self, request: Request, survey: Survey, dry_run: bool, book: Book
+        self, request: Request, survey: Survey, dry_run: bool, table: PlacementTable
     ) -> tuple[Answer, Placement | None]:
-        stored = book.all()
+        stored = table.all()
         if answer := _repeated(request, stored):
             return answer, None
         # Whatever the file says of the others by now, this inventory may not show their guests.
         surveyed = {each.serial for each in survey.placements}
         since = [replace(each, stage=Stage.HELD) for each in stored if each.serial not in surveyed]
-        scene = Scene(survey.inventory, [*survey.placements, *since], self._policy)
-        answer = choose(request, scene, survey.next_id)
+        snapshot = ClusterSnapshot(survey.inventory, [*survey.placements, *since], self._policy)
+        answer = choose(request, snapshot, survey.next_id)
         if dry_run:
             return answer, None
         now = self._unix_time()
         where = answer.node, answer.vmid, answer.storage
         new = Placement(request.name, *where, request.needs(), now, now + self._policy.hold_timeout)
-        return answer, replace(new, serial=book.add(new))
+        return answer, replace(new, serial=table.add(new))
 
     async def _keep_if_free(self, vmid: int, new: Placement | None) -> bool:
         """Asks Proxmox about the vmid itself, and takes the placement back unless it is free."""
@@ -96,7 +96,7 @@ class Cluster:
         finally:
             if new and not free:
                 async with asyncio.timeout(LOCK_TIMEOUT):  # The call's own limit may be past.
-                    await self._state.use(self.name, lambda book: book.advance(new, None))
+                    await self._state.use(self.name, lambda table: table.advance(new, None))
         return free
 
 

@@ -35,7 +35,7 @@ async def _in_time() -> AsyncIterator[None]:
 
 
 def _holds(cluster: Cluster) -> int:
-    latest = cluster.surveyor.latest
+    latest = cluster.reader.latest
     return sum(each.stage is not Stage.BUILT for each in latest.placements) if latest else 0
 
 
@@ -76,11 +76,11 @@ class ProxmoxService:
         for each in clusters:
             self._placed.labels(each.name)
             holds.labels(each.name).set_function(partial(_holds, each))
-            readable.labels(each.name).set_function(partial(lambda c: not c.surveyor.problem, each))
+            readable.labels(each.name).set_function(partial(lambda c: not c.reader.problem, each))
 
     def not_ready(self) -> str:
         """One dead cluster must not take the others out of service."""
-        problems = {name: each.surveyor.problem for name, each in self._clusters.items()}
+        problems = {name: each.reader.problem for name, each in self._clusters.items()}
         if not all(problems.values()):
             return ""
         return "; ".join(f"cluster {name}: {problem}" for name, problem in problems.items())
@@ -129,8 +129,8 @@ class ProxmoxService:
         reported = ""
         while True:
             with contextlib.suppress(Unavailable):
-                await cluster.surveyor.fresh()
-            if (problem := cluster.surveyor.problem) and problem != reported:
+                await cluster.reader.fresh()
+            if (problem := cluster.reader.problem) and problem != reported:
                 log.warning("cannot read the cluster", cluster=cluster.name, cause=problem)
             reported = problem
             await asyncio.sleep(SURVEY_INTERVAL)

@@ -35,7 +35,7 @@ MIGRATIONS = [
 """A file's schema version is how many of these it has had. Append, and never edit."""
 
 
-class Book:
+class PlacementTable:
     """One cluster's placements, within one transaction."""
 
     def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
@@ -100,12 +100,12 @@ class StateFile:
         with self._transaction() as database:
             self._migrate(database)
 
-    async def use(self, cluster: str, work: Callable[[Book], T]) -> T:
+    async def use(self, cluster: str, work: Callable[[PlacementTable], T]) -> T:
         """The work runs alone among all processes, and is on disk when this returns."""
 
         def in_transaction() -> T:
             with self._transaction() as database:
-                return work(Book(database, cluster))
+                return work(PlacementTable(database, cluster))
 
         async with self._turn:
             return await asyncio.to_thread(in_transaction)

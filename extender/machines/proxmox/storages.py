@@ -6,7 +6,7 @@ from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
 from extender.kube.quantity import format_bytes
 from extender.machines.proxmox.inventory import Storage
 from extender.machines.proxmox.request import Request
-from extender.machines.proxmox.scene import Scene, Tally
+from extender.machines.proxmox.snapshot import ClusterSnapshot, ScratchLedger
 
 
 def _fault(storage: Storage | None) -> str:
@@ -18,21 +18,21 @@ def _fault(storage: Storage | None) -> str:
 
 
 class StorageAssessment(Assessment):
-    def __init__(self, request: Request, scene: Scene, rooms: dict[str, Room]) -> None:
+    def __init__(self, request: Request, snapshot: ClusterSnapshot, rooms: dict[str, Room]) -> None:
         super().__init__()
-        self._request, self._scene, self._rooms = request, scene, rooms
+        self._request, self._snapshot, self._rooms = request, snapshot, rooms
         which = f"storage {request.storage}" if request.storage else "storage"
         unusable = (
             f"{which} cannot be used" if request.storage else "no available storage takes images"
         )
         self.conditions += [
             Condition(
-                scene.nodes_where(lambda node: self.choice_on(node.node)),
+                snapshot.nodes_where(lambda node: self.choice_on(node.node)),
                 Refusal("storage", unusable),
                 figures=self._fault_on,
             ),
             Condition(
-                scene.nodes_where(lambda node: self._fits_on(node.node)),
+                snapshot.nodes_where(lambda node: self._fits_on(node.node)),
                 Refusal(
                     "disk", f"not enough room on {which if request.storage else 'any storage'}"
                 ),
@@ -42,48 +42,48 @@ class StorageAssessment(Assessment):
 
     def choice_on(self, node: str) -> str:
         """The usable storage with most room, if there is one."""
-        at, storages = self._scene.index.add(node), self._scene.inventory.storages_on[node]
+        at, storages = self._snapshot.index.add(node), self._snapshot.inventory.storages_on[node]
         names = [self._request.storage] if self._request.storage else sorted(storages)
         usable = (name for name in names if not _fault(storages.get(name)))
-        return max(usable, key=lambda name: self._rooms[name].spare[at], default="")
+        return max(usable, key=lambda name: self._rooms[name].after_holds[at], default="")
 
     def _fits_on(self, node: str) -> bool:
         room = self._rooms.get(self.choice_on(node))
-        return bool(room and room.fits(room.spare)[self._scene.index.add(node)])
+        return bool(room and room.fits(room.after_holds)[self._snapshot.index.add(node)])
 
     def _fault_on(self, at: int) -> str:
-        storages = self._scene.inventory.storages_on[self._scene.index.names[at]]
+        storages = self._snapshot.inventory.storages_on[self._snapshot.index.names[at]]
         fault = self._request.storage and _fault(storages.get(self._request.storage))
         return f"it {fault}" if fault else ""
 
     def _figures(self, at: int) -> str:
-        name = self.choice_on(self._scene.index.names[at])
+        name = self.choice_on(self._snapshot.index.names[at])
         room = self._rooms[name]
-        text = f"{name} has {format_bytes(max(int(room.spare[at]), 0))} free"
-        held = int(room.firm[at] - room.spare[at])
+        text = f"{name} has {format_bytes(max(int(room.after_holds[at]), 0))} free"
+        held = int(room.after_charges[at] - room.after_holds[at])
         return f"{text} after {format_bytes(held)} held" if held else text
 
 
 class Storages(Plugin[Request]):
     """Each storage name is a resource. A hold on a shared one counts on every node that has it."""
 
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        self._snapshot = snapshot
 
     def assess(self, request: Request, offered: Mask) -> StorageAssessment:
-        scene, tally = self._scene, Tally(self._scene)
-        inventory = scene.inventory
+        snapshot, ledger = self._snapshot, ScratchLedger(self._snapshot)
+        inventory = snapshot.inventory
         for node in inventory.nodes:
             storages = inventory.storages_on[node].items()
-            tally.report(node, {name: Supply(int(s.maxdisk - s.disk)) for name, s in storages})
+            ledger.report(node, {name: Supply(int(s.maxdisk - s.disk)) for name, s in storages})
         shared = {each.storage for each in inventory.storages if each.shared}
-        for each in scene.promised():
+        for each in snapshot.promised():
             placement, guest = each.placement, each.guest
             everywhere = placement.storage in shared
             # The storage's own figures have what the guest has so far.
             made = int(guest.maxdisk) if guest and (everywhere or guest.node == each.node) else 0
-            nodes = scene.index.known() if everywhere else scene.index.only([each.node])
-            tally.hold_for(placement, {placement.storage: max(placement.disk - made, 0)}, nodes)
+            nodes = snapshot.index.known() if everywhere else snapshot.index.only([each.node])
+            ledger.hold_for(placement, {placement.storage: max(placement.disk - made, 0)}, nodes)
         # A full storage has no room even for a disk of no stated size.
         wanted = dict.fromkeys((s.storage for s in inventory.storages), request.disk_gib << 30 or 1)
-        return StorageAssessment(request, scene, tally.room_for(wanted))
+        return StorageAssessment(request, snapshot, ledger.room_for(wanted))

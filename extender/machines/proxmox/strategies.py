@@ -13,7 +13,7 @@ from extender.engine.scores import ranked
 from extender.kube.quantity import format_bytes
 from extender.machines.proxmox.inventory import Guest, Node
 from extender.machines.proxmox.request import Request
-from extender.machines.proxmox.scene import Scene, Tally, room_conditions
+from extender.machines.proxmox.snapshot import ClusterSnapshot, ScratchLedger, room_conditions
 
 MEMORY, MILLICPUS = "memory", "millicpus"
 
@@ -35,8 +35,8 @@ def _size_of(guest: Guest) -> dict[str, int]:
 
 
 class _Strategy(Plugin[Request]):
-    def __init__(self, scene: Scene) -> None:
-        self._scene = scene
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        self._snapshot = snapshot
 
     @abstractmethod
     def _counts(self, guest: Guest) -> bool: ...
@@ -45,15 +45,15 @@ class _Strategy(Plugin[Request]):
     def _limits(self, node: Node) -> dict[str, int]: ...
 
     def _rooms(self, request: Request) -> dict[str, Room]:
-        scene, tally = self._scene, Tally(self._scene)
+        snapshot, ledger = self._snapshot, ScratchLedger(self._snapshot)
         used = defaultdict[str, Counter[str]](Counter)
-        for counted in filter(self._counts, scene.inventory.guests.values()):
+        for counted in filter(self._counts, snapshot.inventory.guests.values()):
             for what, amount in _size_of(counted).items():
                 used[counted.node][what] += amount
-        for name, node in scene.inventory.nodes.items():
+        for name, node in snapshot.inventory.nodes.items():
             limits = self._limits(node).items()
-            tally.report(name, {what: Supply(limit - used[name][what]) for what, limit in limits})
-        for each in scene.promised():
+            ledger.report(name, {what: Supply(limit - used[name][what]) for what, limit in limits})
+        for each in snapshot.promised():
             placement, guest = each.placement, each.guest
             size = Counter({MEMORY: placement.memory, MILLICPUS: placement.cpus * 1000})
             # A fresh clone has its template's size: the larger of the two counts, once.
@@ -61,22 +61,22 @@ class _Strategy(Plugin[Request]):
                 size |= Counter(_size_of(guest))
                 if self._counts(guest):
                     size -= Counter(_size_of(guest))
-            tally.hold_for(placement, size, scene.index.only([each.node]))
-        return tally.room_for({MEMORY: request.memory_mib << 20, MILLICPUS: request.cpus * 1000})
+            ledger.hold_for(placement, size, snapshot.index.only([each.node]))
+        return ledger.room_for({MEMORY: request.memory_mib << 20, MILLICPUS: request.cpus * 1000})
 
 
 class LeastLoaded(_Strategy):
     """The k8s-proxmox scheduler."""
 
     def assess(self, request: Request, offered: Mask) -> Assessment:
-        scene, disabled = self._scene, self._scene.policy.disabled
+        snapshot, disabled = self._snapshot, self._snapshot.policy.disabled
         rooms = self._rooms(request)
         scores = {
             name: 0 if "NodeResource" in disabled else resource_score(node)
-            for name, node in scene.inventory.nodes.items()
+            for name, node in snapshot.inventory.nodes.items()
         }
-        keys = {n: (s, rooms[MEMORY].spare[scene.index.add(n)]) for n, s in scores.items()}
-        assessment = Assessment(ranked(keys, scene.index))
+        keys = {n: (s, rooms[MEMORY].after_holds[snapshot.index.add(n)]) for n, s in scores.items()}
+        assessment = Assessment(ranked(keys, snapshot.index))
         if "CPUOvercommit" not in disabled:
             assessment.conditions += room_conditions(
                 rooms[MILLICPUS], "cpu", "CPU", lambda milli: f"{milli / 1000:g} vCPU"
@@ -86,14 +86,14 @@ class LeastLoaded(_Strategy):
                 rooms[MEMORY], "memory", "memory below the limit", format_bytes
             )
         if "NodeResource" not in disabled:
-            assessment.remark = lambda at: _spelt(scores[scene.index.names[at]])
+            assessment.remark = lambda at: _spelt(scores[snapshot.index.names[at]])
         return assessment
 
     def _counts(self, guest: Guest) -> bool:
         return guest.is_running_vm
 
     def _limits(self, node: Node) -> dict[str, int]:
-        policy = self._scene.policy
+        policy = self._snapshot.policy
         return {
             # Memory must stay below its limit, while CPUs may reach theirs.
             MEMORY: math.ceil(Fraction(str(policy.memory_overcommit)) * int(node.maxmem)) - 1,
@@ -105,38 +105,38 @@ class Spread(_Strategy):
     """The scheduler of Cluster API's Proxmox provider, CAPMOX."""
 
     def assess(self, request: Request, offered: Mask) -> Assessment:
-        scene, room = self._scene, self._rooms(request)[MEMORY]
-        if not scene.policy.memory_adjustment:
-            room = replace(room, spare=room.firm)
+        snapshot, room = self._snapshot, self._rooms(request)[MEMORY]
+        if not snapshot.policy.memory_adjustment:
+            room = replace(room, after_holds=room.after_charges)
         members = self._members(request.group or "")
 
         def key(name: str) -> tuple[bool, int, int]:
             # An exact fit is the last resort, and members do not count there.
-            reservable = int(room.spare[scene.index.add(name)])
+            reservable = int(room.after_holds[snapshot.index.add(name)])
             roomy = reservable > request.memory_mib << 20
             return roomy, -members[name] * roomy, reservable
 
-        nodes = scene.inventory.nodes
-        assessment = Assessment(ranked({name: key(name) for name in nodes}, scene.index))
+        nodes = snapshot.inventory.nodes
+        assessment = Assessment(ranked({name: key(name) for name in nodes}, snapshot.index))
         assessment.conditions += room_conditions(room, "memory", "reservable memory", format_bytes)
         if request.group:
-            names = scene.index.names
+            names = snapshot.index.names
             assessment.remark = lambda at: f"{members[names[at]]} of group {request.group}"
         return assessment
 
     def _counts(self, guest: Guest) -> bool:
         counted = guest.is_container or not guest.template
-        return counted and bool(self._scene.policy.memory_adjustment)
+        return counted and bool(self._snapshot.policy.memory_adjustment)
 
     def _limits(self, node: Node) -> dict[str, int]:
-        adjustment = self._scene.policy.memory_adjustment
+        adjustment = self._snapshot.policy.memory_adjustment
         return {MEMORY: int(node.maxmem / 100 * adjustment if adjustment else node.maxmem)}
 
     def _members(self, group: str) -> Counter[str]:
         """How many each node has. Tags, and so groups, ignore letter case."""
-        guests, tag = self._scene.inventory.guests, group.lower()
+        guests, tag = self._snapshot.inventory.guests, group.lower()
         nodes = {g.vmid: g.node for g in guests.values() if tag in g.tags and not g.template}
-        for each in self._scene.placements:
+        for each in self._snapshot.placements:
             if tag and each.group.lower() == tag:
                 nodes[each.vmid] = each.node_with(guests.get(each.vmid))
         return Counter(nodes.values())

@@ -12,10 +12,10 @@ from ruamel.yaml.error import MarkedYAMLError
 
 from extender.engine.spelling import suggestion
 from extender.kube.selectors import Selector, parse_selector
-from extender.pods.chores import Effort, Steps
+from extender.pods.deferred import Steps, WorkLimit
 from extender.pods.pod import ANNOTATION_PREFIX
 from extender.pods.policies.finalizers import OUR_PREFIX
-from extender.pods.policies.records import Rule
+from extender.pods.policies.records import PolicyRule
 
 T = TypeVar("T")
 
@@ -34,23 +34,23 @@ EXAMPLE = "[{name: topology-distance, request: node, limit: zone}]"
 
 
 @dataclass(frozen=True, slots=True)
-class Wishes:
+class PodAnnotations:
     policies: tuple[str, ...]
-    rules: tuple[Rule, ...]
+    rules: tuple[PolicyRule, ...]
     peers: Selector | None
 
 
 _Texts = tuple[str, ...]
 
 
-class WishReader:
+class AnnotationReader:
     def __init__(self) -> None:
-        self._read: LRUCache[_Texts, tuple[Wishes | str, int]] = LRUCache(
+        self._read: LRUCache[_Texts, tuple[PodAnnotations | str, int]] = LRUCache(
             REMEMBERED_CHARACTERS, getsizeof=lambda outcome: 100 + outcome[1]
         )
-        """The wishes or what is wrong with them, and the length of their texts."""
+        """The annotations or what is wrong with them, and the length of their texts."""
 
-    def read(self, annotations: Mapping[str, str], effort: Effort) -> Wishes:
+    def read(self, annotations: Mapping[str, str], work: WorkLimit) -> PodAnnotations:
         """Raises ValueError, and Blocked while long texts wait to be parsed."""
         for key in annotations:
             if key not in KEYS and not key.startswith(OUR_PREFIX):
@@ -61,7 +61,7 @@ class WishReader:
                 raise ValueError(f"annotation {key} is longer than {MAX_LENGTH} characters")
         if texts not in self._read:
             topic = "annotations", str(hash(texts))
-            effort.finish(topic, "reading its annotations", partial(self._parse, texts))
+            work.finish(topic, "reading its annotations", partial(self._parse, texts))
         if isinstance(outcome := self._read[texts][0], str):
             raise ValueError(outcome)
         return outcome
@@ -70,12 +70,12 @@ class WishReader:
         length = sum(map(len, texts))
         yield length * WORK_PER_CHARACTER
         try:
-            self._read[texts] = parse_wishes(*texts), length
+            self._read[texts] = parse_annotations(*texts), length
         except ValueError as error:
             self._read[texts] = str(error), length
 
 
-def parse_wishes(policies: str, rules: str, peers: str) -> Wishes:
+def parse_annotations(policies: str, rules: str, peers: str) -> PodAnnotations:
     """Raises ValueError."""
 
     def read(key: str, text: str, parse: Callable[[str], T]) -> T | None:
@@ -84,7 +84,7 @@ def parse_wishes(policies: str, rules: str, peers: str) -> Wishes:
         except ValueError as error:
             raise ValueError(f"annotation {key} is malformed: {error}") from error
 
-    return Wishes(
+    return PodAnnotations(
         read(POLICIES, policies, _parse_names) or (),
         read(RULES, rules, _parse_rules) or (),
         read(PEERS, peers, parse_selector),
@@ -96,7 +96,7 @@ def _parse_names(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in names if name))
 
 
-def _parse_rules(text: str) -> tuple[Rule, ...]:
+def _parse_rules(text: str) -> tuple[PolicyRule, ...]:
     if text.count("[") + text.count("{") > MAX_BRACKETS:
         raise ValueError(f"it opens more than {MAX_BRACKETS} lists and mappings")
     # The base loader keeps every value as it was typed: 1.10 does not become 1.1.
@@ -115,7 +115,7 @@ def _parse_rules(text: str) -> tuple[Rule, ...]:
     return tuple(_rule(item, number) for number, item in enumerate(items, start=1))
 
 
-def _rule(item: Any, number: int) -> Rule:
+def _rule(item: Any, number: int) -> PolicyRule:
     if not isinstance(item, dict):
         raise ValueError(f"rule {number} must be a mapping, as in {EXAMPLE}")
     for field, value in item.items():
@@ -128,7 +128,7 @@ def _rule(item: Any, number: int) -> Rule:
             raise ValueError(f"{field} of rule {number} must be a single value")
     # JSON escapes some characters as surrogate pairs, which YAML leaves apart.
     texts = (item.get(field, "").encode("utf-16", "surrogatepass") for field in RULE_FIELDS)
-    rule = Rule(*(text.decode("utf-16").strip() for text in texts))
+    rule = PolicyRule(*(text.decode("utf-16").strip() for text in texts))
     if not rule.name:
         raise ValueError(f"rule {number} has no name")
     return rule

@@ -6,14 +6,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from extender.engine.ledger import Until
+from extender.engine.budget import Awaited
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.patience import Awaited
-from extender.engine.plugins import Assessment, Condition, Refusal
+from extender.engine.plugins import Assessment, Condition, Refusal, Verb
 from extender.engine.signals import Topic
 from extender.engine.spelling import suggestion
-from extender.pods.chores import Effort
 from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
 from extender.pods.matches import NODES_PER_TERM
 from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
@@ -23,7 +22,7 @@ from extender.pods.policies.constraints import Constraint, refusal
 from extender.pods.policies.directory import DIRECTORY, PROVIDER_LABEL, Directory
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.questions import CostQuestion, Path, PathQuestion, Question
-from extender.pods.policies.records import Rule
+from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.underlay import Underlay
 
 T = TypeVar("T")
@@ -41,7 +40,7 @@ class Pricers:
 
 @dataclass(frozen=True, slots=True)
 class _Quote:
-    rule: Rule
+    rule: PolicyRule
     costs: Values
     """Negative where the rule refuses the node, or has not priced it."""
     answered: Mask
@@ -63,22 +62,21 @@ class PolicyAssessment(Assessment):
         self._index = pricers.context.index
         self._options = pricers.context.options
         self._costs: list[Values] = []
-        self.effort = Effort(pricers.context.chores, self, pod.namespace)
         self._arriving: list[Awaited] = []
         self._asked: list[Topic] = []
         self._unanswered: list[Question[Any]] = []
         self._used: list[Call[Any]] = []
         self._paths: list[dict[str, Path]] = []
 
-    def add(self, constraint: Constraint) -> None:
+    def add(self, constraint: Constraint, work: WorkLimit) -> None:
         """Raises Blocked."""
-        peers = self._pricers.peers.find(self._pod, constraint.peers, self.effort)
+        peers = self._pricers.peers.find(self._pod, constraint.peers, work)
         if peers.arriving and constraint.rules:
             self._arriving += peers.arriving
             why = f"node(s) cannot be judged by {constraint.origin} yet: a peer is being placed"
             self.conditions.append(Condition(self._index.nowhere(), Refusal("peer", why), True))
             return
-        self.effort.spend(len(constraint.rules) * len(peers.nodes) // NODES_PER_TERM, "peers")
+        work.spend(len(constraint.rules) * len(peers.nodes) // NODES_PER_TERM, "peers")
         nodes = tuple(sorted(peers.nodes))
         # An underlay path can stand in for providers' rules, but it moves no node to another zone.
         fixed, provided = [], []
@@ -105,7 +103,7 @@ class PolicyAssessment(Assessment):
         scores: Values = np.where(passes, -total, -total[passes].max() - 1)
         return scores
 
-    def ask(self, until: Until) -> list[Awaited]:
+    def ask(self, verb: Verb) -> list[Awaited]:
         self.retry_on_timer |= bool(self._unanswered)
         asked = [self._pricers.caller.ask(each, self._offered) for each in self._unanswered]
         return list(filter(None, asked))
@@ -113,16 +111,16 @@ class PolicyAssessment(Assessment):
     def settling(self, contended: Mask) -> list[Awaited]:
         return self._arriving
 
-    def hold(self, passed: Mask, until: Until) -> None:
-        if until is Until.CHOSEN and passed.any():
+    def hold(self, passed: Mask, verb: Verb) -> None:
+        if verb is Verb.FILTER and passed.any():
             self._pricers.underlay.plan(self._pod, self._paths)
 
-    def conclude(self, passed: Mask, until: Until) -> None:
+    def conclude(self, passed: Mask, verb: Verb) -> None:
         caller = self._pricers.caller
-        evicting = until is Until.NOMINATED and passed.any()
+        evicting = verb is Verb.PREEMPT and passed.any()
         for call in self._used:
             (caller.keep if evicting else caller.use)(call)
-        if until is Until.CHOSEN and self._asked and not self._unanswered:
+        if verb is Verb.FILTER and self._asked and not self._unanswered:
             refusing = (c.refusal for c in self.conditions if not some(self._offered & c.passes))
             standing = next(refusing, None)
             for answer in self._asked:
@@ -136,7 +134,7 @@ class PolicyAssessment(Assessment):
             unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
             self.conditions.append(Condition(met, unmet, figures=quote.figures))
 
-    def _built_in(self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]) -> _Quote:
+    def _built_in(self, constraint: Constraint, rule: PolicyRule, peers: tuple[str, ...]) -> _Quote:
         self.depends_on.add(topology.TOPOLOGY)
         try:
             costs = self._pricers.topology.costs(rule, peers)
@@ -145,7 +143,7 @@ class PolicyAssessment(Assessment):
         return _Quote(rule, costs, ~self._index.nowhere())
 
     def _provided(
-        self, constraint: Constraint, rule: Rule, peers: tuple[str, ...]
+        self, constraint: Constraint, rule: PolicyRule, peers: tuple[str, ...]
     ) -> _Quote | None:
         self.depends_on.add(DIRECTORY)
         try:
@@ -164,10 +162,10 @@ class PolicyAssessment(Assessment):
         self.retry_on_timer |= bool((self._offered & answered & (costs < 0)).any())
         return _Quote(rule, costs, answered)
 
-    def _fails_open(self, rule: Rule) -> bool:
+    def _fails_open(self, rule: PolicyRule) -> bool:
         return bool(self._options.fail_open_rules & {rule.name, "*"})
 
-    def _provider(self, rule: Rule) -> str:
+    def _provider(self, rule: PolicyRule) -> str:
         directory, namespace = self._pricers.directory, self._pod.namespace
         if address := directory.provider(rule.name, namespace):
             return address
@@ -194,7 +192,7 @@ class PolicyAssessment(Assessment):
             answered[call.positions] = True
             self._used.append(call)
         if (self._offered & ~answered).any():
-            if failure := (calls and calls[-1].failure) or caller.resting(question):
+            if failure := (calls and calls[-1].failure) or caller.circuit_open(question):
                 raise _Failed(f"{server} failed: {failure}")
             self._unanswered.append(question)
             # The last refusal stands meanwhile: each new reason costs kube-scheduler a write.

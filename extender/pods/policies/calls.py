@@ -1,8 +1,8 @@
-"""Puts questions in the background, and remembers their answers and who keeps failing."""
+"""Sends questions in the background, and remembers their answers and who keeps failing."""
 
 import asyncio
+import collections
 import math
-from collections import Counter as Tally
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -15,8 +15,8 @@ from cachetools import TTLCache
 from numpy.typing import NDArray
 from prometheus_client import Counter
 
+from extender.engine.budget import QUICK, Awaited
 from extender.engine.nodes import Mask
-from extender.engine.patience import QUICK, Awaited
 from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube import faults
@@ -36,8 +36,8 @@ REFUSAL_LIFE = 900.0
 REMEMBERED_COSTS = 4_000_000
 REMEMBERED_PER_NAMESPACE = 1_000_000
 """Beyond these, no more is asked: dropping an answer before its pod's retry would get nowhere."""
-FAILURES_BEFORE_REST = 3
-REST = 5.0
+FAILURES_TO_OPEN = 3
+OPEN_FOR = 5.0
 CALLS_PER_SERVER = 64
 CALLS_PER_NAMESPACE = 32
 """To one server, so that one tenant's backlog does not stand before another's calls."""
@@ -66,7 +66,7 @@ class Call(Generic[T]):
 class _Failures:
     count: int
     cause: str
-    resting_until: float
+    open_until: float
 
 
 class Caller:
@@ -75,7 +75,7 @@ class Caller:
         self._channels = channels
         longest = context.options.call_timeout + UNUSED_ANSWER_LIFE
         self._calls: dict[Question[Any], list[Call[Any]]] = {}
-        self._load: Tally[str] = Tally()
+        self._load: collections.Counter[str] = collections.Counter()
         """The size of those calls, by namespace."""
         self._next_sweep = 0.0
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
@@ -97,10 +97,10 @@ class Caller:
         now = self._context.clock()
         return [call for call in self._calls.get(question, ()) if call.expires > now]
 
-    def resting(self, question: Question[Any]) -> str:
-        """The last failure, while such questions are not being put."""
+    def circuit_open(self, question: Question[Any]) -> str:
+        """The last failure, while such questions are not being sent."""
         failures = self._failures.get(question.subject)
-        return failures.cause if failures and failures.resting_until > self._context.clock() else ""
+        return failures.cause if failures and failures.open_until > self._context.clock() else ""
 
     def use(self, call: Call[Any]) -> None:
         call.expires = min(call.expires, self._context.clock() + ANSWER_LIFE)
@@ -123,7 +123,7 @@ class Caller:
                 return None
             calls = [*calls[-3:], Call(np.flatnonzero(nodes), self._context.clock())]
             self._remember(question, calls)
-            task = asyncio.create_task(self._put(question, calls[-1]))
+            task = asyncio.create_task(self._send(question, calls[-1]))
             self.tasks.add(task)
             task.add_done_callback(self.tasks.discard)
         started, budget = calls[-1].started, self._context.options.provider_budget
@@ -150,7 +150,7 @@ class Caller:
         elif not self._load[question.namespace]:
             del self._load[question.namespace]
 
-    async def _put(self, question: Question[T], call: Call[T]) -> None:
+    async def _send(self, question: Question[T], call: Call[T]) -> None:
         options, loop = self._context.options, asyncio.get_running_loop()
         lane, started = (question.address, question.namespace), loop.time()
         # A little early, so that it is set by the time that filter gives up.
@@ -159,7 +159,7 @@ class Caller:
         own_slots = self._slots.setdefault(lane, asyncio.Semaphore(CALLS_PER_NAMESPACE))
         slots = self._slots.setdefault(question.address, asyncio.Semaphore(CALLS_PER_SERVER))
         async with own_slots, slots:
-            call.failure = self.resting(question)
+            call.failure = self.circuit_open(question)
             if not call.failure:
                 await self._call(question, call)
                 self._note_outcome(question, call.failure)
@@ -172,7 +172,7 @@ class Caller:
         timeout = self._context.options.call_timeout
         try:
             nodes = [self._context.index.names[at] for at in call.positions.tolist()]
-            call.answer = await question.put(self._channels.to(question.address), nodes, timeout)
+            call.answer = await question.send(self._channels.to(question.address), nodes, timeout)
         except grpc.aio.AioRpcError as error:
             call.failure = describe(error)
         except Undecodable as error:
@@ -186,6 +186,6 @@ class Caller:
         if failure:
             log.warning("a call failed", server=question.address, error=failure)
             count = 1 + (earlier.count if earlier else 0)
-            rest = REST if count >= FAILURES_BEFORE_REST else 0
-            until = self._context.clock() + rest
+            pause = OPEN_FOR if count >= FAILURES_TO_OPEN else 0
+            until = self._context.clock() + pause
             self._failures[question.subject] = _Failures(count, failure, until)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from extender.engine.plugins import Refusal
 from extender.engine.spelling import suggestion
 from extender.kube.indexes import Index, by_namespace, name_of, namespace_of
-from extender.pods.chores import Effort
 from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
 from extender.pods.policies import records
-from extender.pods.policies.annotations import WishReader
-from extender.pods.policies.records import PolicyOffer, Rule, Target
+from extender.pods.policies.annotations import AnnotationReader
+from extender.pods.policies.records import PolicyOffer, PolicyRule, Target
 
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
@@ -30,7 +30,7 @@ class Constraint:
     """One offer, or all of a pod's annotations."""
 
     origin: str
-    rules: tuple[Rule, ...]
+    rules: tuple[PolicyRule, ...]
     peers: tuple[Target, ...]
 
     @property
@@ -59,65 +59,70 @@ class Constraints:
         offers = context.cache.watch(records.OFFERS, records.read_offer)
         self._offers_in = by_namespace(offers, context.signals.emit)
         self._offers_needing = Index(offers, "needed label", _needed_labels)
-        self._wishes = WishReader()
+        self._annotations = AnnotationReader()
 
-    def has_offer(self, pod: Pod, effort: Effort) -> bool:
+    def has_offer(self, pod: Pod, work: WorkLimit) -> bool:
         """Raises Blocked."""
-        return any(self._offers_for(pod, effort))
+        return any(self._offers_for(pod, work))
 
-    def of(self, pod: Pod, effort: Effort) -> list[Constraint]:
+    def of(self, pod: Pod, work: WorkLimit) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []
-        Lookup(effort.assessment).all(self._offers_in, pod.namespace)
-        for origin, offer, peers in self._offers_for(pod, effort):
+        Lookup(work.assessment).all(self._offers_in, pod.namespace)
+        for origin, offer, peers in self._offers_for(pod, work):
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal("policy", origin, f"a labelSelector is invalid: {problem}"))
-            rules = self._rules(pod, origin, offer.policies, (), effort)
+            rules = self._rules(pod, origin, offer.policies, (), work)
             constraints.append(Constraint(origin, rules, peers))
         if pod.annotations:
             try:
-                wishes = self._wishes.read(pod.annotations, effort)
+                annotations = self._annotations.read(pod.annotations, work)
             except ValueError as error:
                 raise Blocked(Refusal("annotation", f"node(s) refused: {error}")) from error
-            if rules := self._rules(pod, ANNOTATED, wishes.policies, wishes.rules, effort):
-                peers = (Target("Pod", wishes.peers),) if wishes.peers else ()
+            if rules := self._rules(pod, ANNOTATED, annotations.policies, annotations.rules, work):
+                peers = (Target("Pod", annotations.peers),) if annotations.peers else ()
                 constraints.append(Constraint(ANNOTATED, rules, peers))
         if sum(len(constraint.rules) for constraint in constraints) > MAX_RULES:
             raise Blocked(Refusal("policy", f"node(s) refused: over {MAX_RULES} rules apply"))
         return constraints
 
     def _offers_for(
-        self, pod: Pod, effort: Effort
+        self, pod: Pod, work: WorkLimit
     ) -> Iterator[tuple[str, PolicyOffer, tuple[Target, ...]]]:
         namespace = pod.namespace
         if not self._offers_in[namespace]:
             return
         candidates: dict[str, PolicyOffer] = {}
         for term in (namespace, *(f"{namespace} {k}={v}" for k, v in pod.labels.items())):
-            effort.spend(len(self._offers_needing[term]), "offers")
+            work.spend(len(self._offers_needing[term]), "offers")
             candidates.update(self._offers_needing[term])
         for key, offer in sorted(candidates.items()):
-            effort.spend(offer.size, "offers")
+            work.spend(offer.size, "offers")
             others = tuple(
                 target
                 for target in offer.targets
                 if target.kind != "Pod" or not target.selector.matches(pod.labels)
             )
             if len(others) < len(offer.targets):
-                effort.spend(WORK_PER_OFFER, "offers")
+                work.spend(WORK_PER_OFFER, "offers")
                 yield f"offer {name_of(key)}", offer, others
 
     def _rules(
-        self, pod: Pod, origin: str, policies: Iterable[str], inline: Iterable[Rule], effort: Effort
-    ) -> tuple[Rule, ...]:
+        self,
+        pod: Pod,
+        origin: str,
+        policies: Iterable[str],
+        inline: Iterable[PolicyRule],
+        work: WorkLimit,
+    ) -> tuple[PolicyRule, ...]:
         """Each distinct rule once. Two of one name both apply, since either may be stricter."""
-        rules: list[Rule] = []
+        rules: list[PolicyRule] = []
         for name in policies:
-            policy = Lookup(effort.assessment).find(self._policies, f"{pod.namespace}/{name}")
+            policy = Lookup(work.assessment).find(self._policies, f"{pod.namespace}/{name}")
             if not policy:
                 hint = suggestion(name, map(name_of, self._policies_in[pod.namespace]))
                 why = f"ConstraintPolicy {name[:253]} does not exist in {pod.namespace}{hint}"
                 raise Blocked(refusal("policy", origin, why))
-            effort.spend(2 + len(policy.rules), "policies")
+            work.spend(2 + len(policy.rules), "policies")
             rules += policy.rules
         return tuple(dict.fromkeys([*rules, *inline]))

@@ -52,7 +52,7 @@ def recording_patch(pod: Pod, path_id: str) -> Json:
     return {"metadata": {"uid": pod.uid, "finalizers": [finalizer], "annotations": annotations}}
 
 
-def title_patch(pod: Pod, reasons: Mapping[str, str], *, allocated: bool) -> Json:
+def proof_patch(pod: Pod, reasons: Mapping[str, str], *, allocated: bool) -> Json:
     """For the pod's status. `reasons` is by path id."""
     conditions = [
         {"type": condition_for(path_id), "status": str(allocated), "reason": reason}

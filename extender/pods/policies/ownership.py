@@ -18,7 +18,7 @@ from extender.pods.policies.directory import SHARED, Directory
 TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 
 
-class Title(enum.Enum):
+class Proof(enum.Enum):
     """The values are the conditions' reasons."""
 
     ALLOCATED = "Allocated"
@@ -29,15 +29,15 @@ class Title(enum.Enum):
     NONE = "NotAllocated"
 
 
-_PROVEN = (Title.ALLOCATED, Title.ALLOCATED_IN_NAMESPACE)
-_BY_REASON = {title.value: title for title in Title if title is not Title.TRUSTED}
+_PROVEN = (Proof.ALLOCATED, Proof.ALLOCATED_IN_NAMESPACE)
+_BY_REASON = {proof.value: proof for proof in Proof if proof is not Proof.TRUSTED}
 
 
 @dataclass(frozen=True, slots=True)
 class Record:
     finalizer: str
     path_id: str
-    title: Title
+    proof: Proof
     scope: str
     """Of the controller that has the path."""
 
@@ -49,86 +49,86 @@ class Ownership:
         self._has_offer = has_offer
         self._context = context
         self._directory = directory
-        self._titles: dict[str, dict[str, Title]] = {}
+        self._proofs: dict[str, dict[str, Proof]] = {}
         """By UID and path id: what we know without a condition."""
         self._users: dict[str, dict[str, Pod]] = {}
-        """By path id and UID: the pods that have a title to it, and still need it."""
+        """By path id and UID: the pods that can prove that it is theirs, and still need it."""
 
     def records(self, pod: Pod) -> Iterator[Record]:
         for finalizer, path_id in finalizers.recorded_paths(pod).items():
-            title = self._title(pod, path_id)
-            yield Record(finalizer, path_id, title, self._scope(pod, title))
+            proof = self._proof(pod, path_id)
+            yield Record(finalizer, path_id, proof, self._scope(pod, proof))
 
     def unmarked(self, pod: Pod) -> list[str]:
-        """The ids that it has no title to, where only our memory says so."""
+        """The ids that it has no proof for, where only our memory says so."""
         ours = self._context.options.scheduler_names
         if pod.scheduler == TURNBUCKLE_PROFILE and pod.scheduler not in ours:
             return []  # Turnbuckle's own scheduler still runs, and we may take over from it.
-        untitled = (each.path_id for each in self.records(pod) if each.title is Title.NONE)
-        return [each for each in untitled if finalizers.condition_for(each) not in pod.conditions]
+        unproven = (each.path_id for each in self.records(pod) if each.proof is Proof.NONE)
+        return [each for each in unproven if finalizers.condition_for(each) not in pod.conditions]
 
-    def grant(self, pod: Pod, path_id: str, scope: str) -> Title:
-        title = Title.ALLOCATED if scope == SHARED else Title.ALLOCATED_IN_NAMESPACE
-        self._titles.setdefault(pod.uid, {})[path_id] = title
-        return title
+    def grant(self, pod: Pod, path_id: str, scope: str) -> Proof:
+        proof = Proof.ALLOCATED if scope == SHARED else Proof.ALLOCATED_IN_NAMESPACE
+        self._proofs.setdefault(pod.uid, {})[path_id] = proof
+        return proof
 
     def uses(self, pod: Pod, path_id: str) -> None:
         self._users.setdefault(path_id, {})[pod.uid] = pod
 
     def revoke(self, pod: Pod, path_id: str) -> None:
-        self._titles.setdefault(pod.uid, {})[path_id] = Title.NONE
+        self._proofs.setdefault(pod.uid, {})[path_id] = Proof.NONE
         self._leave(pod, path_id)
 
     def may_release(self, pod: Pod, record: Record) -> bool:
         """Whether the path is this pod's, and no one else's."""
-        if record.title is Title.NONE:
+        if record.proof is Proof.NONE:
             return False
         for other in self._users.get(record.path_id, {}).values():
-            title = self._title(other, record.path_id)
-            if other.uid != pod.uid and self._scope(other, title) == record.scope:
-                outranked = title is Title.TRUSTED and record.title in _PROVEN
+            proof = self._proof(other, record.path_id)
+            if other.uid != pod.uid and self._scope(other, proof) == record.scope:
+                outranked = proof is Proof.TRUSTED and record.proof in _PROVEN
                 if not outranked or other.namespace == pod.namespace:
                     return False
         return True
 
     def on_pod(self, old: Pod | None, new: Pod | None) -> None:
         if old and not (new and new.uid == old.uid):
-            for path_id in self._titles.pop(old.uid, ()):
+            for path_id in self._proofs.pop(old.uid, ()):
                 self._leave(old, path_id)
             old = None
         if not new or not (new.finalizers or (old and old.finalizers)):
             return
-        titles = self._titles.setdefault(new.uid, {})
+        proofs = self._proofs.setdefault(new.uid, {})
         recorded = finalizers.recorded_paths(new)
         has_offer = functools.cache(functools.partial(self._has_offer, new))
         for finalizer, path_id in recorded.items():
-            if path_id not in titles:
+            if path_id not in proofs:
                 inherited = not self._context.acting
                 mitigated = new.node and finalizers.is_deschedulers(finalizer) and has_offer()
-                titles[path_id] = (
-                    Title.TRUSTED if path_id and (inherited or mitigated) else Title.NONE
+                proofs[path_id] = (
+                    Proof.TRUSTED if path_id and (inherited or mitigated) else Proof.NONE
                 )
             if new.deleting:
                 self._leave(new, path_id)
-            elif new.node and self._title(new, path_id) is not Title.NONE:
+            elif new.node and self._proof(new, path_id) is not Proof.NONE:
                 self.uses(new, path_id)
         gone = set(finalizers.recorded_paths(old).values()) if old else set()
         for path_id in gone - set(recorded.values()):
             # The watch may trail a bind that has just been granted the same path again.
-            if titles.get(path_id) not in _PROVEN:
-                titles.pop(path_id, None)
+            if proofs.get(path_id) not in _PROVEN:
+                proofs.pop(path_id, None)
             if new.node:
                 self._leave(new, path_id)
 
-    def _title(self, pod: Pod, path_id: str) -> Title:
-        known = self._titles.get(pod.uid, {}).get(path_id, Title.NONE)
+    def _proof(self, pod: Pod, path_id: str) -> Proof:
+        known = self._proofs.get(pod.uid, {}).get(path_id, Proof.NONE)
         if known in _PROVEN:
             return known
         return _BY_REASON.get(pod.conditions.get(finalizers.condition_for(path_id), ""), known)
 
-    def _scope(self, pod: Pod, title: Title) -> str:
-        if title in _PROVEN:
-            return SHARED if title is Title.ALLOCATED else pod.namespace
+    def _scope(self, pod: Pod, proof: Proof) -> str:
+        if proof in _PROVEN:
+            return SHARED if proof is Proof.ALLOCATED else pod.namespace
         return self._directory.underlay_scope(pod.namespace)
 
     def _leave(self, pod: Pod, path_id: str) -> None:

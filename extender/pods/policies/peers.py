@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 
 from cachetools import TTLCache
 
-from extender.engine.patience import AT_ONCE, BRIEF, Awaited
+from extender.engine.budget import AT_ONCE, BRIEF, Awaited
 from extender.kube.indexes import by_namespace, name_of, namespace_of
 from extender.kube.resources import ENDPOINTS
 from extender.kube.selectors import read_labels
-from extender.pods.chores import Effort
 from extender.pods.claims import Claim
 from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
 from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed
 from extender.pods.pod import Pod
 from extender.pods.policies.records import Target
@@ -68,14 +68,14 @@ class PeerTracker:
         context.pods.subscribe(self._on_pod)
         context.claims.subscribe(self._on_claim)
 
-    def find(self, pod: Pod, targets: Iterable[Target], effort: Effort) -> Peers:
+    def find(self, pod: Pod, targets: Iterable[Target], work: WorkLimit) -> Peers:
         """Raises Blocked."""
         peers = Peers()
         for target in targets:
             of_pods = target.kind == "Pod"
             tracker = self._pods if of_pods else self._endpoints
-            matches = tracker.find(pod.namespace, target.selector, effort)
-            effort.spend(target.selector.size + len(matches.count_on) // NODES_PER_TERM, "peers")
+            matches = tracker.find(pod.namespace, target.selector, work)
+            work.spend(target.selector.size + len(matches.count_on) // NODES_PER_TERM, "peers")
             nodes = set(matches.count_on)
             own = self._placed.get(pod.namespace, {}).get(pod.uid) if of_pods else None
             if own and matches.count_on[own.node] == 1 and target.selector.matches(own.labels):

@@ -8,8 +8,8 @@ from cachetools import TTLCache
 
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment, Refusal
-from extender.pods.chores import Effort
 from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Blocked, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.policies.assessment import PolicyAssessment, Pricers
@@ -46,16 +46,17 @@ class PolicyPlugin(PodPlugin):
 
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         assessment = PolicyAssessment(pod, offered, self.pricers)
+        work = WorkLimit(self._context.deferred, assessment, pod.namespace)
         try:
-            constraints = self._constraints.of(pod, assessment.effort)
+            constraints = self._constraints.of(pod, work)
             if not constraints and self._waits_for_an_offer(pod):
                 assessment.retry_on_timer = True
                 why = "node(s) refused: waiting for a ConstraintPolicyOffer (retryOnNoOffers)"
                 raise Blocked(Refusal("no-offer", why))
             for constraint in constraints:
-                assessment.add(constraint)
+                assessment.add(constraint, work)
         except Blocked as blocked:
-            return blocked.close(assessment, self._context.index)
+            return blocked.apply_to(assessment, self._context.index)
         return assessment if constraints else None
 
     def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
@@ -93,8 +94,8 @@ class PolicyPlugin(PodPlugin):
 
     def _has_offer(self, pod: Pod) -> bool:
         try:
-            effort = Effort(self._context.chores, Assessment(), pod.namespace)
-            return self._constraints.has_offer(pod, effort)
+            work = WorkLimit(self._context.deferred, Assessment(), pod.namespace)
+            return self._constraints.has_offer(pod, work)
         except Blocked:  # There are too many to tell.
             return True
 

@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 
 from extender.engine.nodes import Values
-from extender.pods.policies.records import Rule
+from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.wire import (
     ruleprovider_pb2,
     ruleprovider_pb2_grpc,
@@ -43,7 +43,7 @@ class Question(Hashable, Protocol[Answer_co]):
         It includes the namespace, so that one tenant's errors do not cut another off.
         """
 
-    async def put(
+    async def send(
         self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
     ) -> Answer_co: ...
 
@@ -53,7 +53,7 @@ class CostQuestion:
     address: str
     pod_key: str
     pod_uid: str
-    rule: Rule
+    rule: PolicyRule
     peers: tuple[str, ...]
 
     @property
@@ -64,7 +64,7 @@ class CostQuestion:
     def subject(self) -> Hashable:
         return self.address, self.rule, self.namespace
 
-    async def put(self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float) -> Values:
+    async def send(self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float) -> Values:
         """The nodes' costs in order, with -1 for any that the provider left out."""
         namespace, _, name = self.pod_key.partition("/")
         request = ruleprovider_pb2.EndpointCostRequest(
@@ -94,14 +94,14 @@ class PathQuestion:
     namespace: str
     pod_uid: str
     origin: str
-    rules: tuple[Rule, ...]
+    rules: tuple[PolicyRule, ...]
     peers: tuple[str, ...]
 
     @property
     def subject(self) -> Hashable:
         return self.address, self.namespace
 
-    async def put(
+    async def send(
         self, channel: grpc.aio.Channel, nodes: Sequence[str], timeout: float
     ) -> list[Path]:
         request = underlay_pb2.DiscoverRequest(

@@ -14,7 +14,7 @@ LONGEST_FIELD = 8192
 
 
 @dataclass(frozen=True, slots=True)
-class Rule:
+class PolicyRule:
     name: str
     request: str
     limit: str
@@ -25,7 +25,7 @@ class Rule:
 
 @dataclass(frozen=True, slots=True)
 class Policy:
-    rules: tuple[Rule, ...]
+    rules: tuple[PolicyRule, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,11 +47,11 @@ def read_policy(policy: Fields) -> Policy:
     return Policy(tuple(map(_read_rule, policy.child("spec").children("rules"))))
 
 
-def _read_rule(rule: Fields) -> Rule:
+def _read_rule(rule: Fields) -> PolicyRule:
     texts = rule.required_text("name"), rule.text("request"), rule.text("limit")
     if max(map(len, texts)) > LONGEST_FIELD:
         raise FieldError(f"a rule's name, request or limit is over {LONGEST_FIELD:,} characters")
-    return Rule(*texts)
+    return PolicyRule(*texts)
 
 
 def read_offer(offer: Fields) -> PolicyOffer:

@@ -8,7 +8,7 @@ from extender.engine.nodes import UNKNOWN, Column, Values
 from extender.engine.spelling import suggestion
 from extender.pods.context import Context
 from extender.pods.nodes import Node
-from extender.pods.policies.records import Rule
+from extender.pods.policies.records import PolicyRule
 
 RULE_NAME = "topology-distance"
 LEVELS = ("node", "zone", "region", "any")
@@ -28,7 +28,7 @@ class Topology:
         self._regions = Column(context.index, np.int64)
         context.nodes.subscribe(self._on_node)
 
-    def costs(self, rule: Rule, peers: Collection[str]) -> Values:
+    def costs(self, rule: PolicyRule, peers: Collection[str]) -> Values:
         """Per node: -1 beyond the limit, else by how far peers are beyond the request on average.
 
         Raises ValueError.

@@ -22,7 +22,7 @@ from extender.pods.pod import Pod, read_pod
 from extender.pods.policies import finalizers
 from extender.pods.policies.channels import Channels, describe
 from extender.pods.policies.directory import Directory
-from extender.pods.policies.ownership import Ownership, Record, Title
+from extender.pods.policies.ownership import Ownership, Proof, Record
 from extender.pods.policies.questions import Path
 from extender.pods.policies.wire import underlay_pb2, underlay_pb2_grpc
 
@@ -171,21 +171,21 @@ class Underlay:
     async def _release(self, pod: Pod, *, abandon: bool = False) -> None:
         """`abandon` gives up on the paths that have no controller."""
         records = list(self._ownership.records(pod))
-        titled = (each for each in records if each.title is not Title.NONE)
-        lost = [each for each in titled if abandon and not self._directory.underlay_of(each.scope)]
+        proven = (each for each in records if each.proof is not Proof.NONE)
+        lost = [each for each in proven if abandon and not self._directory.underlay_of(each.scope)]
         if lost:
             ids = ", ".join(each.path_id for each in lost)
             message = f"There is no underlay controller to release {ids}."
             self._warn(pod, "UnderlayPathAbandoned", message)
         for record in records:
-            if record.title is Title.NONE:
+            if record.proof is Proof.NONE:
                 message = f"Path {record.path_id[:100]!r} is not this pod's, so it is not released."
                 self._warn(pod, "UnderlayPathNotOwned", message)
             elif record not in lost and self._ownership.may_release(pod, record):
                 await self._call_release(pod, record)
             await self._erase(pod, record.finalizer)
             # A pod that lives on could write the finalizer again, once the path is another's.
-            if record.title is not Title.NONE and not pod.deleting:
+            if record.proof is not Proof.NONE and not pod.deleting:
                 await self._disown(pod, record.path_id)
 
     async def _call_release(self, pod: Pod, record: Record) -> None:
@@ -201,12 +201,12 @@ class Underlay:
 
     async def _disown(self, pod: Pod, path_id: str) -> None:
         self._ownership.revoke(pod, path_id)
-        await self._mark(pod, [path_id], Title.NONE)
+        await self._mark(pod, [path_id], Proof.NONE)
 
-    async def _mark(self, pod: Pod, path_ids: Sequence[str], title: Title) -> None:
-        """So that the title outlives this process."""
-        reasons = dict.fromkeys(path_ids, title.value)
-        patch = finalizers.title_patch(pod, reasons, allocated=title is not Title.NONE)
+    async def _mark(self, pod: Pod, path_ids: Sequence[str], proof: Proof) -> None:
+        """So that the proof outlives this process."""
+        reasons = dict.fromkeys(path_ids, proof.value)
+        patch = finalizers.proof_patch(pod, reasons, allocated=proof is not Proof.NONE)
         try:
             await self._context.client.strategic_patch(f"{PODS.path(pod.key)}/status", patch)
         except ApiError as error:
@@ -228,7 +228,7 @@ class Underlay:
                     waited = self._context.clock() - cleanup.since
                     await self._release(current, abandon=waited >= NO_CONTROLLER_LIMIT)
                 elif current and (unmarked := self._ownership.unmarked(current)):
-                    await self._mark(current, unmarked, Title.NONE)
+                    await self._mark(current, unmarked, Proof.NONE)
                     return
         except Exception as error:
             if not isinstance(error, ApiError | ReleaseError):

@@ -18,7 +18,7 @@ from extender.kube.client import ApiError
 from extender.kube.fields import Json
 from extender.kube.indexes import namespace_of
 from extender.kube.resources import CLAIMS
-from extender.pods.claims import AFFINITY, TOLERATIONS, Claim, Preferences
+from extender.pods.claims import AFFINITY, TOLERATIONS, AffinityAndTolerations, Claim
 from extender.pods.context import Context
 from extender.pods.pod import Pod
 from extender.pods.storage.hwameistor import LVM_DRIVER
@@ -35,7 +35,7 @@ TURN = 30.0
 @dataclass(frozen=True, slots=True)
 class _Write:
     claim_key: str
-    wanted: Preferences
+    wanted: AffinityAndTolerations
     only_if_missing: bool = False
 
 
@@ -53,7 +53,7 @@ class Annotator:
         """Why the last write to a claim failed, by its key."""
         context.pods.subscribe(self._on_pod)
 
-    def wanted_on(self, claim: Claim, pod: Pod) -> Preferences:
+    def wanted_on(self, claim: Claim, pod: Pod) -> AffinityAndTolerations:
         """What the claim must say before it is provisioned for this pod."""
         return self._whose_turn(claim, pod).preferences.over(claim.preferences)
 
@@ -124,7 +124,7 @@ class Annotator:
         self.worker.work.set()
 
     def _write_later(self, pod: Pod, *, only_if_missing: bool) -> None:
-        if pod.node and pod.live and pod.preferences != Preferences():
+        if pod.node and pod.live and pod.preferences != AffinityAndTolerations():
             for use in pod.claims:
                 self._enqueue(_Write(use.key, pod.preferences, only_if_missing), urgent=False)
 

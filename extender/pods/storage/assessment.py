@@ -4,23 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extender.engine.ledger import Until
+from extender.engine.budget import AT_ONCE, Awaited
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.patience import AT_ONCE, Awaited
-from extender.engine.plugins import Assessment, Condition
+from extender.engine.plugins import Assessment, Condition, Verb
 from extender.kube.resources import CLAIMS
-from extender.pods.chores import Effort
-from extender.pods.claims import SKIP_PREFERENCES, Claim
+from extender.pods.claims import SKIP_AFFINITY, Claim
 from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Lookup
 from extender.pods.pod import Pod
 from extender.pods.storage import disks, locality
-from extender.pods.storage.allowances import Allowances, rest_over
 from extender.pods.storage.annotator import Annotator
 from extender.pods.storage.capacity import Capacity
 from extender.pods.storage.controller import ControllerView
 from extender.pods.storage.demand import Demand, resolve
 from extender.pods.storage.groups import Grouping
+from extender.pods.storage.hold_limits import HoldLimits, rest_over
 from extender.pods.storage.holds import Holds
 from extender.pods.storage.reasons import blocked, not_yet, refusal
 from extender.pods.storage.state import NODE_STATES, StorageState
@@ -34,7 +33,7 @@ class Parts:
     context: Context
     state: StorageState
     holds: Holds
-    allowances: Allowances
+    limits: HoldLimits
     controller: ControllerView
     annotator: Annotator
 
@@ -48,7 +47,6 @@ class StorageAssessment(Assessment):
         self._demand = Demand()
         self._capacity: Capacity | None = None
         self._unwritten: list[Claim] = []
-        self._effort = Effort(parts.context.chores, self, pod.namespace)
 
     def apply_rules(self, *, starting: bool) -> None:
         """Raises Blocked."""
@@ -72,28 +70,28 @@ class StorageAssessment(Assessment):
     def scores(self) -> Values | None:
         return self._capacity.scores() if self._capacity else None
 
-    def ask(self, until: Until) -> list[Awaited]:
+    def ask(self, verb: Verb) -> list[Awaited]:
         for claim in self._unwritten:
             self._parts.annotator.write_now(claim, self._pod)
             self.retry_on_timer = True  # So that a failure to write reaches the pod's reason.
         # Passing filter just after a write would fail the cycle. preempt has no cycle to fail.
-        waiting = self._unwritten if until is Until.NOMINATED else ()
+        waiting = self._unwritten if verb is Verb.PREEMPT else ()
         end = self._parts.context.clock() + AT_ONCE
         return [Awaited((CLAIMS.kind, claim.key), end) for claim in waiting]
 
     def settling(self, contended: Mask) -> list[Awaited]:
         return self._state.ledger.settling(self._demand.needs, contended)
 
-    def hold(self, passed: Mask, until: Until) -> None:
+    def hold(self, passed: Mask, verb: Verb) -> None:
         self._parts.holds.release(self._pod)
         if some(passed):
-            self._parts.holds.take(self._pod, self._demand, self._capacity, passed, until)
+            self._parts.holds.take(self._pod, self._demand, self._capacity, passed, verb)
 
     def _require_progress(self) -> None:
-        allowances = self._parts.allowances
+        limits = self._parts.limits
         for each in self._demand.pending:
-            self.wary |= allowances.is_suspect(each.name, errored=self._pod.errored)
-            if allowances.must_rest(each.name):
+            self.one_node_only |= limits.is_suspect(each.name, errored=self._pod.errored)
+            if limits.must_rest(each.name):
                 why = "the room that was held for it went unused, so other claims go first"
                 resting = refusal("stalled", each.claim, why)
                 self.conditions.append(Condition(self._state.index.nowhere(), resting))
@@ -154,14 +152,16 @@ class StorageAssessment(Assessment):
         try:
             preferences = self._parts.annotator.wanted_on(claim, self._pod)
             accepted = self._parts.controller.accepts(
-                preferences, self._pod.namespace, self._effort
+                preferences,
+                self._pod.namespace,
+                WorkLimit(self._parts.context.deferred, self, self._pod.namespace),
             )
         except ValueError as error:
             why = f"its affinity or tolerations annotation is malformed: {error}"
             raise blocked("controller", claim, why) from error
         cause = (
             "by its own reading of the pod's affinity and tolerations; "
-            f"to have it ignore them, annotate the claim {SKIP_PREFERENCES}=true"
+            f"to have it ignore them, annotate the claim {SKIP_AFFINITY}=true"
         )
         why = f"HwameiStor's storage controller would not put a replica there, {cause}"
         self.conditions.append(Condition(accepted, refusal("controller", claim, why)))

@@ -20,8 +20,8 @@ from extender.pods.storage.volumes import NewVolume
 
 
 def _space_figures(room: Room, at: int) -> str:
-    promised = int(room.reported[at] - room.firm[at])
-    wanted, free = int(room.wanted[at]), max(int(room.firm[at]), 0)
+    promised = int(room.reported[at] - room.after_charges[at])
+    wanted, free = int(room.wanted[at]), max(int(room.after_charges[at]), 0)
     figures = f"needs {format_bytes(wanted)}, {format_bytes(free)} free"
     return f"{figures} after {format_bytes(promised)} promised" if promised else figures
 
@@ -50,8 +50,8 @@ class Capacity:
             self._suitable &= group
         for (pool, _), members in self._by_pool.items():
             self._suitable &= self._within_limit(pool, members)
-        self.fits = self._all(room.fits(room.firm) for room in self._rooms.values())
-        self._spare = self._all(room.fits(room.spare) for room in self._rooms.values())
+        self.fits = self._all(room.fits(room.after_charges) for room in self._rooms.values())
+        self._unheld = self._all(room.fits(room.after_holds) for room in self._rooms.values())
 
     @cached_property
     def candidates(self) -> Mask:
@@ -64,7 +64,7 @@ class Capacity:
         for (pool, thin), members in self._by_pool.items():
             yield from self._pool_conditions(pool, thin, members)
         why = "the room is held for other claims that are being placed"
-        yield Condition(self._spare, not_yet("held", self._claims, why), provisional=True)
+        yield Condition(self._unheld, not_yet("held", self._claims, why), provisional=True)
 
     def enough_nodes(self, volume: NewVolume) -> Condition:
         enough = np.count_nonzero(self.fits) >= volume.replicas
@@ -83,7 +83,7 @@ class Capacity:
         A charge from before `since` is stuck, and must not stop every replicated claim.
         """
         stuck = ~self.fits & ~self._state.ledger.charged_since(since)
-        exposed = self.candidates & accepted & ~self._spare & ~stuck
+        exposed = self.candidates & accepted & ~self._unheld & ~stuck
         why = "a replica could be put where the room is held for other claims"
         return Condition(
             self._everywhere(not exposed.any()), not_yet("held", volume.claim, why), True
@@ -92,13 +92,13 @@ class Capacity:
     def topics(self) -> Iterator[Topic]:
         yield from map(more_room, self._rooms)
         # Holds come and go all the time, so only pods that they obstruct hear of them.
-        if some(self.fits) and some(self.candidates & ~self._spare):
+        if some(self.fits) and some(self.candidates & ~self._unheld):
             yield from map(fewer_holds, self._rooms)
 
     def scores(self) -> Values:
         """The mean over pools of the share of free space that would remain."""
         rooms = [self._rooms[pools.space_of(*pool)] for pool in self._by_pool]
-        shares = [share_left(room.spare >> 20, room.wanted >> 20) for room in rooms]
+        shares = [share_left(room.after_holds >> 20, room.wanted >> 20) for room in rooms]
         mean: Values = np.sum(shares, axis=0) // len(shares) if shares[1:] else shares[0]
         return mean
 
@@ -132,14 +132,14 @@ class Capacity:
         if scratch := sum(volume.scratch for volume in members):
             why += f", of which {format_bytes(scratch)} is needed only while cloning"
         yield Condition(
-            space.fits(space.firm),
+            space.fits(space.after_charges),
             refusal("capacity", claims, why),
             figures=partial(_space_figures, space),
         )
 
         slots = self._rooms[pools.slots_of(pool)]
         why = f"the {name} has reached its volume count limit"
-        yield Condition(slots.fits(slots.firm), refusal("volume-count", claims, why))
+        yield Condition(slots.fits(slots.after_charges), refusal("volume-count", claims, why))
 
         why = f"larger than the {name}'s limit for one volume"
         yield Condition(self._within_limit(pool, members), refusal("size", claims, why))

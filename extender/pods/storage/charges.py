@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from extender.engine.ledger import Amounts, Hold, Until
+from extender.engine.ledger import Amounts, Hold, HoldKind
 from extender.engine.plugins import Assessment
 from extender.kube.events import Notice
 from extender.kube.quantity import format_bytes
@@ -12,8 +12,8 @@ from extender.kube.resources import CLAIMS
 from extender.pods.claims import Claim, StorageClass
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
-from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.capacity import Capacity
+from extender.pods.storage.hold_limits import HoldLimits
 from extender.pods.storage.hwameistor import DISK_DRIVER, LVM_DRIVER, DiskVolume, LocalVolume
 from extender.pods.storage.pools import amounts_taken
 from extender.pods.storage.sources import follow_source
@@ -44,10 +44,10 @@ class _Promise:
 class Charges:
     """The watches have no mutual order, so every step works whichever of them is ahead."""
 
-    def __init__(self, context: Context, state: StorageState, allowances: Allowances) -> None:
+    def __init__(self, context: Context, state: StorageState, limits: HoldLimits) -> None:
         self._context = context
         self._state = state
-        self._allowances = allowances
+        self._limits = limits
         self._ledger = context.ledger
         self._limit = CHARGE_LIMIT * context.options.hold_timeout
         # By volume name: claims that have a selected node and are not yet bound.
@@ -147,7 +147,7 @@ class Charges:
         if ours := bool(held and held.owners) or not self._context.acting:
             self._withdraw(name)
             self._time_left.pop(name, None)
-            self._allowances.forget(name)
+            self._limits.forget(name)
         if ours or self.inheriting:
             self._foreign.discard(name)
         else:
@@ -179,7 +179,7 @@ class Charges:
         # A node that becomes a candidate can still be picked for a replica.
         at = self._state.index.add(node)
         for name, hold in list(self._ledger.holds.items()):
-            if hold.until is Until.PEERS_CHOSEN and not (at < len(hold.nodes) and hold.nodes[at]):
+            if hold.kind is HoldKind.PEERS_CHOSEN and not (at < len(hold.nodes) and hold.nodes[at]):
                 awaited = self._promises.get(name)
                 if awaited and self._state.has_room_for(name, awaited.volume, hold.amounts, node):
                     nodes = self._state.index.only([node])
@@ -200,14 +200,14 @@ class Charges:
         self._recharge(name)
         self._time_left.pop(name, None)
         self._ledger.release(name)
-        self._allowances.forget(name)
+        self._limits.forget(name)
 
     def _settle(self, name: str) -> None:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
         self._recharge(name)
         if not self._hold_for_replicas(name):
             self._ledger.release(name)
-            self._allowances.forget(name)
+            self._limits.forget(name)
 
     def _hold_for_replicas(self, name: str) -> bool:
         promise = self._promises.get(name)
@@ -220,11 +220,11 @@ class Charges:
         if expires <= self._context.clock():
             return False
         held = self._ledger.holds.get(name)
-        if held and held.until is Until.PEERS_CHOSEN:
+        if held and held.kind is HoldKind.PEERS_CHOSEN:
             nodes = held.nodes
         else:
             nodes = Capacity([planned], 0, self._state).candidates
-        hold = Hold(planned.amounts, nodes, frozenset(), expires, Until.PEERS_CHOSEN)
+        hold = Hold(planned.amounts, nodes, frozenset(), expires, HoldKind.PEERS_CHOSEN)
         self._ledger.hold(name, hold)
         return True
 

@@ -15,9 +15,9 @@ from cachetools import LRUCache
 from extender.engine.nodes import UNKNOWN, Column, Mask
 from extender.kube.fields import Fields
 from extender.kube.selectors import Requirement, read_requirement, read_selector
-from extender.pods.chores import Effort, Steps
-from extender.pods.claims import Preferences
+from extender.pods.claims import AffinityAndTolerations
 from extender.pods.context import Context
+from extender.pods.deferred import Steps, WorkLimit
 from extender.pods.matches import NODES_PER_TERM, MatchTracker
 from extender.pods.nodes import Node, Taint
 from extender.pods.pod import Pod
@@ -47,32 +47,32 @@ class ControllerView:
         context.nodes.subscribe(self._on_node)
         context.pods.subscribe(self._on_pod)
 
-    def accepts(self, preferences: Preferences, namespace: str, effort: Effort) -> Mask:
+    def accepts(self, preferences: AffinityAndTolerations, namespace: str, work: WorkLimit) -> Mask:
         """Raises Blocked, and ValueError on malformed JSON."""
         index = self._context.index
-        effort.spend(sum(map(len, preferences)) // CHARACTERS_PER_TERM, _WHAT)
-        effort.assessment.depends_on.add(NODES_CHANGED)
+        work.spend(sum(map(len, preferences)) // CHARACTERS_PER_TERM, _WHAT)
+        work.assessment.depends_on.add(NODES_CHANGED)
         affinity = Fields(orjson.loads(preferences.affinity or "{}"), "affinity")
         key = hash(preferences)
         verdicts = self._verdicts.setdefault(key, _Verdicts(Column(index, np.bool_)))
         if verdicts.changed or verdicts.judged < len(index):
             judge = partial(self._judge, preferences, verdicts)
-            effort.finish(("node verdicts", str(key)), "matching its affinity to the nodes", judge)
+            work.finish(("node verdicts", str(key)), "matching its affinity to the nodes", judge)
         accepted = verdicts.accepted.values.copy()
         for kind, wanted in (("podAffinity", True), ("podAntiAffinity", False)):
             for term in affinity.child(kind).children(_REQUIRED):
                 selector = read_selector(term.child("labelSelector"))
                 if term.has("labelSelector") and not selector.problem:
                     # It looks at the node itself, whatever the topologyKey.
-                    nodes = self._pods.find(namespace, selector, effort).count_on
-                    effort.spend(len(nodes) // NODES_PER_TERM, _WHAT)
+                    nodes = self._pods.find(namespace, selector, work).count_on
+                    work.spend(len(nodes) // NODES_PER_TERM, _WHAT)
                     accepted &= index.only(nodes) == wanted
         return accepted
 
     def tick(self) -> None:
         self._pods.tick()
 
-    def _judge(self, preferences: Preferences, verdicts: _Verdicts) -> Steps:
+    def _judge(self, preferences: AffinityAndTolerations, verdicts: _Verdicts) -> Steps:
         yield sum(map(len, preferences)) // CHARACTERS_PER_TERM
         listed = Fields({"tolerations": orjson.loads(preferences.tolerations or "[]")})
         tolerations = listed.children("tolerations")

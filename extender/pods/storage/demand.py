@@ -80,7 +80,7 @@ def _current_claim(pod: Pod, use: ClaimUse, state: StorageState, lookup: Lookup)
     # kube-scheduler refuses both of these itself, so we are probably seeing a predecessor.
     foreign = use.ephemeral and claim.owner_uid not in ("", pod.uid)
     if foreign or claim.terminating:
-        lookup.doubt(state.claims, use.key)
+        lookup.mark_for_refresh(state.claims, use.key)
     return None if foreign else claim
 
 

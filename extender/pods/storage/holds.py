@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from extender.engine.ledger import Hold, Until
+from extender.engine.ledger import Hold, HoldKind
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import Assessment, Verb
 from extender.kube.resources import PODS
 from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import Pod
-from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.capacity import Capacity
 from extender.pods.storage.charges import CHARGE_LIMIT, WATCH_SKEW, Charges
 from extender.pods.storage.demand import Demand, resolve
+from extender.pods.storage.hold_limits import HoldLimits
 from extender.pods.storage.stalls import Stall
 from extender.pods.storage.state import StorageState
 from extender.pods.storage.volumes import NewVolume
@@ -34,12 +34,12 @@ class _Nominee:
 
 class Holds:
     def __init__(
-        self, context: Context, state: StorageState, charges: Charges, allowances: Allowances
+        self, context: Context, state: StorageState, charges: Charges, limits: HoldLimits
     ) -> None:
         self._context = context
         self._state = state
         self._charges = charges
-        self._allowances = allowances
+        self._limits = limits
         self._ledger = context.ledger
         self._nominees: dict[str, _Nominee] = {}
         self._nominated_with: dict[str, set[str]] = {}
@@ -57,21 +57,22 @@ class Holds:
                 self._end(name)
 
     def take(
-        self, pod: Pod, demand: Demand, capacity: Capacity | None, nodes: Mask, until: Until
+        self, pod: Pod, demand: Demand, capacity: Capacity | None, nodes: Mask, verb: Verb
     ) -> None:
-        preempting, now = until is Until.NOMINATED, self._context.clock()
+        preempting, now = verb is Verb.PREEMPT, self._context.clock()
+        kind = HoldKind.NOMINATED if preempting else HoldKind.CHOSEN
         for volume in demand.pending:
             shared = self._ledger.holds.get(volume.name)
             if preempting and shared:
                 continue  # Another pod with this claim is ahead, and its write may be under way.
             owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
-            expires = self._allowances.grant(volume.claim)
+            expires = self._limits.grant(volume.claim)
             if preempting:
                 expires = min(expires, now + NOMINATION_LIMIT)
-            hold = Hold(volume.amounts, nodes, owners, expires, until, since=now)
+            hold = Hold(volume.amounts, nodes, owners, expires, kind, since=now)
             spreads = isinstance(volume, NewVolume) and self._state.needs_peers(volume)
             if capacity and spreads and not preempting:
-                hold = replace(hold, nodes=nodes | capacity.candidates, until=Until.PEERS_CHOSEN)
+                hold = replace(hold, nodes=nodes | capacity.candidates, kind=HoldKind.PEERS_CHOSEN)
             self._ledger.hold(volume.name, hold)
 
     def renominate(self) -> None:
@@ -81,10 +82,10 @@ class Holds:
 
     def tick(self) -> None:
         for name, hold in self._ledger.expire().items():
-            self._allowances.pause(name)
-            if hold.until is Until.PEERS_CHOSEN:
+            self._limits.pause(name)
+            if hold.kind is HoldKind.PEERS_CHOSEN:
                 self._charges.replica_hold_expired(name)
-        self._allowances.tick()
+        self._limits.tick()
         now = self._context.clock()
         for uid, nominee in self._nominees.items():
             if not nominee.lapsed and nominee.ends <= now:
@@ -92,7 +93,7 @@ class Holds:
                 self._ledger.withdraw(uid)
 
     def stalls(self) -> Iterator[Stall]:
-        for claim in self._allowances.lapsed():
+        for claim in self._limits.lapsed():
             if not self._charges.is_selected(claim.future_volume):
                 why = "kube-scheduler gave it no node within holdTimeout; its pod's Events say why"
                 yield Stall(claim, why)
@@ -105,7 +106,7 @@ class Holds:
 
     def _end(self, name: str) -> None:
         self._ledger.release(name)
-        self._allowances.pause(name)
+        self._limits.pause(name)
 
     def _undecided_holds(self, pod: Pod) -> Iterator[tuple[str, Hold]]:
         """The holds made for this pod that no selected node has taken over."""
@@ -121,7 +122,7 @@ class Holds:
             self._withdraw(old)
             # kube-scheduler's write to the claim may still be queued, and will land.
             for name, hold in self._undecided_holds(old):
-                if hold.until is not Until.NOMINATED and (end := self._allowances.extend(name)):
+                if hold.kind is not HoldKind.NOMINATED and (end := self._limits.extend(name)):
                     self._ledger.hold(name, replace(hold, expires=end))
         if not new or not new.claims:
             return
@@ -132,11 +133,11 @@ class Holds:
         if new.node:
             # Its claims are settled by now. If a hold remains, the claim watch is just behind.
             for name, hold in self._undecided_holds(new):
-                if hold.until is not Until.PEERS_CHOSEN:
+                if hold.kind is not HoldKind.PEERS_CHOSEN:
                     hold = replace(hold, nodes=self._state.index.only([new.node]))
                 expires = min(hold.expires, self._context.clock() + WATCH_SKEW)
                 self._ledger.hold(name, replace(hold, expires=expires))
-                self._allowances.forget(name)
+                self._limits.forget(name)
 
     def _on_claim(self, key: str, _old: object, _new: object) -> None:
         for uid in self._nominated_with.get(key, ()):
@@ -162,7 +163,7 @@ class Holds:
         needs = {} if nominee.lapsed else {each.name: each.amounts for each in pending}
         self._ledger.nominate(pod.uid, needs, node, pod.priority)
         for name, hold in self._undecided_holds(pod):
-            if hold.until is Until.NOMINATED:
+            if hold.kind is HoldKind.NOMINATED:
                 self._end(name)
 
     def _withdraw(self, pod: Pod) -> None:

@@ -10,13 +10,13 @@ from extender.pods.context import Context
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.storage import locality
-from extender.pods.storage.allowances import Allowances
 from extender.pods.storage.annotator import Annotator
 from extender.pods.storage.assessment import STARTED, Parts, StorageAssessment
 from extender.pods.storage.charges import Charges
 from extender.pods.storage.controller import ControllerView
 from extender.pods.storage.demand import resolve
 from extender.pods.storage.disks import existing_disk_condition
+from extender.pods.storage.hold_limits import HoldLimits
 from extender.pods.storage.holds import Holds
 from extender.pods.storage.pinned import Pinned, pinned_claims
 from extender.pods.storage.stalls import Stall
@@ -31,12 +31,12 @@ class StoragePlugin(PodPlugin):
     def __init__(self, context: Context) -> None:
         self._context = context
         self.state = state = StorageState(context)
-        allowances = Allowances(context)
-        self._charges = Charges(context, state, allowances)
+        limits = HoldLimits(context)
+        self._charges = Charges(context, state, limits)
         self.annotator = Annotator(context, state)
-        holds = Holds(context, state, self._charges, allowances)
+        holds = Holds(context, state, self._charges, limits)
         controller = ControllerView(context)
-        self._parts = Parts(context, state, holds, allowances, controller, self.annotator)
+        self._parts = Parts(context, state, holds, limits, controller, self.annotator)
         self._starting_since: float | None = None
         self._next_pinned_check = self._next_stall_check = 0.0
         self._pinned: set[str] = set()
@@ -57,13 +57,13 @@ class StoragePlugin(PodPlugin):
     def pinned_claims(self) -> list[Pinned]:
         return list(pinned_claims(self._context, self.state, self._charges))
 
-    def take_stock(self) -> None:
+    def rebuild_charges(self) -> None:
         """The caches are filled."""
         self._charges.start()
         self._parts.holds.renominate()
 
     def start(self) -> None:
-        self.take_stock()
+        self.rebuild_charges()
         self.annotator.start()
         self._charges.inheriting = bool(self._context.options.startup_quiet)
         if self._charges.inheriting:
@@ -116,7 +116,7 @@ class StoragePlugin(PodPlugin):
         try:
             assessment.apply_rules(starting=self._starting_since is not None)
         except Blocked as blocked:
-            return blocked.close(assessment, self.state.index)
+            return blocked.apply_to(assessment, self.state.index)
         return assessment if assessment.conditions or assessment.unconfirmed else None
 
     def assess_binding(self, pod: Pod, node: str) -> Assessment | None:
@@ -127,7 +127,7 @@ class StoragePlugin(PodPlugin):
             demand = resolve(pod, state, lookup)
             for new in demand.pending:
                 if new.claim.selected_node != node:
-                    lookup.doubt(state.claims, new.claim.key)
+                    lookup.mark_for_refresh(state.claims, new.claim.key)
                 conditions += locality.started_volume_conditions(new.claim, state, lookup)
             lvm = {existing.name for existing in demand.existing}
             for existing in (*demand.existing, *demand.existing_disks):
@@ -140,5 +140,5 @@ class StoragePlugin(PodPlugin):
                 else:
                     conditions.append(existing_disk_condition(existing, state, lookup))
         except Blocked as blocked:
-            return blocked.close(assessment, state.index)
+            return blocked.apply_to(assessment, state.index)
         return assessment

@@ -31,7 +31,7 @@ class Awaited:
     """When it should come, if that is known."""
 
 
-class Patience:
+class WaitBudget:
     def __init__(self, clock: Clock, at_once: float = AT_ONCE) -> None:
         self.clock = clock
         self.at_once = at_once
@@ -52,32 +52,32 @@ class Patience:
         self.spent += seconds
 
 
-class Turn:
+class CallWaits:
     """One call's waiting."""
 
-    def __init__(self, patience: Patience, signals: Signals) -> None:
-        self._patience = patience
+    def __init__(self, budget: WaitBudget, signals: Signals) -> None:
+        self._budget = budget
         self._signals = signals
         self._free = BRIEF
-        self._ends = patience.clock() + patience.at_once + BRIEF
+        self._ends = budget.clock() + budget.at_once + BRIEF
 
     async def wait(self, awaited: Collection[Awaited]) -> bool:
         """Until one of them comes or its time is up. False if none was worth the wait."""
         if not awaited:
             return False
-        now = self._patience.clock()
+        now = self._budget.clock()
         free = min(max(max(each.free_until for each in awaited) - now, 0), self._free)
         # What trickles back is saved up, since a moment's wait would decide nothing.
-        paid = left if (left := self._patience.left()) >= BRIEF else 0
+        paid = left if (left := self._budget.left()) >= BRIEF else 0
         reach = min(now + free + paid, self._ends)
         worth = [each for each in awaited if each.until > now and each.expected <= reach]
         if not worth or reach <= now:
             return False
         timeout = min(max(each.until for each in worth), reach) - now
         came = await self._signals.wait({each.topic for each in worth}, timeout)
-        waited = self._patience.clock() - now
+        waited = self._budget.clock() - now
         self._free -= min(waited, free)
-        self._patience.spend(max(waited - free, 0))
+        self._budget.spend(max(waited - free, 0))
         if not came:
             self._ends = now
         return True

@@ -8,7 +8,7 @@ import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from extender.engine.patience import BRIEF, Patience
+from extender.engine.budget import BRIEF, WaitBudget
 from extender.engine.plugins import Assessment, Refusal
 from extender.engine.signals import Signals, Topic
 from extender.kube.fair_queue import FairQueue
@@ -21,16 +21,16 @@ FREE_WORK = 2000
 MOST_WORK = 10_000
 """For one decision, in work that cannot be put off."""
 INLINE_SHARE = 0.1
-"""Of what is left of the budget: nothing else is served while a chore runs."""
+"""Of what is left of the budget: nothing else is served while a task runs."""
 SLICE = 2000
 REST_PER_WORK = 4
-"""Between the verbs, chores get a fifth of the time."""
+"""Between the verbs, tasks get a fifth of the time."""
 BACKLOG_PER_NAMESPACE = 100
 BACKLOG = 2000
 
 
 @dataclass(slots=True)
-class _Chore:
+class _Task:
     topic: Topic
     tenant: str
     steps: Steps
@@ -42,17 +42,17 @@ class _Chore:
         self.next_size = next(self.steps, None)
 
 
-class Chores:
-    def __init__(self, patience: Patience, signals: Signals) -> None:
-        self._patience = patience
+class DeferredWork:
+    def __init__(self, budget: WaitBudget, signals: Signals) -> None:
+        self._budget = budget
         self._signals = signals
-        self._queue = FairQueue[_Chore](BACKLOG_PER_NAMESPACE, BACKLOG)
+        self._queue = FairQueue[_Task](BACKLOG_PER_NAMESPACE, BACKLOG)
         self._queued: set[Topic] = set()
         self._failures: dict[Topic, Exception] = {}
-        self.task: asyncio.Task[None] | None = None
+        self.runner: asyncio.Task[None] | None = None
 
     def begin(self, topic: Topic, tenant: str, steps: Steps, free: int) -> int | None:
-        """How much of `free` is left, or None if the chore is not done.
+        """How much of `free` is left, or None if the task is not done.
 
         Raises what a step raises, or what one raised between the verbs.
         """
@@ -60,46 +60,46 @@ class Chores:
             raise failure
         if topic in self._queued:
             return None
-        chore, clock = _Chore(topic, tenant, steps), self._patience.clock
-        while chore.next_size is not None and chore.next_size <= free:
-            free -= chore.next_size
-            chore.advance()
-        if chore.next_size is not None and (left := self._patience.left()) >= BRIEF:
+        task, clock = _Task(topic, tenant, steps), self._budget.clock
+        while task.next_size is not None and task.next_size <= free:
+            free -= task.next_size
+            task.advance()
+        if task.next_size is not None and (left := self._budget.left()) >= BRIEF:
             began, limit = clock(), left * INLINE_SHARE
-            while chore.next_size is not None and clock() - began < limit:
-                chore.advance()
-            self._patience.spend(clock() - began)
-        if chore.next_size is None:
+            while task.next_size is not None and clock() - began < limit:
+                task.advance()
+            self._budget.spend(clock() - began)
+        if task.next_size is None:
             return free
-        if self._queue.put(tenant, chore):
+        if self._queue.put(tenant, task):
             self._queued.add(topic)
-            if not self.task or self.task.done():
-                self.task = asyncio.create_task(self._work_off())
+            if not self.runner or self.runner.done():
+                self.runner = asyncio.create_task(self._work_off())
         return None
 
     async def _work_off(self) -> None:
-        clock = self._patience.clock
+        clock = self._budget.clock
         while self._queue:
-            chore, began, done = self._queue.pop(), clock(), 0
+            task, began, done = self._queue.pop(), clock(), 0
             try:
-                while chore.next_size is not None and done < SLICE:
-                    done += chore.next_size + 1
-                    chore.advance()
+                while task.next_size is not None and done < SLICE:
+                    done += task.next_size + 1
+                    task.advance()
             except Exception as error:
-                self._failures[chore.topic] = error
-            if chore.next_size is None:
-                self._queued.remove(chore.topic)
-                self._signals.emit(chore.topic)
+                self._failures[task.topic] = error
+            if task.next_size is None:
+                self._queued.remove(task.topic)
+                self._signals.emit(task.topic)
             else:
-                self._queue.put(chore.tenant, chore)
+                self._queue.put(task.tenant, task)
             await asyncio.sleep((clock() - began) * REST_PER_WORK)
 
 
-class Effort:
+class WorkLimit:
     """What one assessment may still do."""
 
-    def __init__(self, chores: Chores, assessment: Assessment, tenant: str) -> None:
-        self._chores = chores
+    def __init__(self, deferred: DeferredWork, assessment: Assessment, tenant: str) -> None:
+        self._deferred = deferred
         self.assessment = assessment
         self._tenant = tenant
         self._free = FREE_WORK
@@ -114,7 +114,7 @@ class Effort:
 
     def finish(self, topic: Topic, what: str, steps: Callable[[], Steps]) -> None:
         """For work whose result the steps keep. Raises Blocked until it is done."""
-        free = self._chores.begin(topic, self._tenant, steps(), self._free)
+        free = self._deferred.begin(topic, self._tenant, steps(), self._free)
         if free is None:
             self.assessment.depends_on.add(topic)
             self.assessment.retry_on_timer = True  # The backlog may have had no room for it.

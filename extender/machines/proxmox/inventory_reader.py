@@ -9,7 +9,7 @@ from extender.machines.proxmox.errors import HiddenGuest, Unavailable
 from extender.machines.proxmox.id_patterns import FIRST_ID
 from extender.machines.proxmox.inventory import Inventory
 from extender.machines.proxmox.placement import Placement
-from extender.machines.proxmox.state import Book, StateFile
+from extender.machines.proxmox.state import PlacementTable, StateFile
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,7 +20,7 @@ class Survey:
     """As of the inventory. The state file may be further on by now, and then does not match it."""
 
 
-class Surveyor:
+class InventoryReader:
     def __init__(self, cluster: str, api: ProxmoxApi, state: StateFile, unix_time: Clock) -> None:
         self.latest: Survey | None = None
         self.problem = "not read yet"
@@ -55,7 +55,7 @@ class Surveyor:
 
     async def _survey(self) -> Survey:
         # Read first, so that none of them was moved on by an inventory later than ours.
-        earlier = await self._state.use(self._cluster, Book.all)
+        earlier = await self._state.use(self._cluster, PlacementTable.all)
         moment = self._unix_time()
         next_id = await self._api.next_id()
         inventory = await self._api.inventory()
@@ -69,9 +69,9 @@ class Surveyor:
             if vmid and vmid not in inventory.guests and await self._api.is_taken(vmid):
                 raise HiddenGuest(vmid)
 
-        def advance(book: Book) -> None:
+        def advance(table: PlacementTable) -> None:
             for old, new in changes:
-                book.advance(old, new)
+                table.advance(old, new)
 
         if any(old != new for old, new in changes):
             await self._state.use(self._cluster, advance)

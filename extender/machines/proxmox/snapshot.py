@@ -21,7 +21,7 @@ class Promised:
     node: str
 
 
-class Scene:
+class ClusterSnapshot:
     def __init__(
         self, inventory: Inventory, placements: Sequence[Placement], policy: Policy
     ) -> None:
@@ -44,11 +44,11 @@ class Scene:
                 yield Promised(placement, guest, placement.node_with(guest))
 
 
-class Tally(Ledger):
+class ScratchLedger(Ledger):
     """A ledger for one decision. The state file is what lasts, since processes share it."""
 
-    def __init__(self, scene: Scene) -> None:
-        super().__init__(scene.index, Signals(), clock=lambda: 0.0)
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        super().__init__(snapshot.index, Signals(), clock=lambda: 0.0)
 
     def hold_for(self, placement: Placement, amounts: Amounts, nodes: Mask) -> None:
         key = str(placement.serial)
@@ -62,17 +62,20 @@ def room_conditions(
     room: Room, rule: str, what: str, spell: Callable[[int], str]
 ) -> list[Condition]:
     def figures(at: int) -> str:
-        free, held = max(int(room.spare[at]), 0), int(room.firm[at] - room.spare[at])
+        free, held = (
+            max(int(room.after_holds[at]), 0),
+            int(room.after_charges[at] - room.after_holds[at]),
+        )
         text = f"needs {spell(int(room.wanted[at]))}, {spell(free)} free"
         return f"{text} after {spell(held)} held" if held else text
 
-    fits = room.fits(room.firm)
+    fits = room.fits(room.after_charges)
     held = Refusal("held", "the room is held for other placements")
     return [
         Condition(fits, Refusal(rule, f"not enough {what}"), figures=figures),
         Condition(
-            room.fits(room.spare),
+            room.fits(room.after_holds),
             held,
-            figures=lambda at: "" if room.wanted[at] <= room.spare[at] else figures(at),
+            figures=lambda at: "" if room.wanted[at] <= room.after_holds[at] else figures(at),
         ),
     ]

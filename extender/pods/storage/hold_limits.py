@@ -17,7 +17,7 @@ LEAST_HOLD = 1 / 8
 """No pod passes with less left, or the write that follows could outlast the hold."""
 TRIAL = 1 / 4
 FORGOTTEN_AFTER = 3
-ATTEMPTS_BEFORE_WARY = 2
+ATTEMPTS_BEFORE_ONE_NODE = 2
 
 
 def rest_over(name: str) -> Topic:
@@ -25,7 +25,7 @@ def rest_over(name: str) -> Topic:
 
 
 @dataclass(slots=True)
-class _Allowance:
+class _Limit:
     claim: Claim
     left: float
     last_used: float
@@ -37,59 +37,59 @@ class _Allowance:
     orphaned: bool = False
 
 
-class Allowances:
+class HoldLimits:
     def __init__(self, context: Context) -> None:
         self._clock = context.clock
         self._signals = context.signals
         self._timeout = context.options.hold_timeout
-        self._by_volume: dict[str, _Allowance] = {}
+        self._by_volume: dict[str, _Limit] = {}
 
     def must_rest(self, name: str) -> bool:
-        if not (allowance := self._by_volume.get(name)):
+        if not (limit := self._by_volume.get(name)):
             return False
-        spent = allowance.attempts > 1 and self._is_spent(allowance)
-        return spent or self._clock() < allowance.rests_until
+        spent = limit.attempts > 1 and self._is_spent(limit)
+        return spent or self._clock() < limit.rests_until
 
     def is_suspect(self, name: str, *, errored: bool) -> bool:
         """Whether its next hold is likely to come to nothing too."""
-        allowance = self._by_volume.get(name)
-        if not allowance or allowance.attempts < ATTEMPTS_BEFORE_WARY:
+        limit = self._by_volume.get(name)
+        if not limit or limit.attempts < ATTEMPTS_BEFORE_ONE_NODE:
             return False
-        return errored or allowance.lapsed
+        return errored or limit.lapsed
 
     def grant(self, claim: Claim) -> float:
         """It is about to hold room. Returns the moment at which that must end."""
         now, name = self._clock(), claim.future_volume
-        allowance = self._by_volume.setdefault(name, _Allowance(claim, self._timeout, now))
+        limit = self._by_volume.setdefault(name, _Limit(claim, self._timeout, now))
         self.pause(name)
-        allowance.attempts += 1
-        allowance.orphaned = False
-        allowance.held_until = now + allowance.left
-        return allowance.held_until
+        limit.attempts += 1
+        limit.orphaned = False
+        limit.held_until = now + limit.left
+        return limit.held_until
 
     def extend(self, name: str) -> float | None:
         """Its pod is gone. Returns the hold's new end, unless the claim has held room before."""
-        allowance = self._by_volume.get(name)
-        if not allowance or allowance.held_until is None:
+        limit = self._by_volume.get(name)
+        if not limit or limit.held_until is None:
             return None
-        allowance.orphaned = True
-        if allowance.attempts > 1:
+        limit.orphaned = True
+        if limit.attempts > 1:
             return None
-        allowance.held_until = self._clock() + self._timeout
-        return allowance.held_until
+        limit.held_until = self._clock() + self._timeout
+        return limit.held_until
 
     def pause(self, name: str) -> None:
         """Its hold has ended without a node."""
-        allowance = self._by_volume.get(name)
-        if not allowance or allowance.held_until is None:
+        limit = self._by_volume.get(name)
+        if not limit or limit.held_until is None:
             return
-        now = allowance.last_used = self._clock()
-        spent = self._is_spent(allowance)
-        allowance.left = self._timeout * TRIAL if spent else allowance.held_until - now
-        allowance.held_until = None
-        allowance.lapsed |= spent and not allowance.orphaned
-        if spent and allowance.attempts > 1:
-            allowance.rests_until = now + self._timeout
+        now = limit.last_used = self._clock()
+        spent = self._is_spent(limit)
+        limit.left = self._timeout * TRIAL if spent else limit.held_until - now
+        limit.held_until = None
+        limit.lapsed |= spent and not limit.orphaned
+        if spent and limit.attempts > 1:
+            limit.rests_until = now + self._timeout
 
     def forget(self, name: str) -> None:
         """It has made progress, or is gone."""
@@ -101,14 +101,14 @@ class Allowances:
 
     def tick(self) -> None:
         now = self._clock()
-        for name, allowance in list(self._by_volume.items()):
-            if -math.inf < allowance.rests_until <= now:
-                allowance.rests_until = -math.inf
+        for name, limit in list(self._by_volume.items()):
+            if -math.inf < limit.rests_until <= now:
+                limit.rests_until = -math.inf
                 self._signals.emit(rest_over(name))
-            last_used = max(allowance.last_used, allowance.held_until or 0)
+            last_used = max(limit.last_used, limit.held_until or 0)
             if now >= last_used + FORGOTTEN_AFTER * self._timeout:
                 self.forget(name)
 
-    def _is_spent(self, allowance: _Allowance) -> bool:
-        until = allowance.held_until
+    def _is_spent(self, limit: _Limit) -> bool:
+        until = limit.held_until
         return until is not None and until - self._clock() < self._timeout * LEAST_HOLD
