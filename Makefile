@@ -5,13 +5,16 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test test-versions fuzz lint bench stubs overlays pins
+.PHONY: demo test quick test-versions fuzz lint bench stubs overlays reasons pins
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest $(ARGS)
+
+quick: lint
+	$(BIN)/pytest --quiet --numprocesses=auto --dist=worksteal --ignore=tests/e2e $(ARGS)
 
 test-versions: $(VENV)/.dev
 	for version in 1.30.3 1.32.3 1.34.3; do \
@@ -36,6 +39,9 @@ stubs: $(VENV)/.dev
 
 overlays: $(VENV)/.dev
 	$(BIN)/python -m tests.overlays
+
+reasons: $(VENV)/.dev
+	$(BIN)/python -m tests.reasons
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 pins:

@@ -11,6 +11,7 @@ from extender.machines.ironcore.service import IronCoreService
 from extender.machines.proxmox.request import Request
 from extender.machines.proxmox.service import ProxmoxService
 from extender.server.app import make_app
+from tests import reasons
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,6 +69,10 @@ def test_the_reference_has_every_annotation_and_event(heading, pattern):
     assert {name.removeprefix("scheduling.extender/").rstrip("…") for name in listed} == set(
         re.findall(pattern, source)
     )
+
+
+def test_the_table_of_reasons_follows_from_the_rules():
+    assert reasons.PAGE.read_text() == reasons.page(), "run `make reasons`"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

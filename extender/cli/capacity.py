@@ -4,25 +4,23 @@ import argparse
 
 from rich.text import Text
 
+from extender.advice.capacity import Usage, usages
+from extender.advice.inspection import UNSEEN_HOLDS, Inspection
 from extender.cli import output
-from extender.cli.inspection import UNSEEN_HOLDS, Inspection
 from extender.cli.output import say, text
 from extender.kube.quantity import format_bytes
-from extender.pods.storage.usage import Usage, usages
 
 BAR_WIDTH = 30
 
 
 async def run(arguments: argparse.Namespace, inspection: Inspection) -> None:
     await inspection.fill()
-    pools = sorted(
-        usages(inspection.service.storage.state), key=lambda each: (each.node, each.pool)
-    )
+    pools = usages(inspection.service.volumes.storage)
     if arguments.output == "json":
         output.print_json({"pools": pools, "notes": [UNSEEN_HOLDS]})
         return
     if not pools:
-        say("No node reports a HwameiStor pool.")
+        say("No node reports a storage pool.")
         return
     table = output.table(
         "Node", "Pool", "State", "█ used ▒ promised ░ free", "Used", "Promised", "Free"

@@ -9,7 +9,7 @@ from typing import Any
 import structlog
 import uvloop
 
-from extender.cli.errors import CommandError
+from extender.errors import CommandError
 from extender.server.listener import ListenError
 from extender.server.tls import TlsError
 

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from extender.cli.errors import CommandError
+from extender.errors import CommandError
 from extender.sandbox import crds, scenes
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.process import SandboxError

@@ -2,16 +2,12 @@
 
 import argparse
 
+from extender.advice.explain import Explanation, existing_pod, explain
+from extender.advice.inspection import UNSEEN_HOLDS, Inspection
+from extender.advice.pod_files import pods_in
 from extender.cli import output
-from extender.cli.errors import CommandError
-from extender.cli.inspection import UNSEEN_HOLDS, Inspection
 from extender.cli.output import say
-from extender.cli.pod_files import pods_in
 from extender.cli.verdict_table import show_advice, show_verdicts, tally
-from extender.engine.spelling import suggestion
-from extender.kube.indexes import name_of
-from extender.pods.explanation import Explanation, explain
-from extender.pods.pod import Pod
 
 NOTES = [
     UNSEEN_HOLDS,
@@ -25,7 +21,13 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> None:
     if arguments.filename:
         pods = pods_in(arguments.filename, inspection.namespace, service)
     else:
-        pods = [_existing(inspection, arguments.pod.removeprefix("pod/").removeprefix("pods/"))]
+        pods = [
+            existing_pod(
+                service,
+                inspection.namespace,
+                arguments.pod.removeprefix("pod/").removeprefix("pods/"),
+            )
+        ]
     explanations = [await explain(service, pod) for pod in pods]
     if arguments.output == "json":
         output.print_json({"pods": explanations, "notes": NOTES})
@@ -38,15 +40,6 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> None:
             say(f"It asks for {scheduler}. These rules apply only under {ours}.", "yellow")
         say("")
     say("\n".join(NOTES), "dim")
-
-
-def _existing(inspection: Inspection, name: str) -> Pod:
-    pods, namespace = inspection.service.context.pods, inspection.namespace
-    if pod := pods.get(f"{namespace}/{name}"):
-        return pod
-    names = (name_of(pod.key) for pod in pods if pod.namespace == namespace)
-    hint = suggestion(name, names, most=None)
-    raise CommandError(f"there is no pod {name} in namespace {namespace}{hint}")
 
 
 def _show(explanation: Explanation) -> None:

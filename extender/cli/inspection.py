@@ -1,4 +1,4 @@
-"""A read-only copy of the extender's view, for the commands that answer people."""
+"""Connects the commands that answer people, with the settings that are in force."""
 
 import argparse
 import asyncio
@@ -6,49 +6,16 @@ import contextlib
 import math
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
+from extender.advice.inspection import Inspection, find_installation
 from extender.cli import logs, sources
-from extender.cli.errors import CommandError
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
-from extender.kube.client import ApiError, CredentialsError, KubeClient, connect
-from extender.kube.fields import Fields
-from extender.kube.resources import CONFIG_MAPS, DEPLOYMENTS
-from extender.pods.service import PodService
-
-OUR_LABEL = ("app.kubernetes.io/name", "kube-placement-extender")
-UNSEEN_HOLDS = (
-    "This sees the room charged to claims that have a node, "
-    "but not the running extender's tentative holds."
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Installation:
-    namespace: str
-    name: str
-    service_account: str
-    replicas_ready: int
-    config_map: str
-    files: dict[str, str]
-    environment: dict[str, str]
-    image: str
-    """kube-scheduler's."""
-
-
-@dataclass(frozen=True, slots=True)
-class Inspection:
-    client: KubeClient
-    namespace: str
-    installation: Installation | None
-    service: PodService
-
-    async def fill(self) -> None:
-        """List every kind, once."""
-        await self.service.context.cache.fill_once()
-        self.service.storage.rebuild_charges()
+from extender.errors import CommandError
+from extender.kube.client import ApiError, CredentialsError, connect
+from extender.pods.assembly import assemble
 
 
 def inspect(
@@ -71,7 +38,7 @@ async def _inspection(arguments: argparse.Namespace) -> AsyncIterator[Inspection
     settings = sources.load(Settings, flags, os.environ)
     kubeconfig = Path(arguments.kubeconfig) if arguments.kubeconfig else settings.kubeconfig
     async with connect(kubeconfig, arguments.context) as client:
-        installation = await _find_installation(client)
+        installation = await find_installation(client)
         if installation and not arguments.config:
             installed = (
                 f"ConfigMap {installation.config_map}",
@@ -86,43 +53,8 @@ async def _inspection(arguments: argparse.Namespace) -> AsyncIterator[Inspection
             provider_budget=settings.call_timeout + 1,
             wait_budget=math.inf,
         )
-        service = PodService(client, options)
+        service = assemble(client, options)
         try:
             yield Inspection(client, arguments.namespace or client.namespace, installation, service)
         finally:
             await service.policies.close()
-
-
-async def _find_installation(client: KubeClient) -> Installation | None:
-    """The one that the manifests made, if there is one that we may see."""
-    try:
-        found = await client.get(DEPLOYMENTS.path(), {"labelSelector": "=".join(OUR_LABEL)})
-        # By name, the main installation comes before its canary.
-        deployments = sorted(
-            Fields(found).children("items"), key=lambda d: d.child("metadata").text("name")
-        )
-        for deployment in deployments:
-            metadata, pod = (
-                deployment.child("metadata"),
-                deployment.child("spec").child("template").child("spec"),
-            )
-            namespace = metadata.text("namespace")
-            variables = (each for c in pod.children("containers") for each in c.children("env"))
-            images = (each.text("image") for each in pod.children("containers"))
-            for volume in pod.children("volumes"):
-                if name := volume.child("configMap").text("name"):
-                    config_map = Fields(await client.get(CONFIG_MAPS.path(f"{namespace}/{name}")))
-                    return Installation(
-                        namespace,
-                        metadata.text("name"),
-                        pod.text("serviceAccountName"),
-                        deployment.child("status").integer("readyReplicas"),
-                        name,
-                        config_map.text_map("data"),
-                        {each.text("name"): each.text("value") for each in variables},
-                        next((each for each in images if "kube-scheduler" in each), ""),
-                    )
-    except ApiError as error:
-        if error.status not in (403, 404):
-            raise
-    return None

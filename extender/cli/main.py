@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from extender.cli import sources
-from extender.cli.errors import CommandError
 from extender.cli.settings import Settings
+from extender.errors import CommandError
 
 DISTRIBUTION = "kube-placement-extender"
 MACHINE_SCHEDULERS = {"ironcore": "place IronCore machines", "proxmox": "place Proxmox VMs"}
@@ -66,7 +66,7 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     which.add_argument("pod", nargs="?", metavar="POD")
     which.add_argument("-f", "--filename", metavar="FILE", help="manifests to judge; - for stdin")
     add("capacity", "capacity", "show each pool's used, promised and free space")
-    doctor = add("doctor", "doctor.run", "check the installation and the cluster")
+    doctor = add("doctor", "doctor", "check the installation and the cluster")
     doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
 
 

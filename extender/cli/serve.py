@@ -10,8 +10,8 @@ from extender.cli.settings import Settings
 from extender.engine.budget import AT_ONCE
 from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
+from extender.pods.assembly import assemble
 from extender.pods.options import Options
-from extender.pods.service import PodService
 from extender.server.app import make_app
 from extender.server.listener import listening
 from extender.server.probes import make_probe_app
@@ -71,7 +71,7 @@ async def _serve(settings: Settings) -> None:
             settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
         ).context
     async with connect(settings.kubeconfig) as client:
-        service = PodService(client, options_of(settings))
+        service = assemble(client, options_of(settings))
         listeners = [listening(make_app(service, settings.max_body_size), *settings.listen, tls)]
         if settings.probe_listen:
             probes = make_probe_app(service.not_ready, service.context.metrics)

@@ -11,10 +11,13 @@ from pydantic import BaseModel, ValidationError
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
-from extender.cli.errors import CommandError
-from extender.cli.yaml_files import mapping_in, read_file
 from extender.engine.messages import first_fault
 from extender.engine.spelling import suggestion
+from extender.errors import CommandError
+from extender.yaml_files import mapping_in, read_file
+
+# Not pydantic-settings: it forgets which source a value came from, which our errors name, and it
+# ignores a misspelt variable, which here stops start-up.
 
 Model = TypeVar("Model", bound=BaseModel)
 

@@ -129,6 +129,8 @@ class Ledger:
         self._signals = signals
         self._clock = clock
         self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(index))
+        self._reported: dict[str, set[str]] = defaultdict(set)
+        """The resources of each reporter."""
         self._holds: dict[str, Hold] = {}
         self._charges: dict[str, _Charge] = {}
         self._nominations: dict[str, _Nomination] = {}
@@ -138,10 +140,11 @@ class Ledger:
     def holds(self) -> Mapping[str, Hold]:
         return self._holds
 
-    def report(self, node: str, supplies: Mapping[str, Supply]) -> None:
-        """Replace all that a node says of itself. A resource left out is one that it lacks."""
+    def report(self, node: str, supplies: Mapping[str, Supply], reporter: str = "") -> None:
+        """Replace what that reporter says of a node. A resource left out is one that it lacks."""
         position = self._index.add(node)
-        for resource in {*self._accounts, *supplies}:
+        self._reported[reporter].update(supplies)
+        for resource in self._reported[reporter]:
             account = self._accounts[resource]
             supply = supplies.get(resource, Supply(0))
             free, charged = account.free.values, account.charged.values

@@ -44,6 +44,9 @@ class NodeIndex:
             self.names.append(name)
         return self._positions[name]
 
+    def find(self, name: str) -> int:
+        return self._positions.get(name, UNKNOWN)
+
     def positions(self, names: Sequence[str]) -> Positions:
         found = map(self._positions.get, names, itertools.repeat(UNKNOWN))
         return np.fromiter(found, np.intp, len(names))

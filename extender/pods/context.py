@@ -41,5 +41,7 @@ class Context:
         self.acting = False
         """Whether to do anything unasked: we lead, and the caches are current."""
         self.pods = self.cache.watch(PODS, read_pod)
-        self.claims = self.cache.watch(CLAIMS, read_claim)
+        self.claim_annotations: list[str] = []
+        """The keys that claims keep. A driver adds its own when it is made."""
+        self.claims = self.cache.watch(CLAIMS, lambda raw: read_claim(raw, self.claim_annotations))
         self.nodes = self.cache.watch(NODES, read_node)

@@ -1,6 +1,7 @@
 """Makes a pod's decision, and waits for what it lacks as far as the shared budget allows."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from cachetools import TTLCache
 
@@ -12,13 +13,26 @@ from extender.engine.signals import Topic
 from extender.kube.faults import describe
 from extender.kube.resources import PODS
 from extender.pods.context import Context
-from extender.pods.plugin import Blocked, PodPlugin
+from extender.pods.deferred import BUSY, LIMIT
+from extender.pods.plugin import UNREADABLE, Blocked, PodPlugin
 from extender.pods.pod import Pod
-from extender.pods.rereads import Reread, Rereads
+from extender.pods.rereads import UNSEEN, Reread, Rereads
+from extender.pods.rules import Rule
+from extender.pods.volumes.rules.room import held
 
 REMEMBERED = 100_000
 SOFT_CONSTRAINT_LIMIT = 3.0
 """How long a pod that could run is parked for a node that it may prefer."""
+
+
+FAULT: Rule[Any] = Rule(
+    "fault",
+    requires="The extender does not fail on the pod",
+    waits_for="the extender to be mended",
+    remedy="the extender's log has the traceback",
+)
+RULES = [UNSEEN, UNREADABLE, LIMIT, BUSY, FAULT]
+"""Those that belong to no plugin."""
 
 
 class Decider:
@@ -33,7 +47,7 @@ class Decider:
     def decide(self, pod: Pod, offered: Mask) -> Decision:
         """Reads memory, and promises nothing."""
         if pod.problem:
-            refusal = Refusal("limit", f"node(s) refused: {pod.problem}")
+            refusal = LIMIT.refusal(f"node(s) refused: {pod.problem}")
             return Decision(offered, [Blocked(refusal).apply_to(Assessment(), self._context.index)])
         try:
             return Decision(offered, [plugin.assess(pod, offered) for plugin in self._plugins])
@@ -44,7 +58,7 @@ class Decider:
         """Reports the error, and refuses every node."""
         self._context.faults.failed(PODS, pod.key, pod.uid, error)
         why = f"node(s) refused: the extender failed on this pod: {describe(error)}"
-        assessment = Blocked(Refusal("fault", why)).apply_to(Assessment(), self._context.index)
+        assessment = Blocked(FAULT.refusal(why)).apply_to(Assessment(), self._context.index)
         assessment.retry_on_timer = True
         return Decision(offered, [assessment])
 
@@ -92,7 +106,7 @@ class Decider:
         if reread.failure:
             why = f"its claims and their volumes cannot be read: {reread.failure}"
             self._rereads.forget(pod)
-        refusal = Refusal("unseen", f"node(s) cannot take the pod yet: {why}")
+        refusal = UNSEEN.refusal(f"node(s) cannot take the pod yet: {why}")
         return self._parked(decision, refusal, [reread.awaited.topic])
 
     def _parked_for_soft_constraints(
@@ -102,7 +116,7 @@ class Decider:
         if self._context.clock() >= self._first_wait(pod, Verb.FILTER) + SOFT_CONSTRAINT_LIMIT:
             return decision
         why = "node(s) cannot take the pod yet: a node that it may prefer is held for other claims"
-        return self._parked(decision, Refusal("held", why), (each.topic for each in holds))
+        return self._parked(decision, held.refusal(why), (each.topic for each in holds))
 
     def _parked(self, decision: Decision, refusal: Refusal, topics: Iterable[Topic]) -> Decision:
         parking = Blocked(refusal, provisional=True).apply_to(Assessment(), self._context.index)

@@ -7,12 +7,14 @@ while the pod is parked.
 import asyncio
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from extender.engine.budget import BRIEF, WaitBudget
-from extender.engine.plugins import Assessment, Refusal
+from extender.engine.plugins import Assessment
 from extender.engine.signals import Signals, Topic
 from extender.kube.fair_queue import FairQueue
 from extender.pods.plugin import Blocked
+from extender.pods.rules import Rule
 
 Steps = Iterator[int]
 """Yields the size of each step before it is taken. A unit is about one match of a label."""
@@ -27,6 +29,21 @@ REST_PER_WORK = 4
 """Between the verbs, tasks get a fifth of the time."""
 BACKLOG_PER_NAMESPACE = 100
 BACKLOG = 2000
+
+
+LIMIT: Rule[Any] = Rule(
+    "limit",
+    requires="The pod, and the work of judging it, are within the limits",
+    waits_for="a pod within the limits",
+    remedy="see the limits in docs/isolation.md",
+    pod_at_fault=True,
+)
+BUSY: Rule[Any] = Rule(
+    "busy",
+    requires="Long annotations are parsed, and new selectors are matched",
+    waits_for="the extender to finish reading",
+    remedy="nothing",
+)
 
 
 @dataclass(slots=True)
@@ -110,7 +127,7 @@ class WorkLimit:
         self._left -= size
         if self._left < 0:
             why = f"node(s) refused: it has too many {what} to judge (over {MOST_WORK:,} terms)"
-            raise Blocked(Refusal("limit", why))
+            raise Blocked(LIMIT.refusal(why))
 
     def finish(self, topic: Topic, what: str, steps: Callable[[], Steps]) -> None:
         """For work whose result the steps keep. Raises Blocked until it is done."""
@@ -119,5 +136,5 @@ class WorkLimit:
             self.assessment.depends_on.add(topic)
             self.assessment.retry_on_timer = True  # The backlog may have had no room for it.
             why = f"node(s) cannot take the pod yet: the extender is still {what}"
-            raise Blocked(Refusal("busy", why), provisional=True)
+            raise Blocked(BUSY.refusal(why), provisional=True)
         self._free = free

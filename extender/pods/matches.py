@@ -6,11 +6,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube.selectors import Selector
 from extender.pods.context import Context
-from extender.pods.deferred import Steps, WorkLimit
+from extender.pods.deferred import LIMIT, Steps, WorkLimit
 from extender.pods.plugin import Blocked
 
 MOST_TERMS = 4000
@@ -72,7 +71,7 @@ class MatchTracker:
             if not matches and not self._make_room(namespace, selector):
                 work.assessment.retry_on_timer = True
                 why = f"its namespace has selectors of over {MOST_TERMS:,} terms in use"
-                raise Blocked(Refusal("limit", f"node(s) refused: {why}"))
+                raise Blocked(LIMIT.refusal(f"node(s) refused: {why}"))
             scan = partial(self._scan, namespace, selector, topic)
             work.finish(topic, "looking for what its selectors match", scan)
         selectors = self.tracked[namespace]

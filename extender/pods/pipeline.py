@@ -15,17 +15,16 @@ from extender.engine.plugins import Verb
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.context import Context
-from extender.pods.decider import Decider
+from extender.pods.decider import RULES, Decider
 from extender.pods.plugin import PodPlugin
 from extender.pods.pod import Pod
+from extender.pods.rules import by_name
 from extender.pods.waker import Waker
 
 log = structlog.get_logger()
 
 CYCLE_LIMIT = 1.0
 """A call that follows filter by longer than this is taken to belong to another cycle."""
-# The rules by which a pod is refused for what it is, and not for the state of the cluster.
-_UNREADABLE = frozenset(["annotation", "limit"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +71,8 @@ class Pipeline:
     def __init__(self, context: Context, plugins: Sequence[PodPlugin]) -> None:
         self._context = context
         self._plugins = plugins
+        self.rules = by_name([*(rule for plugin in plugins for rule in plugin.rules), *RULES])
+        self._faulting = {name for name, rule in self.rules.items() if rule.pod_at_fault}
         self.decider = Decider(context, plugins)
         self.waker = Waker(context, self.decider.decide)
         self._turns = itertools.count()
@@ -92,6 +93,8 @@ class Pipeline:
             "extender_soft_wishes_narrowed",
             "Filter answers in which holds kept a node from a pod with soft constraints.",
         )
+        for name in self.rules:  # At 0 from the start, so that a rate shows the first refusal.
+            self._refusals.labels(name)
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         candidates = Candidates(self._context.index, names)
@@ -142,7 +145,7 @@ class Pipeline:
         result = Filtered.of(decision, candidates)
         for rule, reason in result.rules.items():
             self._refusals.labels(rule).inc()
-            if rule in _UNREADABLE:
+            if rule in self._faulting:
                 self._context.faults.unreadable(PODS, pod.key, pod.uid, reason.partition(": ")[2])
         for plugin in self._plugins:
             plugin.filtered(pod, result.passed)

@@ -2,18 +2,30 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from extender.engine.nodes import NodeIndex
 from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
 from extender.kube.indexes import Index
 from extender.kube.store import Store
 from extender.pods.pod import Pod
+from extender.pods.rules import Rule
 
 T = TypeVar("T")
 
 
+UNREADABLE: Rule[Any] = Rule(
+    "unreadable",
+    requires="Every object that the pod depends on can be read",
+    waits_for="the object to be mended",
+    remedy="correct the field that is named",
+)
+
+
 class PodPlugin(Plugin[Pod]):
+    rules: Sequence[Rule[Any]] = ()
+    """Every rule by which it refuses."""
+
     def assess_binding(self, pod: Pod, node: str) -> Assessment | None:
         """What can have gone wrong for this node since filter passed it."""
         return None
@@ -63,7 +75,7 @@ class Lookup:
         self._assessment.depends_on.add((kind, key))
         if problem := store.unreadable.get(key):
             reason = f"node(s) refused: {kind} {key} cannot be read: {problem}"
-            raise Blocked(Refusal("unreadable", reason))
+            raise Blocked(UNREADABLE.refusal(reason))
         return store.get(key)
 
     def all(self, index: Index[T], term: str) -> Mapping[str, T]:

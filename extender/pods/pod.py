@@ -1,6 +1,5 @@
 """What we read of a pod, whether it comes from a verb or from the watch."""
 
-import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,8 @@ import orjson
 
 from extender.kube.fields import FieldError, Fields
 from extender.kube.selectors import MOST_LABELS
-from extender.pods.claims import MOST_SHARED, AffinityAndTolerations, affinity_and_tolerations
+from extender.pods.affinity import AffinityAndTolerations, affinity_and_tolerations
+from extender.pods.sharing import NOTHING, shared
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
@@ -33,7 +33,7 @@ class Pod:
     scheduler: str
     priority: int
     claims: tuple[ClaimUse, ...]
-    preferences: AffinityAndTolerations
+    affinity: AffinityAndTolerations
     """Read only if it has claims."""
     has_soft_constraints: bool
     node: str
@@ -61,20 +61,6 @@ class Pod:
         return self.key.partition("/")[0]
 
 
-def _shared(mapping: dict[str, str]) -> Mapping[str, str]:
-    """So that the pods of one workload have one mapping between them."""
-    size = sum(map(len, mapping)) + sum(map(len, mapping.values()))
-    return _interned(*mapping.items()) if size <= MOST_SHARED else mapping
-
-
-@functools.lru_cache(maxsize=4096)
-def _interned(*items: tuple[str, str]) -> Mapping[str, str]:
-    return {sys.intern(key): sys.intern(value) for key, value in items}
-
-
-_NOTHING = _interned()
-
-
 def read_pod(pod: Fields) -> Pod:
     metadata, spec, status = pod.child("metadata"), pod.child("spec"), pod.child("status")
     name = metadata.required_text("name")
@@ -97,7 +83,7 @@ def read_pod(pod: Fields) -> Pod:
         scheduler=sys.intern(spec.text("schedulerName")),
         priority=spec.integer("priority"),
         claims=claims,
-        preferences=_affinity(spec) if claims else _NO_AFFINITY,
+        affinity=_affinity(spec) if claims else _NO_AFFINITY,
         has_soft_constraints=waiting and _has_soft_constraints(spec),
         node=node,
         nominated_node=status.text("nominatedNodeName"),
@@ -106,10 +92,10 @@ def read_pod(pod: Fields) -> Pod:
         errored=outcome == "SchedulerError",
         live=not deleting and phase not in ("Succeeded", "Failed"),
         deleting=deleting,
-        labels=_NOTHING if problem else _shared(metadata.text_map("labels")),
-        annotations=_shared({key: annotations.text(key) for key in ours}) if ours else _NOTHING,
+        labels=NOTHING if problem else shared(metadata.text_map("labels")),
+        annotations=shared({key: annotations.text(key) for key in ours}) if ours else NOTHING,
         finalizers=tuple(finalizers[:MOST_FINALIZERS]),
-        conditions=_our_conditions(status) if finalizers else _NOTHING,
+        conditions=_our_conditions(status) if finalizers else NOTHING,
         problem=problem,
     )
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Set
 from dataclasses import dataclass, field
+from typing import Any
 
 from cachetools import TTLCache
 
@@ -12,10 +13,19 @@ from extender.kube.client import REQUEST_TIMEOUT, ApiError
 from extender.kube.faults import describe
 from extender.pods.context import Context
 from extender.pods.pod import Pod
+from extender.pods.rules import Rule
 
 REMEMBERED = 100_000
 KEPT_FOR = 60.0
 """A parked pod may stand in kube-scheduler's queue for a while."""
+
+
+UNSEEN: Rule[Any] = Rule(
+    "unseen",
+    requires="The pod's claims and their PersistentVolumes have been seen",
+    waits_for="its claim or PersistentVolume to exist",
+    remedy="create it",
+)
 
 
 @dataclass(slots=True)

@@ -1,22 +1,18 @@
-"""Puts the pod pipeline together and keeps it running."""
+"""Keeps the pod pipeline running."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable
 
 import structlog
 from prometheus_client import Gauge
 
-from extender.engine.signals import Clock
-from extender.kube.client import KubeClient
 from extender.pods.binder import Binder
 from extender.pods.context import Context
 from extender.pods.leadership import Leadership
-from extender.pods.options import Options
 from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
 from extender.pods.policies.plugin import PolicyPlugin
-from extender.pods.storage.plugin import StoragePlugin
+from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.waker import Waker
 
 log = structlog.get_logger()
@@ -34,11 +30,12 @@ _WRITES = {
 
 
 class PodService:
-    def __init__(self, client: KubeClient, options: Options, clock: Clock = time.monotonic) -> None:
-        self.context = context = Context(client, options, clock)
-        self.storage = StoragePlugin(context)
+    def __init__(self, context: Context, volumes: VolumePlugin) -> None:
+        options = context.options
+        self.context = context
+        self.volumes = volumes
         self.policies = PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod))
-        self.plugins: list[PodPlugin] = [self.storage, self.policies]
+        self.plugins: list[PodPlugin] = [volumes, self.policies]
         self.pipeline: Pipeline = Pipeline(context, self.plugins)
         self.binder = Binder(context, self.plugins)
         self._leadership = Leadership(context.cache, options.lease, options.host, self._review)

@@ -3,10 +3,10 @@ import codecs
 import pytest
 
 from extender.cli import sources
-from extender.cli.errors import CommandError
 from extender.cli.main import build_parser, main
 from extender.cli.setting_types import Address
 from extender.cli.settings import Settings
+from extender.errors import CommandError
 
 
 @pytest.fixture

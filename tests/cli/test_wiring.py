@@ -1,6 +1,6 @@
 import pytest
 
-from extender.cli.doctor.wiring import backoff_advice, differences
+from extender.advice.doctor.wiring import backoff_advice, differences
 from extender.kube.fields import Fields
 from extender.sandbox.control_plane import shipped_scheduler_config
 

@@ -4,8 +4,8 @@ import orjson
 import pytest
 from ruamel.yaml import YAML
 
+from extender.advice.doctor.wiring import backoff_advice, differences
 from extender.cli import sources
-from extender.cli.doctor.wiring import backoff_advice, differences
 from extender.cli.settings import Settings
 from extender.kube.fields import Fields
 from extender.sandbox import objects

@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
 from extender.cli import setting_types
-from extender.cli.errors import CommandError
-from extender.cli.yaml_files import documents_in
+from extender.errors import CommandError
 from extender.kube import outline
 from extender.kube.fields import Fields, Undecodable
 from extender.kube.quantity import format_bytes, parse_quantity
@@ -23,13 +22,14 @@ from extender.machines.ironcore.records import read_machine, read_pool
 from extender.machines.proxmox import id_patterns
 from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.request import fields_in, read_request
-from extender.pods.claims import AFFINITY, TOLERATIONS
+from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, TOLERATIONS
 from extender.pods.plugin import BindError
 from extender.pods.policies.annotations import parse_annotations
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
 from extender.server import wire
+from extender.yaml_files import documents_in
 from tests.support import ironcore
 from tests.support.world import NODES, World, with_uid
 

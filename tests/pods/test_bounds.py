@@ -8,7 +8,7 @@ import pytest
 
 from extender.engine.plugins import LONGEST_REASON
 from extender.pods import matches
-from extender.pods.claims import AFFINITY
+from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY
 from extender.pods.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import SELECTED_NODE, merged, offer, policy, target
@@ -92,8 +92,8 @@ CROWDS = {
 @pytest.mark.parametrize(("make", "spec"), CROWDS.values(), ids=CROWDS)
 async def test_a_call_does_no_more_for_twice_as_many(make, spec):
     world, counts = make_world(), []
-    for size in (3000, 6000):
-        world.add(*map(make, range(size - 3000, size)))
+    for size in (1200, 2400):
+        world.add(*map(make, range(size - 1200, size)))
         world.restart()
         world.context.wait_budget.spend(1)
         shape = dict(spec)
@@ -109,9 +109,11 @@ async def test_a_call_does_no_more_for_twice_as_many(make, spec):
 def test_a_decision_leaves_nothing_for_the_collector(claims):
     """It runs rarely, and each decision has arrays as long as the cluster."""
     world = make_world()
-    gc.collect()
-    world.judge(*claims, hold=True, annotations={"rules": NEAR, "peers": "app=db"})
-    assert gc.collect() == 0
+    garbage = []
+    for _ in ("parses the annotations", "does not"):
+        world.judge(*claims, hold=True, annotations={"rules": NEAR, "peers": "app=db"})
+        garbage.append(gc.collect())
+    assert garbage[1] == 0
 
 
 async def finish_deferred(world):

@@ -1,11 +1,8 @@
 import asyncio
-import re
-from pathlib import Path
 
 from extender.kube.events import REPEAT_AFTER, EventPoster, Notice
 from extender.kube.resources import PODS
-from extender.pods.explanation import ADVICE
-from extender.pods.storage.plugin import PINNED_CHECK_INTERVAL
+from extender.pods.volumes.reports import PINNED_CHECK_INTERVAL
 from extender.sandbox import objects
 from tests.support.waiting import eventually
 from tests.support.world import NODES, World
@@ -80,11 +77,3 @@ async def test_one_object_gets_one_event_per_reason_for_a_while(world):
     await eventually(lambda: len(world.client.created) == 3)
     posting.cancel()
     assert [event["reason"] for _, event in world.client.created] == ["First", "Second", "First"]
-
-
-def test_explain_has_advice_for_every_rule_that_it_can_show():
-    source = "".join(
-        f.read_text() for f in (Path(__file__).parents[2] / "extender/pods").rglob("*.py")
-    )
-    rules = set(re.findall(r'(?:[rR]efusal|blocked|not_yet)\(\s*"([-a-z]+)"', source))
-    assert rules - ADVICE.keys() == {"annotations", "peer", "starting"}

@@ -6,7 +6,7 @@ import orjson
 import pytest
 
 from extender.kube.client import ApiError
-from extender.pods.claims import AFFINITY, SKIP_AFFINITY, TOLERATIONS
+from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, SKIP, TOLERATIONS
 from extender.sandbox import objects
 from extender.sandbox.candidates import acceptable_nodes
 from extender.sandbox.objects import merged
@@ -119,8 +119,8 @@ async def test_a_peer_counts_if_the_controller_would_take_it(world, spec, taint,
     assert (await acceptable_nodes(Api(), claim) == {"a", "b"}) is accepted, "the stand-in agrees"
 
     if not accepted:
-        assert f"annotate the claim {SKIP_AFFINITY}=true" in result.refused["a"]
-        annotate(world, "pair", {SKIP_AFFINITY: "true"})
+        assert f"annotate the claim {SKIP}=true" in result.refused["a"]
+        annotate(world, "pair", {SKIP: "true"})
         assert await world.woken() == ["p"]
 
 
@@ -129,7 +129,7 @@ def test_it_binds_the_selected_node_too_and_every_claim_but_only_replicated_ones
     world.patch("Node", "a", spec={"taints": [TAINT]})
     world.claim("single", 1)
     world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP_AFFINITY: "true"})
+    annotate(world, "skipping", {SKIP: "true"})
     assert world.passing("single", "skipping") == NODES
     assert world.passing("single", "skipping", "pair") == ["b", "c"]
 
@@ -180,7 +180,7 @@ async def test_nothing_is_written_for_the_same_json_an_opt_out_or_another_driver
         world, "pair", {TOLERATIONS: orjson.dumps(TOLERANT, option=orjson.OPT_INDENT_2).decode()}
     )
     world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP_AFFINITY: "true"})
+    annotate(world, "skipping", {SKIP: "true"})
     world.claim("foreign", 1, "gone")
     world.claim("raw", 1, "raw")
     pod = world.pod("p", "pair", "skipping", "foreign", **tolerating())

@@ -135,7 +135,7 @@ class Cluster(RuleBasedStateMachine):
                 self.peers[claim] = [
                     other
                     for other in set(NODES) - {node}
-                    for pool in self.world.storage.nodes.get(other).pools.values()
+                    for pool in self.world.hwameistor.state.nodes.get(other).pools.values()
                     if pool.free_bytes >= self.claims[claim][0] * GIB and pool.free_slots
                 ]
 

@@ -19,7 +19,7 @@ def thin_node(world, name="a", total=10, size=2, ratio="2.0", slots=1000, **prov
         ({}, 5, "not enough free space in the HDD thin pool for 5Gi"),
         ({"other": 1}, 4, "not enough free space in the HDD thin pool"),
         ({"total": 2}, 2, None),
-        ({"total": 2}, 3, "larger than the HDD pool's limit for one volume"),
+        ({"total": 2}, 3, "larger than the HDD thin pool's limit for one volume"),
         ({"ratio": ""}, 3, "not enough free space"),
         ({"total": 200, "size": 100, "ratio": "1.15"}, 115, None),
         ({"slots": 1}, 1, "volume count"),

@@ -13,9 +13,9 @@ from extender.engine.plugins import Verb
 from extender.kube.client import ApiError
 from extender.kube.fields import Fields
 from extender.kube.store import key_of
+from extender.pods.assembly import assemble
 from extender.pods.pipeline import Filtered
 from extender.pods.pod import read_pod
-from extender.pods.service import PodService
 from extender.sandbox import objects
 from extender.sandbox.api import path_of
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
@@ -107,7 +107,8 @@ async def work_off(worker):
 
 
 class World:
-    def __init__(self, started=True, **settings):
+    def __init__(self, started=True, parts=None, **settings):
+        self._parts = parts or {}
         self.clock = ManualClock()
         self.client = StandInClient()
         self._options = options_of(
@@ -128,11 +129,12 @@ class World:
             self.service.start()
 
     def _boot(self):
-        self.service = PodService(self.client, self._options, self.clock)
+        self.service = assemble(self.client, self._options, self.clock, **self._parts)
         self.context = self.service.context
         self.pipeline = self.service.pipeline
-        self.storage = self.service.storage.state
-        self.annotator = self.service.storage.annotator
+        self.storage = self.service.volumes.storage
+        self.hwameistor = self.service.volumes.planner.drivers[0]
+        self.annotator = self.hwameistor.annotator
         self.pricers = self.service.policies.pricers
         self.waker = self.pipeline.waker
         self.notices = []

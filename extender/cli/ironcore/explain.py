@@ -5,11 +5,11 @@ import asyncio
 import time
 
 from extender.cli import logs, output
-from extender.cli.errors import CommandError
 from extender.cli.ironcore.commands import IronCoreSettings
 from extender.cli.output import say
 from extender.cli.verdict_table import show_advice, show_verdicts, tally
 from extender.engine.spelling import suggestion
+from extender.errors import CommandError
 from extender.kube.client import ApiError, CredentialsError, connect
 from extender.kube.faults import Faults
 from extender.kube.informer import Pacing

@@ -9,19 +9,19 @@ from collections.abc import AsyncIterator
 import aiohttp
 
 from extender.cli import logs, output
-from extender.cli.errors import CommandError
 from extender.cli.output import say, text
 from extender.cli.proxmox.files import secret, trusting
 from extender.cli.proxmox.remote import Remote
 from extender.cli.proxmox.serve import service_of
 from extender.cli.proxmox.settings import ProxmoxSettings
 from extender.cli.verdict_table import show_advice, show_verdicts, tally
-from extender.cli.yaml_files import read_file
+from extender.errors import CommandError
 from extender.kube.fields import FieldError
 from extender.machines.proxmox.errors import BadField, Refused, Unavailable
 from extender.machines.proxmox.request import Request, fields_in, read_request
 from extender.machines.proxmox.service import ProxmoxService
 from extender.server.placements import answer_body, refusal_body
+from extender.yaml_files import read_file
 
 Service = ProxmoxService | Remote
 

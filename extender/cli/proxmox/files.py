@@ -6,10 +6,10 @@ from pathlib import Path
 import structlog
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from extender.cli.errors import CommandError
-from extender.cli.yaml_files import mapping_in, read_file
 from extender.engine.spelling import suggestion
+from extender.errors import CommandError
 from extender.machines.proxmox.policy import PLUGINS
+from extender.yaml_files import mapping_in, read_file
 
 log = structlog.get_logger()
 

@@ -9,8 +9,8 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from extender.cli.errors import CommandError
 from extender.engine.verdicts import NodeResult, Verdict
+from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields, Json
 from extender.machines.proxmox.choice import Answer
 from extender.machines.proxmox.errors import Refused

@@ -11,10 +11,10 @@ import aiohttp
 from yarl import URL
 
 from extender.cli import daemon, logs
-from extender.cli.errors import CommandError
 from extender.cli.proxmox.files import disabled_plugins, secret, trusting
 from extender.cli.proxmox.settings import PREFIX, ClusterSettings, ProxmoxSettings
 from extender.engine.signals import Clock
+from extender.errors import CommandError
 from extender.machines.proxmox.api import ProxmoxApi
 from extender.machines.proxmox.cluster import Cluster
 from extender.machines.proxmox.errors import Unavailable

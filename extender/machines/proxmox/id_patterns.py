@@ -6,26 +6,21 @@ digits allowed in each place. The ids of a shape can then be counted off in orde
 
 import heapq
 import itertools
-import re
-import warnings
 from collections.abc import Iterable, Iterator
-from re import _parser  # type: ignore[attr-defined]
-from typing import Any
+
+from extender.machines.proxmox.regex_parts import DIGITS, Anchor, Group, Part, Repeat, Single, parse
 
 FIRST_ID, LAST_ID = 100, 999_999_999
 MOST_STEPS = 200_000
 MOST_SHAPES = 1000
-DIGITS = "0123456789"
 Shape = tuple[str, ...]
-# RE2's spellings that Python lacks.
-_RESPELT = {"[:digit:]": "0-9", r"\z": r"\Z", "(?<": "(?P<"}
 
 
 class IdPattern:
     def __init__(self, pattern: str) -> None:
         """Raises ValueError if no vmid matches, or if it is too complex to tell."""
         self._steps = 0
-        parsed = _parse(pattern)
+        parsed = [parse(pattern)]
         self._shapes: set[Shape] = set()
         for length in range(len(str(FIRST_ID)), len(str(LAST_ID)) + 1):
             # Unanchored: a match may have any digits before and after it.
@@ -44,79 +39,43 @@ class IdPattern:
         merged = heapq.merge(*(_ids_of(shape, lowest) for shape in self._shapes))
         return (vmid for vmid, _ in itertools.groupby(merged))
 
-    def _follow(self, parts: Iterable[Any], prefixes: set[Shape], length: int) -> set[Shape]:
+    def _follow(self, parts: Iterable[Part], prefixes: set[Shape], length: int) -> set[Shape]:
         """What these beginnings of an id become after matching the parts in turn."""
-        for operation, argument in parts:
+        for part in parts:
             self._steps += len(prefixes) + 1
             if self._steps > MOST_STEPS:
                 raise ValueError("is too complex; vmidRange may serve")
-            match operation.name:
-                case "SUBPATTERN":
-                    prefixes = self._follow(argument[-1], prefixes, length)
-                case "BRANCH":
-                    branches = [self._follow(each, prefixes, length) for each in argument[1]]
-                    prefixes = set().union(*branches)
-                case "MAX_REPEAT" | "MIN_REPEAT":
-                    prefixes = self._repeat(argument, prefixes, length)
-                case "AT":
-                    places = _places_of(argument.name, length)
+            match part:
+                case Group(branches):
+                    prefixes = set().union(*(self._follow(b, prefixes, length) for b in branches))
+                case Repeat():
+                    prefixes = self._repeat(part, prefixes, length)
+                case Anchor(spelling):
+                    places = _places_of(spelling, length)
                     prefixes = {each for each in prefixes if len(each) in places}
-                case _:
-                    digits = "".join(d for d in DIGITS if _admits(operation.name, argument, d))
+                case Single(digits):
                     unfinished = (each for each in prefixes if digits and len(each) < length)
                     prefixes = {(*each, digits) for each in unfinished}
         return prefixes
 
-    def _repeat(
-        self, repeat: tuple[int, int, Any], prefixes: set[Shape], length: int
-    ) -> set[Shape]:
-        fewest, most, parts = repeat
+    def _repeat(self, repeat: Repeat, prefixes: set[Shape], length: int) -> set[Shape]:
         # With more rounds than digits one matches nothing, and that one can be repeated at will.
-        for _ in range(min(fewest, length + 1)):
-            prefixes = self._follow(parts, prefixes, length)
-        reached = set(prefixes)
-        for _ in range(most - fewest):
-            if not (prefixes := self._follow(parts, prefixes, length) - reached):
-                break
+        for _ in range(min(repeat.fewest, length + 1)):
+            prefixes = self._follow([repeat.part], prefixes, length)
+        reached, rounds = set(prefixes), repeat.fewest
+        while prefixes and rounds < repeat.most:
+            prefixes = self._follow([repeat.part], prefixes, length) - reached
             reached |= prefixes
+            rounds += 1
         return reached
 
 
-def _parse(pattern: str) -> Any:
-    for theirs, ours in _RESPELT.items():
-        pattern = pattern.replace(theirs, ours)
-    # Python only warns of the class syntax that it would misread.
-    with warnings.catch_warnings(action="error"):
-        try:
-            return _parser.parse(pattern)
-        except (re.error, Warning, OverflowError, RecursionError) as error:
-            raise ValueError(f"uses syntax that is not supported for vmids: {error}") from error
-
-
 def _places_of(anchor: str, length: int) -> Iterable[int]:
-    if anchor.startswith("AT_BEGINNING"):
+    if anchor in ("^", r"\A"):
         return [0]
-    if anchor.startswith("AT_END"):
+    if anchor in ("$", r"\z"):
         return [length]
-    return [0, length] if anchor == "AT_BOUNDARY" else range(1, length)
-
-
-def _admits(operation: str, argument: Any, digit: str) -> bool:
-    match operation:
-        case "ANY":
-            return True
-        case "LITERAL" | "NOT_LITERAL":
-            return (chr(argument) == digit) == (operation == "LITERAL")
-        case "RANGE":
-            return chr(argument[0]) <= digit <= chr(argument[1])
-        case "CATEGORY":
-            return argument.name in ("CATEGORY_DIGIT", "CATEGORY_WORD", "CATEGORY_NOT_SPACE")
-        case "IN":
-            negated = argument[0][0].name == "NEGATE"
-            return bool(negated) != any(
-                _admits(op.name, arg, digit) for op, arg in argument[negated:]
-            )
-    raise ValueError(f"uses syntax that is not supported for vmids: {operation.lower()}")
+    return [0, length] if anchor == r"\b" else range(1, length)
 
 
 def _ids_of(shape: Shape, lowest: int, prefix: int = 0) -> Iterator[int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from extender.engine.budget import Awaited
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import Assessment, Condition, Refusal, Verb
+from extender.engine.plugins import Assessment, Condition, Verb
 from extender.engine.signals import Topic
 from extender.engine.spelling import suggestion
 from extender.pods.context import Context
@@ -18,14 +18,35 @@ from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
 from extender.pods.policies import topology
 from extender.pods.policies.calls import Call, Caller, answer_to
-from extender.pods.policies.constraints import Constraint, refusal
+from extender.pods.policies.constraints import POLICY, Constraint, refusal
 from extender.pods.policies.directory import DIRECTORY, PROVIDER_LABEL, Directory
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.questions import CostQuestion, Path, PathQuestion, Question
 from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.underlay import Underlay
+from extender.pods.rules import Rule
 
 T = TypeVar("T")
+
+
+PEER: Rule[Any] = Rule(
+    "peer",
+    requires="Each peer that is being placed has its node",
+    waits_for="its peers' nodes to be known",
+    remedy="nothing",
+)
+PROVIDER: Rule[Any] = Rule(
+    "provider",
+    requires="Each rule's provider has answered",
+    waits_for="the provider's answer",
+    remedy="check that it runs, and can be reached from here",
+)
+UNDERLAY: Rule[Any] = Rule(
+    "underlay",
+    requires="Where no node meets an offer, the underlay has a path",
+    waits_for="an underlay path",
+    remedy="check the underlay controller",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +95,7 @@ class PolicyAssessment(Assessment):
         if peers.arriving and constraint.rules:
             self._arriving += peers.arriving
             why = f"node(s) cannot be judged by {constraint.origin} yet: a peer is being placed"
-            self.conditions.append(Condition(self._index.nowhere(), Refusal("peer", why), True))
+            self.conditions.append(Condition(self._index.nowhere(), PEER.refusal(why), True))
             return
         work.spend(len(constraint.rules) * len(peers.nodes) // NODES_PER_TERM, "peers")
         nodes = tuple(sorted(peers.nodes))
@@ -131,7 +152,7 @@ class PolicyAssessment(Assessment):
     def _require(self, constraint: Constraint, quotes: list[_Quote]) -> None:
         for quote in quotes:
             met = (quote.costs >= 0) | ~quote.answered
-            unmet = refusal("policy", constraint.origin, f"{quote.rule} is not met")
+            unmet = refusal(POLICY, constraint.origin, f"{quote.rule} is not met")
             self.conditions.append(Condition(met, unmet, figures=quote.figures))
 
     def _built_in(self, constraint: Constraint, rule: PolicyRule, peers: tuple[str, ...]) -> _Quote:
@@ -139,7 +160,7 @@ class PolicyAssessment(Assessment):
         try:
             costs = self._pricers.topology.costs(rule, peers)
         except ValueError as error:
-            raise Blocked(refusal("policy", constraint.origin, str(error))) from error
+            raise Blocked(refusal(POLICY, constraint.origin, str(error))) from error
         return _Quote(rule, costs, ~self._index.nowhere())
 
     def _provided(
@@ -155,7 +176,7 @@ class PolicyAssessment(Assessment):
             if self._fails_open(rule):
                 return None
             self.retry_on_timer = True
-            raise Blocked(refusal("provider", constraint.origin, str(failure))) from failure
+            raise Blocked(refusal(PROVIDER, constraint.origin, str(failure))) from failure
         costs = np.full(len(self._index), -1, np.int64)
         for call, answer in calls:
             costs[call.positions] = answer
@@ -197,7 +218,7 @@ class PolicyAssessment(Assessment):
             self._unanswered.append(question)
             # The last refusal stands meanwhile: each new reason costs kube-scheduler a write.
             waiting = caller.refusals.get(answer_to(question)) or refusal(
-                "provider", constraint.origin, f"waiting for {server}"
+                PROVIDER, constraint.origin, f"waiting for {server}"
             )
             self.conditions.append(Condition(answered, waiting, unanswered=True))
         return answers, answered
@@ -220,9 +241,7 @@ class PolicyAssessment(Assessment):
         try:
             calls, answered = self._answers(question, constraint, "the underlay controller")
         except _Failed as failure:
-            raise Blocked(
-                refusal("underlay", constraint.origin, f"{unmet}, and {failure}")
-            ) from None
+            raise Blocked(refusal(UNDERLAY, constraint.origin, f"{unmet}, and {failure}")) from None
         now = self._pricers.context.unix_time()
         usable = (path for _, paths in calls for path in paths if path.expires > now)
         cheapest = {path.node: path for path in sorted(usable, key=lambda path: -path.cost)}
@@ -231,6 +250,6 @@ class PolicyAssessment(Assessment):
         costs[self._index.positions(list(cheapest))] = [path.cost for path in cheapest.values()]
         why = f"{unmet}, and the underlay has no path there"
         self.conditions.append(
-            Condition((costs >= 0) | ~answered, refusal("underlay", constraint.origin, why))
+            Condition((costs >= 0) | ~answered, refusal(UNDERLAY, constraint.origin, why))
         )
         return costs

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from extender.engine.plugins import Refusal
 from extender.engine.spelling import suggestion
@@ -13,6 +14,7 @@ from extender.pods.pod import Pod
 from extender.pods.policies import records
 from extender.pods.policies.annotations import AnnotationReader
 from extender.pods.policies.records import PolicyOffer, PolicyRule, Target
+from extender.pods.rules import Rule
 
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
@@ -21,8 +23,23 @@ WORK_PER_OFFER = 20
 """What an offer that applies costs beyond its terms."""
 
 
-def refusal(rule: str, origin: str, why: str) -> Refusal:
-    return Refusal(rule, f"node(s) refused by {origin}: {why}")
+ANNOTATION: Rule[Any] = Rule(
+    "annotation",
+    requires="The pod's annotations are well formed",
+    waits_for="valid annotations",
+    remedy="correct the annotation",
+    pod_at_fault=True,
+)
+POLICY: Rule[Any] = Rule(
+    "policy",
+    requires="Its policies exist, and the node meets their rules",
+    waits_for="its rules to be met",
+    remedy="create or loosen the policy, or move its peers",
+)
+
+
+def refusal(rule: Rule[Any], origin: str, why: str) -> Refusal:
+    return rule.refusal(f"node(s) refused by {origin}: {why}")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,19 +88,19 @@ class Constraints:
         Lookup(work.assessment).all(self._offers_in, pod.namespace)
         for origin, offer, peers in self._offers_for(pod, work):
             if problem := max(target.selector.problem for target in offer.targets):
-                raise Blocked(refusal("policy", origin, f"a labelSelector is invalid: {problem}"))
+                raise Blocked(refusal(POLICY, origin, f"a labelSelector is invalid: {problem}"))
             rules = self._rules(pod, origin, offer.policies, (), work)
             constraints.append(Constraint(origin, rules, peers))
         if pod.annotations:
             try:
                 annotations = self._annotations.read(pod.annotations, work)
             except ValueError as error:
-                raise Blocked(Refusal("annotation", f"node(s) refused: {error}")) from error
+                raise Blocked(ANNOTATION.refusal(f"node(s) refused: {error}")) from error
             if rules := self._rules(pod, ANNOTATED, annotations.policies, annotations.rules, work):
                 peers = (Target("Pod", annotations.peers),) if annotations.peers else ()
                 constraints.append(Constraint(ANNOTATED, rules, peers))
         if sum(len(constraint.rules) for constraint in constraints) > MAX_RULES:
-            raise Blocked(Refusal("policy", f"node(s) refused: over {MAX_RULES} rules apply"))
+            raise Blocked(POLICY.refusal(f"node(s) refused: over {MAX_RULES} rules apply"))
         return constraints
 
     def _offers_for(
@@ -122,7 +139,7 @@ class Constraints:
             if not policy:
                 hint = suggestion(name, map(name_of, self._policies_in[pod.namespace]))
                 why = f"ConstraintPolicy {name[:253]} does not exist in {pod.namespace}{hint}"
-                raise Blocked(refusal("policy", origin, why))
+                raise Blocked(refusal(POLICY, origin, why))
             work.spend(2 + len(policy.rules), "policies")
             rules += policy.rules
         return tuple(dict.fromkeys([*rules, *inline]))

@@ -3,29 +3,41 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Sequence
+from typing import Any
 
 from cachetools import TTLCache
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Refusal
+from extender.engine.plugins import Assessment
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Blocked, PodPlugin
 from extender.pods.pod import Pod
-from extender.pods.policies.assessment import PolicyAssessment, Pricers
+from extender.pods.policies.assessment import PEER, PROVIDER, UNDERLAY, PolicyAssessment, Pricers
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
-from extender.pods.policies.constraints import Constraints
+from extender.pods.policies.constraints import ANNOTATION, POLICY, Constraints
 from extender.pods.policies.directory import Directory
 from extender.pods.policies.ownership import TURNBUCKLE_PROFILE
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.topology import Topology
 from extender.pods.policies.underlay import Underlay
+from extender.pods.rules import Rule
 
 TRIES_FOR_AN_OFFER = 3
 
 
+NO_OFFER: Rule[Any] = Rule(
+    "no-offer",
+    requires="With `retryOnNoOffers`, an offer selects the pod or its retries have run out",
+    waits_for="an offer",
+    remedy="create one, or let the retries run out",
+)
+
+
 class PolicyPlugin(PodPlugin):
+    rules = (ANNOTATION, POLICY, PEER, PROVIDER, UNDERLAY, NO_OFFER)
+
     def __init__(self, context: Context, tries: Callable[[Pod], int]) -> None:
         """`tries` counts a pod's timed retries."""
         self._context = context
@@ -52,7 +64,7 @@ class PolicyPlugin(PodPlugin):
             if not constraints and self._waits_for_an_offer(pod):
                 assessment.retry_on_timer = True
                 why = "node(s) refused: waiting for a ConstraintPolicyOffer (retryOnNoOffers)"
-                raise Blocked(Refusal("no-offer", why))
+                raise Blocked(NO_OFFER.refusal(why))
             for constraint in constraints:
                 assessment.add(constraint, work)
         except Blocked as blocked:

@@ -1,0 +1,119 @@
+"""Checks of the cluster's classes, policies, pods and volumes."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator
+
+from extender.advice.inspection import Inspection
+from extender.kube.fields import Fields
+from extender.kube.indexes import name_of, namespace_of
+from extender.kube.resources import ENDPOINTS, EVENTS
+from extender.pods.claims import read_claim
+from extender.pods.findings import Finding, kubectl, list_if_any
+from extender.pods.plugin import Blocked
+from extender.pods.policies import topology
+from extender.pods.policies.directory import PROVIDER_LABEL
+from extender.pods.volumes.stalls import STALLED
+
+CONNECT_TIMEOUT = 3.0
+
+
+async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
+    volumes = inspection.service.volumes
+    for name, storage_class in sorted(volumes.storage.classes.items()):
+        if not (driver := volumes.planner.driver_for(storage_class.provisioner)):
+            continue
+        # A class cannot be edited in place.
+        file = shlex.quote(f"{name}.yaml")
+        fetch = kubectl("get", "storageclass", name, "-o", "yaml")
+        fix = f"{fetch} > {file} && ${{EDITOR:-vi}} {file} && kubectl replace --force -f {file}"
+        spec = {"storageClassName": name, "resources": {"requests": {"storage": "1Gi"}}}
+        try:
+            driver.plan(
+                read_claim(Fields({"metadata": {"uid": "any"}, "spec": spec})), storage_class
+            )
+        except Blocked as blocked:
+            yield Finding(blocked.refusal.reason.partition(": ")[2], fix)
+        if not storage_class.waits_for_pod:
+            why = "so its claims are provisioned before any node is chosen"
+            yield Finding(
+                f"StorageClass {name} lacks volumeBindingMode: WaitForFirstConsumer, {why}", fix
+            )
+
+
+async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
+    context, directory = inspection.service.context, inspection.service.policies.pricers.directory
+    stores, options = context.cache.stores, context.options
+    addresses = {*options.providers.values(), options.underlay}
+    for key, offer in sorted(stores["ConstraintPolicyOffer"].items()):
+        namespace = namespace_of(key)
+        addresses.add(directory.underlay(namespace))
+        for name in offer.policies:
+            if not stores["ConstraintPolicy"].get(f"{namespace}/{name}"):
+                fix = kubectl("edit", "-n", namespace, "constraintpolicyoffer", name_of(key))
+                yield Finding(
+                    f"offer {key} names ConstraintPolicy {name}, which does not exist", fix
+                )
+    for key, policy in sorted(stores["ConstraintPolicy"].items()):
+        for rule in sorted({rule.name for rule in policy.rules} - {topology.RULE_NAME}):
+            addresses.add(address := directory.provider(rule, namespace_of(key)))
+            if not address:
+                message = (
+                    f"rule {rule} of policy {key} has no provider in its own or a trusted namespace"
+                )
+                label = f"{PROVIDER_LABEL}{rule}=enabled"
+                yield Finding(
+                    message, kubectl("label", "-n", namespace_of(key), "service", "SERVICE", label)
+                )
+    for address in sorted(addresses - {""}):
+        if finding := await _unreachable(inspection, address):
+            yield finding
+
+
+async def _unreachable(inspection: Inspection, address: str) -> Finding | None:
+    host, _, port = address.rpartition(":")
+    if host.endswith(f".svc.{inspection.service.context.options.cluster_domain}"):
+        # We may be outside the cluster, where the name means nothing.
+        name, namespace = host.split(".")[:2]
+        subsets = await list_if_any(
+            inspection.client, ENDPOINTS.path(f"{namespace}/{name}"), "subsets"
+        )
+        if any(subset.children("addresses") for subset in subsets):
+            return None
+        fix = kubectl("describe", "-n", namespace, "service", name)
+        return Finding(f"Service {namespace}/{name} has no ready endpoint", fix)
+    try:
+        async with asyncio.timeout(CONNECT_TIMEOUT):
+            _, writer = await asyncio.open_connection(host.strip("[]"), port)
+    except OSError as error:
+        fix = "extender doctor --provider RULE=HOST:PORT  # once it runs, or with its right address"
+        return Finding(f"cannot connect to {address} from here: {error or 'no answer'}", fix)
+    writer.close()
+    return None
+
+
+async def pinned_claims(inspection: Inspection) -> AsyncIterator[Finding]:
+    for pinned in inspection.service.volumes.reports.pinned_claims():
+        yield Finding(pinned.message, pinned.fix)
+
+
+async def stalled_claims(inspection: Inspection) -> AsyncIterator[Finding]:
+    """Only the running extender knows how long it has waited, so its Events are read."""
+    context = inspection.service.context
+    reported = await inspection.client.get(EVENTS.path(), {"fieldSelector": f"reason={STALLED}"})
+    events = sorted(Fields(reported).children("items"), key=lambda e: e.text("lastTimestamp"))
+    messages = {each.child("involvedObject").text("uid"): each.text("message") for each in events}
+    wanted = {use.key for pod in context.pods if pod.waiting for use in pod.claims}
+    for key, claim in sorted(context.claims.items()):
+        unmade = not claim.volume_name and (claim.selected_node or key in wanted)
+        if unmade and (message := messages.get(claim.uid)):
+            fix = kubectl("describe", "-n", namespace_of(key), "pvc", claim.name)
+            yield Finding(f"claim {key} is stalled. {message}", fix, "warning")
+
+
+async def unreadable_objects(inspection: Inspection) -> AsyncIterator[Finding]:
+    for kind, store in inspection.service.context.cache.stores.items():
+        for key, problem in sorted(store.unreadable.items()):
+            where = ("-n", namespace_of(key)) if "/" in key else ()
+            fix = kubectl("edit", *where, store.resource.plural, name_of(key))
+            yield Finding(f"{kind} {key} cannot be read: {problem}", fix, "warning")

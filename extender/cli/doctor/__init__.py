@@ -1,1 +1,0 @@
-"""`extender doctor`."""

@@ -1,0 +1,1 @@
+"""One package for each storage driver, behind `volumes.driver.Driver`."""

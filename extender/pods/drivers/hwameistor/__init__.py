@@ -1,0 +1,1 @@
+"""HwameiStor: its LVM volumes and its raw disks."""

@@ -1,0 +1,60 @@
+"""What doctor checks of HwameiStor."""
+
+from collections.abc import AsyncIterator
+
+from extender.kube.indexes import name_of
+from extender.pods.drivers.hwameistor.records import (
+    DISK_DRIVER,
+    LVM_DRIVER,
+    MIGRATE_STATE,
+    MIGRATIONS,
+)
+from extender.pods.drivers.hwameistor.state import HwameiStorState
+from extender.pods.findings import Finding, kubectl, list_if_any
+
+_KINDS_NEEDED_BY = {
+    LVM_DRIVER: ("LocalStorageNode", "LocalVolume", "LocalVolumeReplica", "LocalVolumeGroup"),
+    DISK_DRIVER: ("LocalDiskNode", "LocalDiskVolume"),
+}
+_ENDED = ("Completed", "Aborted", "Failed")
+
+
+async def crds(state: HwameiStorState) -> AsyncIterator[Finding]:
+    """A missing kind matters only if a StorageClass depends on it."""
+    missing = state.storage.context.cache.undefined()
+    drivers = {each.provisioner for each in state.storage.classes}
+    for driver in sorted(drivers & _KINDS_NEEDED_BY.keys()):
+        if kinds := [kind for kind in _KINDS_NEEDED_BY[driver] if kind in missing]:
+            message = f"a StorageClass uses {driver}, but there is no CRD for {', '.join(kinds)}"
+            yield Finding(message, "kubectl apply -f PATH-TO-HWAMEISTOR/deploy/crds")
+
+
+async def stray_pods(state: HwameiStorState) -> AsyncIterator[Finding]:
+    context = state.storage.context
+    if "default-scheduler" in context.options.scheduler_names:
+        return
+    for pod in context.pods:
+        if pod.live and pod.scheduler == "default-scheduler":
+            claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
+            if any(state.provisioner_of(claim) in (LVM_DRIVER, DISK_DRIVER) for claim in claims):
+                message = (
+                    f"pod {pod.key} has a HwameiStor volume but uses the default scheduler. "
+                    "Set schedulerName: hwameistor-scheduler in its template, then replace it"
+                )
+                fix = kubectl("delete", "pod", "-n", pod.namespace, name_of(pod.key))
+                yield Finding(message, fix)
+
+
+async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
+    under_way = {
+        each.child("spec").text("volumeName")
+        for each in await list_if_any(state.storage.context.client, MIGRATIONS.path(), "items")
+        if each.child("status").text("state") not in _ENDED
+    }
+    groups = {volume.group for name in under_way if (volume := state.volumes.get(name))} - {""}
+    for name, volume in sorted(state.volumes.items()):
+        if volume.migrating and name not in under_way and volume.group not in groups:
+            message = (
+                f"volume {name} is marked as migrating, but its migration was aborted or is gone"
+            )
+            yield Finding(message, kubectl("annotate", "localvolume", name, f"{MIGRATE_STATE}-"))

@@ -1,0 +1,61 @@
+"""HwameiStor behind the driver interface."""
+
+from collections.abc import AsyncIterator, Mapping
+
+from extender.pods.claims import Claim
+from extender.pods.drivers.hwameistor import checks, planning, sources
+from extender.pods.drivers.hwameistor.annotator import Annotator
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.controller import ControllerView
+from extender.pods.drivers.hwameistor.records import DISK_DRIVER, LVM_DRIVER
+from extender.pods.drivers.hwameistor.rules import RULES
+from extender.pods.drivers.hwameistor.state import HwameiStorState
+from extender.pods.findings import Finding
+from extender.pods.plugin import Lookup
+from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.driver import Driver
+from extender.pods.volumes.records import StorageClass
+from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.volume import NewVolume
+
+
+class HwameiStor(Driver[HwameiStorCase]):
+    rules = RULES
+
+    def __init__(self, storage: Storage) -> None:
+        self.state = HwameiStorState(storage)
+        self.annotator = Annotator(storage.context, self.state)
+        self._controller = ControllerView(storage.context)
+
+    def owns(self, provisioner: str) -> bool:
+        return provisioner in (LVM_DRIVER, DISK_DRIVER)
+
+    def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
+        plan = (
+            planning.plan_volume if storage_class.provisioner == LVM_DRIVER else planning.plan_disk
+        )
+        return plan(claim, storage_class)
+
+    def follow_source(self, volume: NewVolume, lookup: Lookup) -> NewVolume:
+        if isinstance(volume, planning.NewLvmVolume) and volume.claim.source:
+            return sources.follow_source(volume, self.state, lookup)
+        return volume
+
+    def case(self, case: VolumeCase) -> HwameiStorCase:
+        return HwameiStorCase(case, self.state, self.annotator, self._controller)
+
+    def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
+        return {
+            "CRDs": checks.crds(self.state),
+            "pods on the default scheduler": checks.stray_pods(self.state),
+            "migrations": checks.migrations(self.state),
+        }
+
+    def start(self) -> None:
+        self.annotator.start()
+
+    def tick(self) -> None:
+        self._controller.tick()
+
+    async def run(self) -> None:
+        await self.annotator.worker.run()

@@ -1,0 +1,25 @@
+"""HwameiStor's own rules. Within a stage they apply in this order."""
+
+from collections.abc import Sequence
+
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.rules import disks, existing, groups, nodes, replicas
+from extender.pods.rules import Rule
+
+RULES: Sequence[Rule[HwameiStorCase]] = [
+    nodes.readable,
+    nodes.node,
+    existing.migration,
+    existing.volume,
+    existing.attached,
+    existing.replica_state,
+    groups.group,
+    groups.split,
+    disks.disk,
+    nodes.ready,
+    nodes.thin_pool,
+    nodes.volume_count,
+    replicas.annotations,
+    replicas.controller,
+    replicas.peers_are_safe,
+]

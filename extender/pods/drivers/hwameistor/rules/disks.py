@@ -1,0 +1,90 @@
+"""Raw-disk volumes, each of which takes a whole disk."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from extender.engine.ledger import Promise, fewer_holds, more_room
+from extender.engine.nodes import Mask, some
+from extender.engine.plugins import Condition
+from extender.kube.quantity import format_bytes
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.planning import NewDisk
+from extender.pods.drivers.hwameistor.pools import disk_class_of
+from extender.pods.drivers.hwameistor.state import DISKS_CHANGED, HwameiStorState
+from extender.pods.rules import Stage, rule
+from extender.pods.volumes.reasons import not_yet, refusal
+from extender.pods.volumes.rules.room import held
+from extender.pods.volumes.volume import PoolKind
+
+
+@rule(
+    "disk",
+    requires="The node has a free disk for each new raw-disk claim",
+    waits_for="a free disk",
+    remedy="add a disk, or delete a raw-disk volume",
+    stage=Stage.DATA,
+)
+def disk(case: HwameiStorCase) -> Iterator[Condition]:
+    state, common = case.state, case.common
+    needs = {each.name: each.amounts for each in case.new_disks}
+    by_pool: dict[PoolKind, list[NewDisk]] = defaultdict(list)
+    for each in case.new_disks:
+        by_pool[each.pool].append(each)
+    for pool, own in by_pool.items():
+        promises = list(common.storage.ledger.promises(pool.resource, needs, common.pod.priority))
+        after_charges = _enough(state, own, [each for each in promises if each.firm])
+        after_holds = _enough(state, own, promises)
+        common.wake_on(DISKS_CHANGED, more_room(pool.resource))
+        if some(after_charges & ~after_holds):
+            common.wake_on(fewer_holds(pool.resource))
+        claims, sizes = [d.claim for d in own], ", ".join(format_bytes(d.size) for d in own)
+        yield Condition(
+            after_charges,
+            refusal(disk, claims, f"not enough free {pool.label} for {sizes}"),
+            figures=partial(_figures, state, disk_class_of(pool), sizes),
+        )
+        why = "the disks are held for other claims being placed"
+        yield Condition(after_holds, not_yet(held, claims, why), provisional=True)
+
+
+def _figures(state: HwameiStorState, disk_class: str, wanted: str, at: int) -> str:
+    sizes = (int(column.values[at]) for column in state.free_disks[disk_class])
+    free = ", ".join(format_bytes(size) for size in sizes if size)
+    return f"needs disks of {wanted}; available: {free or 'none'}"
+
+
+def _enough(state: HwameiStorState, own: Sequence[NewDisk], others: Sequence[Promise]) -> Mask:
+    """Whether each node has a disk for every request, the pod's own and those promised already.
+
+    The driver gives each request the smallest disk that fits. In whatever order they come, that
+    serves them all exactly if, for every size, there are as many disks as requests of at least it.
+    """
+    pool, largest = own[0].pool, max(each.size for each in own)
+    disk_class = disk_class_of(pool)
+    # A request counts as the smallest disk that fits it, so tenants add no thresholds.
+    asked: dict[int, list[Promise]] = defaultdict(list)
+    sizes = state.disk_sizes(disk_class) if others else []
+    for promise in others:
+        first = bisect.bisect_left(sizes, promise.amount)
+        asked[min([*sizes[first : first + 1], largest])].append(promise)
+    mine = np.zeros(len(state.index), np.int64)
+    theirs = np.zeros_like(mine)
+    enough = ~state.index.nowhere()
+    # Counts from the largest size down: each threshold adds the requests of that size.
+    for size in sorted({*asked, *(each.size for each in own)}, reverse=True):
+        for each in own:
+            if each.size == size:
+                mine += 1
+                mine[list(state.storage.ledger.listed_on(pool.resource, each.name))] -= 1
+        if asked[size]:
+            taken = np.concatenate([promise.positions for promise in asked[size]])
+            theirs += np.bincount(taken, minlength=len(theirs))
+        available = np.zeros_like(mine)
+        for column in state.free_disks[disk_class]:
+            available += column.values >= size
+        enough &= (mine + theirs <= available) | (mine == 0)
+    return enough

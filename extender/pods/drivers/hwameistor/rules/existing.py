@@ -1,0 +1,98 @@
+"""What must hold of a volume that exists, for a pod to attach it."""
+
+from collections.abc import Iterator
+
+from extender.engine.plugins import Condition
+from extender.pods.claims import Claim
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
+from extender.pods.rules import Stage, rule
+from extender.pods.volumes.reasons import blocked, refusal
+from extender.pods.volumes.volume import ExistingVolume
+
+
+def _local_volumes(case: HwameiStorCase) -> Iterator[tuple[ExistingVolume, LocalVolume]]:
+    for existing in case.existing:
+        if found := case.lookup.find(case.state.volumes, existing.name):
+            yield existing, found
+
+
+@rule(
+    "migration",
+    requires="Neither the volume, its group nor its source is migrating",
+    waits_for="the migration to finish",
+    remedy="wait; doctor finds a migration that was aborted",
+    stage=Stage.NODE,
+    at_bind=True,
+)
+def migration(case: HwameiStorCase) -> tuple[()]:
+    for existing, found in _local_volumes(case):
+        if found.migrating:
+            why = f"its volume {existing.name} is migrating ({MIGRATE_STATE} is migrateStarted)"
+            raise blocked(migration, existing.claim, why)
+        check_not_migrating(case, existing.claim, found.group)
+    return ()
+
+
+def check_not_migrating(case: HwameiStorCase, claim: Claim, group: str) -> None:
+    """A group migrates as a whole. Raises Blocked."""
+    if group and (migrating := case.lookup.all(case.state.migrating_by_group, group)):
+        why = f"volume {min(migrating)} of its LocalVolumeGroup {group} is migrating"
+        raise blocked(migration, claim, why)
+
+
+@rule(
+    "volume",
+    requires="A Bound claim's LocalVolume or LocalDiskVolume exists, and names its nodes",
+    waits_for="its volume to be placed",
+    remedy="check HwameiStor's storage controller",
+    stage=Stage.NODE,
+    at_bind=True,
+)
+def volume(case: HwameiStorCase) -> tuple[()]:
+    for each in case.existing:
+        if not (found := case.lookup.find(case.state.volumes, each.name)):
+            raise blocked(volume, each.claim, f"its LocalVolume {each.name} does not exist")
+        if not found.replica_nodes:
+            raise blocked(volume, each.claim, f"its volume {each.name} has not been placed yet")
+    for each in case.existing_disks:
+        disk = case.lookup.find(case.state.disk_volumes, each.name)
+        if not disk or not disk.nodes:
+            why = f"its LocalDiskVolume {each.name} does not exist, or names no node"
+            raise blocked(volume, each.claim, why)
+    return ()
+
+
+@rule(
+    "attached",
+    requires="The volume is not published to another node",
+    waits_for="the volume to detach",
+    remedy="stop the pod that has it attached",
+    stage=Stage.DATA,
+    at_bind=True,
+)
+def attached(case: HwameiStorCase) -> Iterator[Condition]:
+    for existing, found in _local_volumes(case):
+        if found.published_node and not found.dataset:
+            why = "its volume is still attached (published) to another node"
+            published = case.index.only([found.published_node])
+            yield Condition(published, refusal(attached, existing.claim, why))
+
+
+@rule(
+    "replica-state",
+    requires="The node's LocalVolumeReplica, if there is one, is Ready and synced",
+    waits_for="the replica to sync",
+    remedy="check the LocalVolumeReplica",
+    stage=Stage.DATA,
+    at_bind=True,
+)
+def replica_state(case: HwameiStorCase) -> Iterator[Condition]:
+    for existing, found in _local_volumes(case):
+        lagging = case.lookup.all(case.state.unattachable_by_volume, existing.name)
+        if lagging and not found.dataset:
+            for key in lagging:  # So that bind reads it afresh before it refuses.
+                case.lookup.find(case.state.replicas, key)
+            nodes = case.index.only(replica.node for replica in lagging.values())
+            why = "the replica of its volume there is not Ready and synced"
+            yield Condition(~nodes, refusal(replica_state, existing.claim, why))

@@ -1,0 +1,74 @@
+"""What a node's own status must say."""
+
+from collections.abc import Iterator
+
+from extender.engine.plugins import Condition
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.pools import LvmPool, lvm_pool
+from extender.pods.plugin import UNREADABLE
+from extender.pods.rules import Stage, rule
+from extender.pods.volumes.reasons import refusal
+from extender.pods.volumes.rules.room import claims_by_pool, pool
+from extender.pods.volumes.storage import NODE_STATES
+
+
+@UNREADABLE.checked_by(Stage.NODE)
+def readable(case: HwameiStorCase) -> Iterator[Condition]:
+    for store, volumes in ((case.state.nodes, case.lvm), (case.state.disk_nodes, case.raw)):
+        if volumes and store.unreadable:
+            why = f"the {store.resource.kind} cannot be read; the extender's log has the cause"
+            reason = refusal(UNREADABLE, [each.claim for each in volumes], why)
+            yield Condition(~case.index.only(store.unreadable), reason)
+
+
+@rule(
+    "node",
+    requires="Its LocalStorageNode is not Offline, and Ready for a new volume. For a raw disk, its "
+    "LocalDiskNode is Ready",
+    waits_for="a Ready storage node",
+    remedy="start HwameiStor's agent on the node",
+    stage=Stage.NODE,
+)
+def node(case: HwameiStorCase) -> Iterator[Condition]:
+    state = case.state
+    case.common.wake_on(NODE_STATES)
+    if claims := [each.claim for each in case.lvm]:
+        yield Condition(state.present.values, refusal(node, claims, "no LocalStorageNode"))
+        why = "the LocalStorageNode is Offline"
+        yield Condition(~state.offline.values, refusal(node, claims, why))
+    if claims := [each.claim for each in case.raw]:
+        yield Condition(state.disks_ready.values, refusal(node, claims, "no Ready LocalDiskNode"))
+
+
+@node.checked_by(Stage.DATA)
+def ready(case: HwameiStorCase) -> Iterator[Condition]:
+    if claims := [each.claim for each in case.new]:
+        why = "the LocalStorageNode is not Ready"
+        yield Condition(case.state.ready.values, refusal(node, claims, why))
+
+
+@pool.checked_by(Stage.DATA)
+def thin_pool(case: HwameiStorCase) -> Iterator[Condition]:
+    limits = case.common.storage.largest_volume
+    for kind, claims in claims_by_pool(case.common):
+        if isinstance(kind, LvmPool) and kind.thin:
+            thick = lvm_pool(kind.name, False)
+            why = f"no {thick.label} pool"
+            yield Condition(limits[thick.resource].values > 0, refusal(pool, claims, why))
+            why = f"no {kind.label} pool with a size and a readable overProvisionRatio"
+            yield Condition(limits[kind.resource].values > 0, refusal(pool, claims, why))
+
+
+@rule(
+    "volume-count",
+    requires="The pool has a volume slot for each new claim",
+    waits_for="a free volume slot",
+    remedy="delete volumes or snapshots",
+    stage=Stage.ROOM,
+)
+def volume_count(case: HwameiStorCase) -> Iterator[Condition]:
+    for kind, claims in claims_by_pool(case.common):
+        if isinstance(kind, LvmPool) and (capacity := case.common.capacity):
+            slots = capacity.rooms[kind.slots]
+            why = f"the {lvm_pool(kind.name, False).label} pool has reached its volume count limit"
+            yield Condition(slots.fits(slots.after_charges), refusal(volume_count, claims, why))

@@ -1,0 +1,31 @@
+"""What a check of doctor's reports."""
+
+import shlex
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Literal
+
+from extender.kube.client import ApiError, KubeClient
+from extender.kube.fields import Fields
+
+Level = Literal["failure", "warning"]
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    message: str
+    fix: str
+    level: Level = "failure"
+
+
+def kubectl(*words: str) -> str:
+    return shlex.join(["kubectl", *words])
+
+
+async def list_if_any(client: KubeClient, path: str, field: str) -> list[Fields]:
+    try:
+        return Fields(await client.get(path)).children(field)
+    except ApiError as error:
+        if error.status == HTTPStatus.NOT_FOUND:
+            return []
+        raise

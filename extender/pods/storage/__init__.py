@@ -1,1 +1,0 @@
-"""Placement rules for HwameiStor volumes."""

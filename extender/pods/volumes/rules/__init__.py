@@ -1,0 +1,24 @@
+"""The rules for any volume. Within a stage they apply in this order, before a driver's own."""
+
+from collections.abc import Sequence
+
+from extender.pods.rules import Rule
+from extender.pods.volumes import demand
+from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.rules import copies, location, progress, room
+
+RULES: Sequence[Rule[VolumeCase]] = [
+    demand.CLAIM,
+    demand.CLASS,
+    location.replica,
+    location.selected_node,
+    copies.snapshot,
+    copies.clone,
+    progress.starting,
+    progress.stalled,
+    room.pool,
+    room.capacity,
+    room.size,
+    room.held,
+    room.replica_count,
+]

@@ -1,0 +1,118 @@
+"""New volumes go where there is room."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from extender.engine.ledger import Room, fewer_holds, more_room
+from extender.engine.nodes import some
+from extender.engine.plugins import Condition
+from extender.kube.quantity import format_bytes
+from extender.pods.claims import Claim
+from extender.pods.rules import Stage, rule
+from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.reasons import not_yet, refusal
+from extender.pods.volumes.storage import NODE_STATES
+from extender.pods.volumes.volume import PoolKind
+
+
+def claims_by_pool(case: VolumeCase) -> Iterator[tuple[PoolKind, list[Claim]]]:
+    for kind, volumes in case.capacity.by_pool.items() if case.capacity else ():
+        yield kind, [volume.claim for volume in volumes]
+
+
+@rule(
+    "pool",
+    requires="The node has a Ready pool of the claim's kind",
+    waits_for="a pool of that kind",
+    remedy="add disks of that class to the node",
+    stage=Stage.ROOM,
+)
+def pool(case: VolumeCase) -> Iterator[Condition]:
+    case.wake_on(NODE_STATES)
+    for kind, claims in claims_by_pool(case):
+        present = case.storage.largest_volume[kind.resource].values > 0
+        yield Condition(present, refusal(pool, claims, f"no {kind.label} pool"))
+        ready = case.storage.ready[kind.resource].values
+        yield Condition(ready, refusal(pool, claims, f"the {kind.label} pool is not Ready"))
+
+
+@rule(
+    "capacity",
+    requires="The pod's new claims in each pool sum to no more than is free",
+    waits_for="free space",
+    remedy="delete volumes or snapshots, add disks, or request less",
+    stage=Stage.ROOM,
+)
+def capacity(case: VolumeCase) -> Iterator[Condition]:
+    if not case.capacity:
+        return
+    case.wake_on(*map(more_room, case.capacity.rooms))
+    for kind, volumes in case.capacity.by_pool.items():
+        space, scratch = case.capacity.rooms[kind.resource], sum(v.scratch for v in volumes)
+        total = format_bytes(sum(volume.size for volume in volumes) + scratch)
+        why = f"not enough free space in the {kind.label} pool for {total}"
+        if scratch:
+            why += f", of which {format_bytes(scratch)} is needed only while cloning"
+        yield Condition(
+            space.fits(space.after_charges),
+            refusal(capacity, [volume.claim for volume in volumes], why),
+            figures=partial(_space_figures, space),
+        )
+
+
+def _space_figures(room: Room, at: int) -> str:
+    promised = int(room.reported[at] - room.after_charges[at])
+    wanted, free = int(room.wanted[at]), max(int(room.after_charges[at]), 0)
+    figures = f"needs {format_bytes(wanted)}, {format_bytes(free)} free"
+    return f"{figures} after {format_bytes(promised)} promised" if promised else figures
+
+
+@rule(
+    "size",
+    requires="Each request is within the driver's and the pool's limits for one volume",
+    waits_for="a size within the limits",
+    remedy="create the claim anew with another size",
+)
+def size(case: VolumeCase) -> Iterator[Condition]:
+    if case.capacity:
+        for kind, claims in claims_by_pool(case):
+            why = f"larger than the {kind.label} pool's limit for one volume"
+            yield Condition(case.capacity.within_limit(kind), refusal(size, claims, why))
+
+
+@rule(
+    "held",
+    requires="The room is not held for other claims that are being placed",
+    waits_for="other claims to be provisioned",
+    remedy="nothing, unless it lasts: then run doctor",
+)
+def held(case: VolumeCase) -> Iterator[Condition]:
+    if room := case.capacity:
+        # Holds come and go all the time, so only pods that they obstruct hear of them.
+        if some(room.after_charges) and some(room.by_status & ~room.after_holds):
+            case.wake_on(*map(fewer_holds, room.rooms))
+        why = "the room is held for other claims that are being placed"
+        yield Condition(room.after_holds, not_yet(held, room.claims, why), provisional=True)
+
+
+@rule(
+    "replica-count",
+    requires="As many nodes as a new volume has replicas have room for it",
+    waits_for="more nodes with room",
+    remedy="add storage nodes, or use fewer replicas",
+)
+def replica_count(case: VolumeCase) -> Iterator[Condition]:
+    for volume in filter(case.storage.needs_peers, case.demand.new):
+        count = int(np.count_nonzero(case.capacity.after_charges)) if case.capacity else 0
+        why = f"it needs {volume.replicas} replicas, and too few Ready nodes have room for one"
+        yield Condition(
+            case.everywhere(count >= volume.replicas),
+            refusal(replica_count, volume.claim, why),
+            figures=partial(_replica_figures, volume.replicas, count),
+        )
+
+
+def _replica_figures(replicas: int, with_room: int, _at: int) -> str:
+    return f"needs {replicas} nodes, {with_room} with room"

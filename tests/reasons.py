@@ -1,0 +1,27 @@
+"""`make reasons`: writes the manual's table of reasons from the list of rules."""
+
+from pathlib import Path
+
+from extender.cli.serve import options_of
+from extender.cli.settings import Settings
+from extender.pods.assembly import assemble
+
+PAGE = Path(__file__).parents[1] / "docs/reasons.md"
+HEAD = """# Reasons
+
+Every rule by which a pod can be refused or parked. Its name is the `rule` label of the metrics and
+the `rule` field of `extender explain -o json`. `make reasons` writes this page from the code.
+
+| Rule | A node passes if | The pod waits for | To unblock it |
+|---|---|---|---|
+"""
+
+
+def page():
+    rules = assemble(None, options_of(Settings())).pipeline.rules.values()
+    rows = (f"| `{r.name}` | {r.requires} | {r.waits_for} | {r.remedy} |\n" for r in rules)
+    return HEAD + "".join(rows)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
