@@ -28,6 +28,7 @@ def guests(pve):
         ({"vmidRegex": "^[12]0[01]$"}, [201, "no free vmid from 102 up matches vmidRegex"]),
         ({"vmidRegex": r"^9{7}[[:digit:]]9\z"}, [999999909, 999999919]),
         ({"vmidRegex": r"^((\d*)*)*5000000$"}, [5000000, 15000000]),
+        ({"vmidRegex": r"(?x) \A (?P<a>\x33|\u0034) (?i:0) {2,} $ # round"}, [300, 400, 3000]),
         ({"vmid": 777, "vmidRange": "300-301"}, [777, "vmid 777 belongs to placement vm0"]),
         ({"vmid": 100}, ["vmid 100 belongs to guest lxc/100"]),
         ({"vmid": "103"}, ["vmid 103 belongs to guest qemu/103"]),

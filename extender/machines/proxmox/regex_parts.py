@@ -8,12 +8,15 @@ from dataclasses import dataclass
 DIGITS = "0123456789"
 
 _TOKEN = re.compile(
-    r"(?P<open>\((?:\?(?:P?<\w+>|[-imsu]*:))?(?!\?))|(?P<flags>\(\?[-imsu]+\))"
+    r"(?P<open>\((?:\?(?:P?<\w+>|[-imsux]*:))?(?!\?))|(?P<flags>\(\?[-imsux]+\))"
     r"|(?P<close>\))|(?P<bar>\|)|(?P<anchor>[$^]|\\[AzbB])"
     r"|(?P<repeat>[*+?]|\{(?P<fewest>\d+)(?P<comma>,(?P<most>\d*))?\})\??"
-    r"|(?P<single>\[\^?\]?(?:\[:digit:\]|\\.|[^][\\])*\]|\\x[0-9a-fA-F]{2}|\\.|[^[({\\])",
+    r"|(?P<single>\[\^?\]?(?:\[:digit:\]|\\.|[^][\\])*\]"
+    r"|\\(?:x\w{2}|u\w{4}|U\w{8}|.)|[^[({\\])",
     re.DOTALL,
 )
+_FREE_SPACING = re.compile(r"\(\?[imsu]*x")
+_SPACING = re.compile(r"(?:\s|#.*)*")
 _REPEATS = {"*": (0, math.inf), "+": (1, math.inf), "?": (0, 1)}
 
 
@@ -46,10 +49,14 @@ Part = Single | Anchor | Repeat | Group
 def parse(pattern: str) -> Group:
     """For a pattern that is known to be valid. Raises ValueError on syntax that is not covered."""
     tokens: deque[re.Match[str]] = deque()
-    while (at := tokens[-1].end() if tokens else 0) < len(pattern):
+    at, spaced = 0, False
+    while at < len(pattern):
         if not (token := _TOKEN.match(pattern, at)):
             raise _unsupported(pattern[at : at + 20])
         tokens.append(token)
+        spaced = spaced or bool(_FREE_SPACING.match(token[0]))
+        spacing = _SPACING.match(pattern, token.end()) if spaced else None
+        at = (spacing or token).end()
     return _group(tokens)
 
 
