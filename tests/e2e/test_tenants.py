@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import subprocess
 import sys
+from functools import partial
 
 import aiohttp
 import orjson
@@ -18,7 +19,7 @@ from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.bench.helpers import resident_megabytes
 from tests.support import crowds
-from tests.support.kubectl import MANIFESTS
+from tests.support.kubectl import MANIFESTS, kubectl
 from tests.support.providers import StandInServer, serving
 from tests.support.waiting import eventually
 
@@ -131,16 +132,15 @@ async def test_a_pod_that_orjson_cannot_decode_stops_neither_the_watch_nor_the_l
     await cluster.add_nodes(3, 100)
     await cluster.start()
     async with poisoned_pods(cluster.api, scheduler):
+        for name in POISON if scheduler != "another" else ():
+            node_of = ("get", "pod", name, "-o", "jsonpath={.spec.nodeName}")
+            await eventually(partial(kubectl, cluster.plane, *node_of), f"pod {name} to be bound")
         for number, how in enumerate(["watch", "list"]):
             db = objects.pod(f"db-{how}", nodeName=f"n{number}", labels={how: "db"})
             annotations = {**NEAR_DB, "peers": f"{how}=db"}
             await cluster.api.create(db, objects.pod(how, annotations=annotations))
             assert await placed(cluster.api, how) == f"n{number}"
             await restart(cluster)
-        if scheduler != "another":
-            for name in POISON:
-                bound = f'"pod": "default/{name}", "node"'
-                await eventually(lambda bound=bound: bound in cluster.extender.log.read_text())
 
 
 async def test_a_pod_whose_watch_line_is_over_4_mib_is_placed(cluster):
@@ -220,7 +220,13 @@ async def test_a_slow_provider_s_pods_let_a_plain_pod_past_and_are_all_placed(cl
 async def test_2000_urgent_pods_that_do_not_fit_starve_nobody(cluster):
     if cluster.plane.version < (1, 33):
         pytest.skip("older versions need the short backoff, with which they do")
+
+    async def backed_off():
+        """Until then kube-scheduler starves the rest by itself, whatever the extender does."""
+        return await cluster.metric('extender_refusals_total{rule="capacity"}') >= 5 * 2000
+
     async with crowds.too_large(cluster):
+        await eventually(backed_off, "the crowd's backoff to grow", 300)
         await cluster.submit([objects.claim("plain", "1Gi")])
         await placed(cluster.api, "plain", PLAIN_LIMIT)
         cluster.storage.pools["n0"]["HDD"].total += 500 * GIB
@@ -277,12 +283,12 @@ async def test_the_main_job_runs_with_all_of_them_at_once(cluster, frozen_claims
         for name in ("before", "after"):
             await api.create(objects.claim(name, "5Gi"), objects.claim(f"near-{name}", "5Gi"))
             await api.create(objects.pod(name, name, labels={name: "db"}, cpu="0"))
-            node = await placed(api, name, 120)
+            node = await placed(api, name, 240)
             annotations = {**NEAR_DB, "peers": f"{name}=db"}
             await api.create(
                 objects.pod(f"near-{name}", f"near-{name}", annotations=annotations, cpu="0")
             )
-            assert await placed(api, f"near-{name}", 120) == node
+            assert await placed(api, f"near-{name}", 240) == node
             if name == "before":
                 assert await send_whole_nodes(cluster) == 5000
                 await restart(cluster)

@@ -2,6 +2,10 @@
 
 import asyncio
 import contextlib
+import os
+
+# Or gRPC restarts its threads in each child that the sandbox forks, and can abort it there.
+os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
 
 import grpc
 from google.protobuf.empty_pb2 import Empty
