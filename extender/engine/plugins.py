@@ -24,19 +24,24 @@ class Verb(enum.Enum):
     PREEMPT = enum.auto()
 
 
-@dataclass(frozen=True, slots=True)
 class Refusal:
-    rule: str
-    """One of a small, fixed set of names."""
-    reason: str
-    """For people. The same for every node that the rule refuses, so that they can be counted."""
+    __slots__ = ("_words", "rule")
 
-    def __post_init__(self) -> None:
-        if len(self.reason) > LONGEST_REASON:
-            object.__setattr__(self, "reason", clipped(self.reason, LONGEST_REASON))
+    def __init__(self, rule: str, reason: str | Callable[[], str]) -> None:
+        """Most conditions refuse no node, so a reason may be put into words on demand."""
+        self.rule = rule
+        """One of a small, fixed set of names."""
+        self._words = reason
+
+    @property
+    def reason(self) -> str:
+        """For people. The same for every node that the rule refuses, so they can be counted."""
+        if not isinstance(self._words, str):
+            self._words = self._words()
+        return clipped(self._words, LONGEST_REASON)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Condition:
     passes: Mask
     refusal: Refusal

@@ -39,7 +39,7 @@ class Rule(Generic[Case]):
     pod_at_fault: bool = False
     """A refusal is reported as one of an unreadable object."""
 
-    def refusal(self, reason: str) -> Refusal:
+    def refusal(self, reason: str | Callable[[], str]) -> Refusal:
         return Refusal(self.name, reason)
 
     def checked_by(self, stage: Stage) -> Callable[[Check[Other]], "Rule[Other]"]:

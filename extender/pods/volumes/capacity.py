@@ -22,16 +22,18 @@ class Capacity:
         within: Mask | None = None,
     ) -> None:
         """`within` is the nodes that their replicas are confined to, if any."""
-        self._storage = storage
         self.claims = [volume.claim for volume in volumes]
         self.rooms = storage.ledger.room({each.name: each.amounts for each in volumes}, priority)
         self.by_pool: dict[PoolKind, list[NewVolume]] = defaultdict(list)
         for volume in volumes:
             self.by_pool[volume.pool].append(volume)
+        self.claims_by_pool = [(k, [each.claim for each in v]) for k, v in self.by_pool.items()]
+        self.within_limit = {
+            pool: storage.largest_volume[pool.resource].values >= max(each.size for each in members)
+            for pool, members in self.by_pool.items()
+        }
 
-        masks = [
-            storage.ready[pool.resource].values & self.within_limit(pool) for pool in self.by_pool
-        ]
+        masks = [storage.ready[k.resource].values & fit for k, fit in self.within_limit.items()]
         # Too few such nodes leave the driver to pick the rest from anywhere.
         if within is not None and np.count_nonzero(within) >= max(v.replicas for v in volumes):
             masks.append(within)
@@ -45,10 +47,6 @@ class Capacity:
     def by_status(self) -> Mask:
         """Where the driver, which sees only node status, may put a replica."""
         return self._all(room.fits(room.reported) for room in self.rooms.values())
-
-    def within_limit(self, pool: PoolKind) -> Mask:
-        largest = max(volume.size for volume in self.by_pool[pool])
-        return self._storage.largest_volume[pool.resource].values >= largest
 
     def scores(self) -> Values:
         """The mean over pools of the share of free space that would remain."""

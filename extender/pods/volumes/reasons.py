@@ -4,7 +4,7 @@ kube-scheduler puts a count in front and groups nodes by identical text, so a re
 a node's name or figures.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 from extender.engine.messages import some_of
@@ -14,18 +14,18 @@ from extender.pods.plugin import Blocked
 from extender.pods.rules import Rule
 
 
-def named(claims: Claim | Iterable[Claim]) -> str:
+def named(claims: Claim | Sequence[Claim]) -> str:
     names = [claims.name] if isinstance(claims, Claim) else [claim.name for claim in claims]
     return f"claim{'s' if len(names) > 1 else ''} {some_of(names)}"
 
 
-def refusal(rule: Rule[Any], claims: Claim | Iterable[Claim], why: str) -> Refusal:
-    return rule.refusal(f"node(s) refused {named(claims)}: {why}")
+def refusal(rule: Rule[Any], claims: Claim | Sequence[Claim], why: str) -> Refusal:
+    return rule.refusal(lambda: f"node(s) refused {named(claims)}: {why}")
 
 
-def blocked(rule: Rule[Any], claims: Claim | Iterable[Claim], why: str) -> Blocked:
+def blocked(rule: Rule[Any], claims: Claim | Sequence[Claim], why: str) -> Blocked:
     return Blocked(refusal(rule, claims, why))
 
 
-def not_yet(rule: Rule[Any], claims: Claim | Iterable[Claim], why: str) -> Refusal:
-    return rule.refusal(f"node(s) cannot take {named(claims)} yet: {why}")
+def not_yet(rule: Rule[Any], claims: Claim | Sequence[Claim], why: str) -> Refusal:
+    return rule.refusal(lambda: f"node(s) cannot take {named(claims)} yet: {why}")

@@ -1,6 +1,6 @@
 """New volumes go where there is room."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -17,9 +17,8 @@ from extender.pods.volumes.storage import NODE_STATES
 from extender.pods.volumes.volume import PoolKind
 
 
-def claims_by_pool(case: VolumeCase) -> Iterator[tuple[PoolKind, list[Claim]]]:
-    for kind, volumes in case.capacity.by_pool.items() if case.capacity else ():
-        yield kind, [volume.claim for volume in volumes]
+def claims_by_pool(case: VolumeCase) -> Iterable[tuple[PoolKind, list[Claim]]]:
+    return case.capacity.claims_by_pool if case.capacity else ()
 
 
 @rule(
@@ -79,7 +78,7 @@ def size(case: VolumeCase) -> Iterator[Condition]:
     if case.capacity:
         for kind, claims in claims_by_pool(case):
             why = f"larger than the {kind.label} pool's limit for one volume"
-            yield Condition(case.capacity.within_limit(kind), refusal(size, claims, why))
+            yield Condition(case.capacity.within_limit[kind], refusal(size, claims, why))
 
 
 @rule(

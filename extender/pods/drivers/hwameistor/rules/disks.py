@@ -29,6 +29,8 @@ from extender.pods.volumes.volume import PoolKind
     stage=Stage.DATA,
 )
 def disk(case: HwameiStorCase) -> Iterator[Condition]:
+    if not case.new_disks:
+        return
     state, common = case.state, case.common
     needs = {each.name: each.amounts for each in case.new_disks}
     by_pool: dict[PoolKind, list[NewDisk]] = defaultdict(list)

@@ -50,6 +50,8 @@ def group(case: HwameiStorCase) -> Iterator[Condition]:
     stage=Stage.DATA,
 )
 def split(case: HwameiStorCase) -> tuple[()]:
+    if len(case.lvm) + len(case.existing_disks) == 1 and case.common.replicas_within is None:
+        return ()
     homes = [(claim, nodes) for claim, _, nodes in _groups(case)]
     for each in (*case.lvm, *case.existing_disks):
         placed = case.common.storage.placed_volume(each.name, case.lookup)
