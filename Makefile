@@ -1,11 +1,13 @@
 PYTHON ?= python3
+IMAGE ?= kube-placement-extender:0.1.0
+BUILDER ?= $(if $(shell command -v docker),docker,buildah)
 VENV := build/venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test quick test-versions fuzz lint bench stubs overlays reasons pins
+.PHONY: demo test quick test-versions fuzz lint bench stubs overlays reasons pins image push
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
@@ -32,6 +34,12 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m tests.bench $(ARGS)
+
+image:
+	$(BUILDER) build --tag $(IMAGE) $(ARGS) .
+
+push:
+	$(BUILDER) push $(IMAGE)
 
 stubs: $(VENV)/.dev
 	$(BIN)/python -m grpc_tools.protoc -I. --python_out=. --pyi_out=. --grpc_python_out=. \

@@ -65,7 +65,11 @@ def test_the_reference_has_every_metric(world):
 def test_the_reference_has_every_annotation_and_event(heading, pattern):
     files = [*(ROOT / "extender/pods").rglob("*.py"), ROOT / "extender/kube/faults.py"]
     source = "".join(file.read_text() for file in files)
-    listed = (name for name in table(heading) if not name.startswith("hwameistor.io/"))
+    listed = (
+        name
+        for name in table(heading)
+        if name.startswith("scheduling.extender/") or "/" not in name
+    )
     assert {name.removeprefix("scheduling.extender/").rstrip("…") for name in listed} == set(
         re.findall(pattern, source)
     )

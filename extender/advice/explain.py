@@ -1,15 +1,17 @@
 """Where a pod can run, and what it waits for."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-from extender.engine.decision import Decision
-from extender.engine.nodes import Candidates, some
+from extender.advice.causes import plainly
+from extender.advice.fit import fit, judge_planned
+from extender.advice.manifests.workloads import Workload
+from extender.advice.simulation import Judgement, Simulation
 from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Verdict, verdicts_of
 from extender.errors import CommandError
 from extender.kube.indexes import name_of
 from extender.pods.pod import Pod
-from extender.pods.service import PodService
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,38 +20,60 @@ class Explanation:
     node: str
     can_run: bool
     verdicts: list[Verdict]
-    pinned_claims: list[dict[str, str]] = field(default_factory=list)
+    pinned_claims: list[dict[str, str]]
+    notes: list[str]
 
 
-async def explain(service: PodService, pod: Pod) -> Explanation:
-    context = service.context
-    candidates = Candidates(context.index, sorted(name for name, _ in context.nodes.items()))
-    assessments = (await service.pipeline.decider.answered(pod, candidates)).assessments
-    rules = service.pipeline.rules
-    passing = {name for name, rule in rules.items() if rule.self_solving}
-    advice = {name: (rule.waits_for, rule.remedy) for name, rule in rules.items()}
-    for assessment in assessments:
-        assessment.conditions = [c for c in assessment.conditions if c.refusal.rule not in passing]
-    decision = Decision(candidates.mask(), assessments)
+async def explain_pod(simulation: Simulation, namespace: str, name: str) -> Explanation:
+    """One that runs is judged as if it were scheduled again."""
+    pods = simulation.context.pods
+    if not (pod := pods.get(key := f"{namespace}/{name}")):
+        if problem := pods.unreadable.get(key):
+            raise CommandError(f"pod {key} cannot be read: {problem}")
+        names = (name_of(pod.key) for pod in pods if pod.namespace == namespace)
+        hint = suggestion(name, names, most=None)
+        raise CommandError(f"there is no pod {name} in namespace {namespace}{hint}")
+    return _explanation(pod, await simulation.judge(simulation.lift(pod)), simulation)
 
-    verdicts = [
-        replace(each, reason=_without_preamble(each.reason))
-        for each in verdicts_of(decision, candidates, context.index, advice)
-    ]
+
+async def explain_workloads(
+    simulation: Simulation, workloads: Sequence[Workload]
+) -> list[Explanation]:
+    """The first pod of each, with the room that those before it would leave."""
+    firsts = {each.pods[0].pod.key for each in workloads}
+    explained: dict[str, Explanation] = {}
+
+    def keep(pod: Pod, judgement: Judgement) -> None:
+        if pod.key in firsts:
+            explained[pod.key] = _explanation(pod, judgement, simulation)
+
+    wanted = [planned for each in workloads if not each.idle for planned in each.pods]
+    placed = {each.pod for each in await fit(wanted, simulation, keep) if each.node}
+    explanations = []
+    for workload in workloads:
+        first, count = workload.pods[0], len(workload.pods)
+        if workload.idle:
+            keep(first.pod, await judge_planned(first, simulation))
+        explanation = replace(explained[first.pod.key], pod=workload.key)
+        if count > 1:
+            fitting = sum(each.pod.key in placed for each in workload.pods)
+            explanation.notes.append(
+                f"only the first of its {count} pods is judged here; "
+                f"{fitting} of them fit, as `extender fit` shows"
+            )
+        explanations.append(explanation)
+    return explanations
+
+
+def _explanation(pod: Pod, judgement: Judgement, simulation: Simulation) -> Explanation:
+    found = verdicts_of(
+        judgement.decision, simulation.all_nodes(), simulation.context.index, simulation.advice
+    )
+    verdicts = [replace(each, reason=plainly(each.reason)) for each in found]
     own = {use.key for use in pod.claims}
-    pinned = [each for each in service.volumes.reports.pinned_claims() if each.claim.key in own]
-    found = [{"message": each.message, "fix": each.fix} for each in pinned]
-    return Explanation(pod.key, pod.node, some(decision.passed) and not pinned, verdicts, found)
-
-
-def _without_preamble(reason: str) -> str:
-    return reason.removeprefix("node(s) refused").lstrip(": ").removeprefix("by ")
-
-
-def existing_pod(service: PodService, namespace: str, name: str) -> Pod:
-    pods = service.context.pods
-    if pod := pods.get(f"{namespace}/{name}"):
-        return pod
-    names = (name_of(pod.key) for pod in pods if pod.namespace == namespace)
-    hint = suggestion(name, names, most=None)
-    raise CommandError(f"there is no pod {name} in namespace {namespace}{hint}")
+    reports = simulation.service.volumes.reports
+    pinned = [
+        {"message": c.message, "fix": c.fix} for c in reports.pinned_claims() if c.claim.key in own
+    ]
+    can_run = judgement.passes and not pinned
+    return Explanation(pod.key, pod.node, can_run, verdicts, pinned, list(judgement.notes))

@@ -1,52 +1,38 @@
 """`extender explain`."""
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 
-from extender.advice.explain import Explanation, existing_pod, explain
-from extender.advice.inspection import UNSEEN_HOLDS, Inspection
-from extender.advice.pod_files import pods_in
+from extender.advice.explain import Explanation, explain_pod, explain_workloads
+from extender.advice.inspection import Inspection
+from extender.advice.simulation import Simulation
 from extender.cli import output
+from extender.cli.fit import applied
 from extender.cli.output import say
 from extender.cli.verdict_table import show_advice, show_verdicts, tally
 
-NOTES = [
-    UNSEEN_HOLDS,
-    "kube-scheduler's own filters, such as CPU, taints and affinity, also apply.",
-]
 
-
-async def run(arguments: argparse.Namespace, inspection: Inspection) -> None:
-    await inspection.fill()
-    service = inspection.service
+async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable[[], None]:
+    simulation = Simulation(inspection)
     if arguments.filename:
-        pods = pods_in(arguments.filename, inspection.namespace, service)
+        explanations = await explain_workloads(simulation, await applied(arguments, simulation))
     else:
-        pods = [
-            existing_pod(
-                service,
-                inspection.namespace,
-                arguments.pod.removeprefix("pod/").removeprefix("pods/"),
-            )
-        ]
-    explanations = [await explain(service, pod) for pod in pods]
-    if arguments.output == "json":
-        output.print_json({"pods": explanations, "notes": NOTES})
-        return
-    for pod, explanation in zip(pods, explanations, strict=True):
-        _show(explanation)
-        names = service.context.options.scheduler_names
-        if pod.scheduler not in names:
-            scheduler, ours = pod.scheduler or "default-scheduler", " or ".join(sorted(names))
-            say(f"It asks for {scheduler}. These rules apply only under {ours}.", "yellow")
-        say("")
-    say("\n".join(NOTES), "dim")
+        await simulation.fill()
+        name = arguments.pod.removeprefix("pod/").removeprefix("pods/")
+        explanations = [await explain_pod(simulation, inspection.namespace, name)]
+    fields = {"pods": explanations, "notes": simulation.notes}
+    return output.answer(arguments.output, fields, partial(_show, explanations))
 
 
-def _show(explanation: Explanation) -> None:
-    where = f" (on {explanation.node})" if explanation.node else ""
-    headline = f"Pod {explanation.pod}{where}: {tally(explanation.verdicts)}"
-    say(headline + "\n", "bold green" if explanation.can_run else "bold red")
-    show_verdicts(explanation.verdicts)
-    for pinned in explanation.pinned_claims:
-        say(f"\nThe {pinned['message']}. To free it:\n  {pinned['fix']}", "red")
-    show_advice(explanation.verdicts)
+def _show(explanations: list[Explanation]) -> None:
+    for number, explanation in enumerate(explanations):
+        where = f" (on {explanation.node})" if explanation.node else ""
+        headline = f"Pod {explanation.pod}{where}: {tally(explanation.verdicts)}\n"
+        say("\n" * bool(number) + headline, "bold green" if explanation.can_run else "bold red")
+        show_verdicts(explanation.verdicts)
+        for pinned in explanation.pinned_claims:
+            say(f"\nThe {pinned['message']}. To free it:\n  {pinned['fix']}", "red")
+        show_advice(explanation.verdicts)
+        for note in explanation.notes:
+            say(f"\nNote: {note}.", "yellow")

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help stays quick."""
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from functools import partial
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from extender.cli import sources
 from extender.cli.settings import Settings
@@ -46,7 +47,7 @@ def _inspect(arguments: argparse.Namespace) -> None:
 
 
 def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
-    def add(name: str, module: str, summary: str) -> argparse.ArgumentParser:
+    def add(name: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.add_argument("--kubeconfig", metavar="FILE")
         command.add_argument("--context", metavar="NAME")
@@ -58,15 +59,30 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
         command.add_argument(
             "--provider", dest="providers", action="append", metavar="RULE=HOST:PORT"
         )
-        command.set_defaults(run=_inspect, module=f"extender.cli.{module}")
+        command.add_argument("--headroom", metavar="PERCENT|SIZE", help="instead of the setting")
+        command.set_defaults(run=_inspect, module=f"extender.cli.{name}")
         return command
 
-    explain = add("explain", "explain", "say where a pod can run, and why not elsewhere")
+    files: dict[str, Any] = {
+        "action": "append",
+        "metavar": "FILE",
+        "help": "manifests: a file, a directory, or - for stdin; repeatable",
+    }
+
+    explain = add("explain", "say where a pod can run, and why not elsewhere")
     which = explain.add_mutually_exclusive_group(required=True)
     which.add_argument("pod", nargs="?", metavar="POD")
-    which.add_argument("-f", "--filename", metavar="FILE", help="manifests to judge; - for stdin")
-    add("capacity", "capacity", "show each pool's used, promised and free space")
-    doctor = add("doctor", "doctor", "check the installation and the cluster")
+    which.add_argument("-f", "--filename", **files)
+    fit = add("fit", "say whether all of a release's pods fit, and where; exits 1 if not")
+    fit.add_argument("-f", "--filename", required=True, **files)
+    for command in (explain, fit):
+        command.add_argument("-R", "--recursive", action="store_true", help="read subdirectories")
+    drain = add("drain", "say what a drain would do to a node's pods, without draining it")
+    drain.add_argument("node", metavar="NODE")
+    pending = add("pending", "group the waiting pods by cause")
+    pending.add_argument("-A", "--all-namespaces", action="store_true")
+    add("capacity", "show each pool's used, promised and free space")
+    doctor = add("doctor", "check the installation and the cluster")
     doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
 
 
@@ -114,6 +130,8 @@ def build_parser(chosen: str = "") -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     arguments = build_parser(*argv[:1]).parse_args(argv)
     try:
         arguments.run(arguments)

@@ -1,6 +1,7 @@
 """Tables for people and JSON for programs."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -37,3 +38,20 @@ def table(*headings: str) -> Table:
 
 def print_json(value: Any) -> None:
     print(encode(value, orjson.OPT_INDENT_2).decode())
+
+
+def answer(
+    form: str, fields: dict[str, Any], show: Callable[[], None], status: int = 0
+) -> Callable[[], None]:
+    """What prints `fields` as JSON, or else calls `show` and adds their notes; then exits."""
+
+    def print_it() -> None:
+        if form == "json":
+            print_json(fields)
+        else:
+            show()
+            say("\n" + "\n".join(fields["notes"]), "dim")
+        if status:
+            raise SystemExit(status)
+
+    return print_it

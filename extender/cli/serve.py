@@ -11,7 +11,7 @@ from extender.engine.budget import AT_ONCE
 from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
 from extender.pods.assembly import assemble
-from extender.pods.options import Options
+from extender.pods.options import Headroom, Options
 from extender.server.app import make_app
 from extender.server.listener import listening
 from extender.server.probes import make_probe_app
@@ -46,6 +46,10 @@ def options_of(settings: Settings) -> Options:
         host=settings.scheduler_host or socket.gethostname(),
         max_cache_age=settings.max_cache_age,
         shortlist=settings.shortlist,
+        ignored_drivers=frozenset(settings.ignored_drivers),
+        shared_pools=settings.shared_pools,
+        headroom=Headroom(*settings.headroom),
+        capacity_lag=settings.capacity_lag,
     )
 
 

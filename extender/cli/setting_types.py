@@ -1,7 +1,9 @@
 """The kinds of value that settings take, read as people write them."""
 
+import contextlib
 import ipaddress
 import re
+from decimal import Decimal
 from typing import Annotated, Any, Literal, NamedTuple
 
 import durationpy
@@ -74,10 +76,40 @@ def _size(value: Any) -> int:
         raise ValueError("must be a size such as 256Mi") from None
 
 
+def _headroom(value: Any) -> tuple[Decimal, int]:
+    """A percentage, or else a size."""
+    text = _text(value).replace(" ", "")
+    if match := re.fullmatch(r"(\d{1,2}(\.\d{1,6})?)%", text, re.ASCII):
+        return Decimal(match[1]), 0
+    # A bare 10 or 0.1 is far likelier to mean a share than a few bytes.
+    with contextlib.suppress(ValueError):
+        if (size := _size(text)) == 0 or 2**20 <= size <= 2**52:
+            return Decimal(0), size
+    raise ValueError("must be 0, a share below 100% such as 10%, or a size from 1Mi such as 20Gi")
+
+
 def _names(value: Any) -> Any:
     if isinstance(value, str):
         return [name.strip() for name in value.split(",") if name.strip()]
     return value
+
+
+def _groups(value: Any) -> list[list[str]]:
+    """`a+b,c+d`, or a list whose entries are `a+b` or lists."""
+    groups, seen = [], set()
+    for entry in _names(value) if isinstance(value, list | str) else [value]:
+        names = [
+            _text(each).strip()
+            for each in (entry if isinstance(entry, list) else _text(entry).split("+"))
+        ]
+        if len(names) < 2 or not all(re.fullmatch(r"[a-z0-9][-a-z0-9.]*", each) for each in names):
+            raise ValueError("must be groups of two or more StorageClasses, such as ext4+xfs,a+b")
+        for name in names:
+            if name in seen:
+                raise ValueError(f"StorageClass {name} is named twice")
+            seen.add(name)
+        groups.append(names)
+    return groups
 
 
 def _number(value: Any) -> Any:
@@ -95,6 +127,8 @@ Size = Annotated[int, BeforeValidator(_size)]
 Number = Annotated[float, BeforeValidator(_number), Field(allow_inf_nan=False)]
 Duration = Annotated[float, BeforeValidator(_duration), Field(ge=0)]
 Names = Annotated[list[str], BeforeValidator(_names)]
+Groups = Annotated[list[list[str]], BeforeValidator(_groups)]
+ShareOrSize = Annotated[tuple[Decimal, int], BeforeValidator(_headroom)]
 Remote = Annotated[Address, BeforeValidator(_remote_address)]
 Providers = Annotated[dict[str, Remote], BeforeValidator(_providers)]
 Count = Annotated[int, BeforeValidator(_number)]

@@ -9,12 +9,14 @@ from pydantic.alias_generators import to_camel
 from extender.cli.setting_types import (
     Count,
     Duration,
+    Groups,
     Level,
     Listen,
     Names,
     Number,
     Providers,
     Remote,
+    ShareOrSize,
     Size,
     setting,
 )
@@ -59,6 +61,9 @@ class Settings(BaseModel):
         min_length=1,
     )
     shortlist: Count = setting(0, "COUNT", "pass only our best so many nodes; 0 for all", ge=0)
+    headroom: ShareOrSize = setting(
+        "0", "PERCENT|SIZE", "keep this much of every pool free of new volumes"
+    )
     hold_timeout: Duration = setting(
         "2m", "DURATION", "how long room is held for a claim that gets no node", gt=0
     )
@@ -79,6 +84,19 @@ class Settings(BaseModel):
         100, "COUNT", "wake-up patches allowed at once above that rate", ge=1, le=10**6
     )
     max_waiting_pods: Count = setting(50_000, "COUNT", "the size of the requeue map", ge=1)
+
+    ignored_drivers: Names = setting(
+        "", "NAMES", "CSI drivers for which no room is reserved though they publish capacity, or *"
+    )
+    shared_pools: Groups = setting(
+        "", "CLASS+CLASS,...", "StorageClasses of such drivers that draw on the same pool"
+    )
+    capacity_lag: Duration = setting(
+        "150s",
+        "DURATION",
+        "the longest that a published figure takes to include a new volume",
+        gt=0,
+    )
 
     providers: Providers = setting(
         "",

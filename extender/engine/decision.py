@@ -8,8 +8,8 @@ import numpy as np
 from extender.engine.budget import Awaited
 from extender.engine.name_cache import Positions
 from extender.engine.nodes import Candidates, Mask, Values, some
-from extender.engine.plugins import Assessment, Condition, Refusal, Verb
-from extender.engine.scores import merge, stretch
+from extender.engine.plugins import Assessment, Condition, Outlook, Refusal, Verb
+from extender.engine.scores import Ranking, merge
 from extender.engine.signals import Topic
 
 
@@ -20,19 +20,27 @@ def _meeting(nodes: Mask, conditions: Iterable[Condition]) -> Mask:
 
 
 class Decision:
-    def __init__(self, offered: Mask, assessments: Iterable[Assessment | None]) -> None:
+    def __init__(
+        self, offered: Mask, assessments: Iterable[Assessment | None], *, as_prepared: bool = False
+    ) -> None:
+        """`as_prepared` asks where the workload could run, and not whether it may start now."""
         self.offered = offered
         self.assessments = [assessment for assessment in assessments if assessment]
         conditions = [each for assessment in self.assessments for each in assessment.conditions]
-        self._firm = [each for each in conditions if not (each.provisional or each.unanswered)]
+        self._firm = [c for c in conditions if not (c.provisional or c.unanswered or c.preparatory)]
         self._unanswered = [each for each in conditions if each.unanswered]
         self._provisional = [each for each in conditions if each.provisional]
+        self._preparatory = [each for each in conditions if each.preparatory and not as_prepared]
 
         possible = _meeting(offered, self._firm)
         fits = _meeting(possible, self._unanswered)
-        self.passed = _meeting(fits, self._provisional)
+        self.viable = _meeting(fits, self._provisional)
+        self.passed = _meeting(self.viable, self._preparatory)
+        self.preparing = bool(self._preparatory) and some(self.viable) and not some(self.passed)
         self._possible = possible
-        self.contended = fits & ~self.passed
+        self.contended = _meeting(
+            fits & ~self.viable, self._preparatory if some(self.passed) else ()
+        )
         """Nodes that only a provisional condition keeps out."""
         self.awaits_answers = bool(self._unanswered) and some(possible & ~fits)
 
@@ -41,13 +49,15 @@ class Decision:
         """Why there is no answer yet: no node passes, but one may soon."""
         if some(self.passed):
             return None
+        if self.preparing:
+            return next(c.refusal for c in self._preparatory if some(self.viable & ~c.passes))
         blocking = (each for each in self._provisional if some(self.contended & ~each.passes))
         return next((condition.refusal for condition in blocking), None)
 
     @property
     def not_yet(self) -> Refusal | None:
         """Why the workload has to be parked: it is undecided, or awaits answers."""
-        if not self.awaits_answers or some(self.passed):
+        if not self.awaits_answers or some(self.viable):
             return self.undecided
         return next(c.refusal for c in self._unanswered if some(self._possible & ~c.passes))
 
@@ -63,6 +73,12 @@ class Decision:
     def retry_on_timer(self) -> bool:
         return any(assessment.retry_on_timer for assessment in self.assessments)
 
+    @property
+    def can_advance(self) -> bool:
+        """Whether an attempt now would get the workload a node, or a step nearer to one."""
+        idle = self.preparing and not any(each.under_way for each in self.assessments)
+        return idle or some(self.passed)
+
     def ask(self, verb: Verb) -> list[Awaited]:
         asking = self.assessments if self.awaits_answers else ()
         return [awaited for each in asking for awaited in each.ask(verb)]
@@ -75,7 +91,7 @@ class Decision:
         unexplained = self.offered & ~self.passed
         if not some(unexplained):
             return
-        for condition in (*self._firm, *self._unanswered, *self._provisional):
+        for condition in (*self._firm, *self._unanswered, *self._provisional, *self._preparatory):
             refused = unexplained & ~condition.passes
             if some(refused):
                 yield condition, refused
@@ -83,14 +99,15 @@ class Decision:
 
     def scores(self, positions: Positions) -> Values:
         """0-10 for each of these nodes."""
-        return stretch(self._ranking(positions)) if len(positions) else np.zeros(0, np.int64)
+        return self._ranking(positions).graded() if len(positions) else np.zeros(0, np.int64)
 
     def best(self, candidates: Candidates) -> str | None:
         """For a caller that chooses by itself. A tie goes to the node that is offered first."""
         (places,) = self.passed[candidates.positions].nonzero()
         if not len(places):
             return None
-        return candidates.names[int(places[self._ranking(candidates.positions[places]).argmax()])]
+        ranking = self._ranking(candidates.positions[places]).values
+        return candidates.names[int(places[ranking.argmax()])]
 
     @property
     def one_node_only(self) -> bool:
@@ -103,7 +120,7 @@ class Decision:
             return
         first = turn * size % len(positions)
         positions = np.concatenate([positions[first:], positions[:first]])
-        ranking = self._ranking(positions)
+        ranking = self._ranking(positions).values
         ordered = ranking.copy()
         ordered.partition(-size)
         better, tied = positions[ranking > ordered[-size]], positions[ranking == ordered[-size]]
@@ -111,17 +128,33 @@ class Decision:
         self.passed[better] = self.passed[tied[: size - len(better)]] = True
 
     @cached_property
-    def _raw_scores(self) -> list[Values | None]:
-        return [assessment.scores() for assessment in self.assessments]
+    def _raw_scores(self) -> list[Ranking]:
+        scored = ((each.scores(), each.proportional) for each in self.assessments)
+        return [Ranking(scores, amounts) for scores, amounts in scored if scores is not None]
 
-    def _ranking(self, positions: Positions) -> Values:
-        rankings = [scores[positions] for scores in self._raw_scores if scores is not None]
-        return merge(rankings) if rankings else np.zeros(len(positions), np.int64)
+    def _ranking(self, positions: Positions) -> Ranking:
+        rankings = [Ranking(scores[positions], amounts) for scores, amounts in self._raw_scores]
+        return merge(rankings) if rankings else Ranking(np.zeros(len(positions), np.int64))
 
     def hold(self, verb: Verb) -> None:
+        if self.preparing:
+            self.prepare(verb)
+            return
         for assessment in self.assessments:
             assessment.hold(self.passed, verb)
         self.conclude(verb)
+
+    def prepare(self, verb: Verb) -> None:
+        for each in self.assessments:
+            each.prepare(self.outlook(each), verb)
+
+    def outlook(self, own: Assessment | None) -> Outlook:
+        scores = np.zeros(len(self.viable), np.int64)
+        scores[self.viable] = self.scores(np.flatnonzero(self.viable))
+        others = (c for each in self.assessments if each is not own for c in each.conditions)
+        return Outlook(
+            self.viable, self.offered, _meeting(np.ones_like(self.viable), others), scores
+        )
 
     def conclude(self, verb: Verb) -> None:
         if not self.not_yet:

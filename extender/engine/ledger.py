@@ -13,14 +13,15 @@ older report turns up. Every method is idempotent.
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
-from extender.engine.nodes import Column, Mask, NodeIndex, Values
+from extender.engine.name_cache import Positions
+from extender.engine.nodes import UNKNOWN, Column, Mask, NodeIndex, Values, some
 from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]
@@ -56,7 +57,15 @@ class HoldKind(enum.Enum):
     NOMINATED = enum.auto()
     """One of its nodes is nominated for a preemption."""
     PEERS_CHOSEN = enum.auto()
-    """Several of its nodes are chosen. Unlike the others, this takes too long to wait for."""
+    """Several of its nodes are chosen."""
+    PREPARED = enum.auto()
+    """Its workload comes back, to the nodes that were picked for it."""
+    CONFIRMED = enum.auto()
+    """One of its nodes is chosen, and it then lands on them all."""
+
+
+_SLOW_KINDS = (HoldKind.PEERS_CHOSEN, HoldKind.PREPARED)
+"""They take too long to wait for."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,6 +77,8 @@ class Hold:
     expires: float
     kind: HoldKind = HoldKind.CHOSEN
     since: float = -math.inf
+    likeliest: int = UNKNOWN
+    """The position at which it is expected to land, if any stands out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +90,8 @@ class Room:
     after_charges: Values
     """And after nominations."""
     after_holds: Values
+    expected: Values
+    """The holds again, each only on its likeliest node."""
     wanted_everywhere: bool
     """False if some node may list all of it already."""
 
@@ -89,10 +102,12 @@ class Room:
 
 @dataclass(frozen=True, slots=True)
 class Promise:
+    key: str
     amount: int
     positions: Sequence[int] | NDArray[np.intp]
     firm: bool
     """A charge or a nomination, and not a hold."""
+    nominated: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,8 +130,16 @@ class _Account:
         self.unreported: dict[tuple[str, int], int] = {}
         """The parts of `charged`, by key and position."""
         self.held = Column(index, np.int64)
+        self.expected = Column(index, np.int64)
         self.listed: dict[int, frozenset[str]] = {}
         self.listed_on: dict[str, tuple[int, ...]] = {}
+        self.sites = Column(index, np.intp)
+        """For the nodes that draw on one supply: the position of the first. Else 0."""
+        self.shared = False
+
+    def all_sites(self) -> Positions:
+        sites = self.sites.values
+        return np.where(sites, sites, np.arange(len(sites)))
 
     def unlisted(self, key: str, positions: Iterable[int]) -> list[int]:
         listed_on = self.listed_on.get(key, ())
@@ -155,6 +178,19 @@ class Ledger:
                 self._signals.emit(more_room(resource))
             if free[position] != was_free or charged[position] != was_charged:
                 self._signals.emit(fewer_holds(resource))
+
+    def report_common(self, resource: str, positions: Positions, free: int) -> None:
+        """One supply that these nodes draw on together, and that lists nothing."""
+        account = self._accounts[resource]
+        site = positions[0] if len(positions) > 1 else 0
+        regrouped = some(account.sites.values[positions] != site)
+        was_free = account.free.values[positions]
+        account.sites.values[positions], account.free.values[positions] = site, free
+        account.shared |= len(positions) > 1
+        if regrouped or some(was_free < free):
+            self._signals.emit(more_room(resource))
+        if regrouped or some(was_free != free):
+            self._signals.emit(fewer_holds(resource))
 
     def charge(self, key: str, amounts: Amounts, nodes: Iterable[str]) -> None:
         positions = tuple(sorted({self._index.add(node) for node in nodes}))
@@ -204,20 +240,23 @@ class Ledger:
         self, resource: str, needs: Mapping[str, Amounts], priority: int
     ) -> Iterator[Promise]:
         """What `room` deducts, one by one: for a resource that comes in indivisible pieces."""
-        firm = self._accounts[resource].unreported | self._nominated(resource, priority)
-        for (key, position), amount in firm.items():
+        nominated = self._nominated(resource, priority)
+        for (key, at), amount in (self._accounts[resource].unreported | nominated).items():
             if amount and key not in needs:
-                yield Promise(amount, [position], firm=True)
+                yield Promise(key, amount, [at], firm=True, nominated=(key, at) in nominated)
         for key, hold in self._holds.items():
             if resource in hold.amounts and key not in needs:
                 positions = np.flatnonzero(self._held_nodes(key, hold))
-                yield Promise(hold.amounts[resource], positions, firm=False)
+                yield Promise(key, hold.amounts[resource], positions, firm=False)
 
-    def charges_on(self, node: str, resource: str) -> list[int]:
-        """Those that the node has not reported yet."""
-        at = self._index.add(node)
-        unreported = self._accounts[resource].unreported.items()
-        return [amount for (_, position), amount in unreported if position == at]
+    def charges_on(self, node: str, resource: str) -> dict[str, int]:
+        """Those that the node's supply has not reported yet."""
+        at, account = self._index.add(node), self._accounts[resource]
+        sites, site = account.sites.values, account.sites.values[at]
+        charges = account.unreported.items()
+        return {
+            key: size for (key, on), size in charges if on == at or (site and sites[on] == site)
+        }
 
     def listed_on(self, resource: str, key: str) -> Sequence[int]:
         return self._accounts[resource].listed_on.get(key, ())
@@ -230,7 +269,7 @@ class Ledger:
             Awaited(hold_settled(key), hold.since + AT_ONCE, free_until=hold.since + BRIEF)
             for key, hold in self._holds.items()
             if hold.since > overdue
-            and hold.kind is not HoldKind.PEERS_CHOSEN
+            and hold.kind not in _SLOW_KINDS
             and key not in needs
             and not resources.isdisjoint(hold.amounts)
             and (self._held_nodes(key, hold) & nodes[: len(hold.nodes)]).any()
@@ -254,7 +293,7 @@ class Ledger:
         wanted = np.zeros(len(reported), np.int64)
         wanted_everywhere = False
         firm = reported - account.charged.values
-        held = account.held.values
+        held, expected = account.held.values, account.expected.values.copy()
         for key, amounts in needs.items():
             if amount := amounts.get(resource):
                 wanted += amount
@@ -266,10 +305,28 @@ class Ledger:
             if hold := self._holds.get(key):
                 nodes, held = self._held_nodes(key, hold), held.copy()
                 held[: len(nodes)] -= nodes * hold.amounts.get(resource, 0)
+                expected[hold.likeliest] -= nodes[hold.likeliest] * hold.amounts.get(resource, 0)
         for (key, position), amount in self._nominated(resource, priority).items():
             if key not in needs:
                 firm[position] -= amount
-        return Room(wanted, reported, firm, firm - held, wanted_everywhere)
+        if account.shared:
+            firm, held = self._pooled(resource, needs, reported - firm)
+        return Room(wanted, reported, firm, firm - held, expected, wanted_everywhere)
+
+    def _pooled(self, resource: str, own: Container[str], taken: Values) -> tuple[Values, Values]:
+        """What one node of a common supply loses, they all do. A hold counts once per supply."""
+        account = self._accounts[resource]
+        sites = account.all_sites()
+        charged, held = np.zeros_like(taken), np.zeros_like(taken)
+        np.add.at(charged, sites, taken)
+        for key, hold in self._holds.items():
+            if key not in own and (amount := hold.amounts.get(resource)):
+                touched = np.zeros(len(sites), np.bool_)
+                touched[sites[: len(hold.nodes)][hold.nodes]] = True
+                if charge := self._charges.get(key):
+                    touched[sites[list(charge.positions)]] = False
+                held[touched] += amount
+        return account.free.values - charged[sites], held[sites]
 
     def _nominated(self, resource: str, priority: int) -> dict[tuple[str, int], int]:
         nominated = {}
@@ -340,4 +397,7 @@ class Ledger:
         if hold := self._holds.get(key):
             nodes = self._held_nodes(key, hold)
             for resource, amount in hold.amounts.items():
-                self._accounts[resource].held.values[: len(nodes)] += nodes * (sign * amount)
+                account = self._accounts[resource]
+                account.held.values[: len(nodes)] += nodes * (sign * amount)
+                if nodes[hold.likeliest]:
+                    account.expected.values[hold.likeliest] += sign * amount

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,6 +25,14 @@ LONGEST_NAME = 253
 def some(mask: Mask) -> bool:
     """`mask.any()`, without the overhead of a reduction."""
     return bool(np.count_nonzero(mask))
+
+
+def best_of(among: Mask, merits: Iterable[NDArray[Any]]) -> int:
+    """Its position. Each merit breaks the ties of those before it."""
+    (left,) = among.nonzero()
+    for merit in merits:
+        left = left[merit[left] == merit[left].max()]
+    return int(left[0])
 
 
 class NodeIndex:

@@ -49,12 +49,41 @@ class Condition:
     """Failing this means "not yet known", where failing any other means "does not fit"."""
     unanswered: bool = False
     """The nodes that fail this are refused until someone whom `ask` calls has answered."""
+    preparatory: bool = False
+    """The nodes that fail this would do, once `prepare` has seen to it."""
     figures: Callable[[int], str] | None = None
     """The numbers behind it for the node at a position, for people."""
+    lack: "Lack | None" = None
+    queues: bool = False
+    """It is provisional, and only sets the order in which workloads get the same answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class Lack:
+    """How far each node is from passing."""
+
+    amounts: Callable[[], Values]
+    in_words: Callable[[int], str]
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    """What the whole decision knows, for a plugin that has to choose nodes by itself."""
+
+    viable: Mask
+    """Those that lack only the preparation."""
+    offered: Mask
+    allowed: Mask
+    """Those that no other plugin refuses."""
+    scores: Values
+    """0-10 for the viable ones."""
 
 
 class Assessment:
     """One plugin's view of one workload, over all nodes. It is void after the next `await`."""
+
+    proportional = False
+    """Whether its scores are amounts, so that a small lead is worth little."""
 
     def __init__(self, ranking: Values | None = None) -> None:
         self._ranking = ranking
@@ -66,10 +95,14 @@ class Assessment:
         """Inputs that look out of date, and are worth reading again from their source."""
         self.remark: Callable[[int], str] | None = None
         """Why the node at a position ranks where it does, for people."""
+        self.notes: Callable[[], list[str]] = list
+        """What looks like a mistake, though it refuses no node."""
         self.retry_on_timer = False
         """Set when a refusal has a cause that no topic reports."""
         self.one_node_only = False
         """Earlier promises to the workload came to nothing, so only its best node is to pass."""
+        self.under_way = False
+        """A preparation has begun, so another attempt could only wait for it."""
 
     def scores(self) -> Values | None:
         """Higher is better, on any scale. None means no preference.
@@ -91,6 +124,9 @@ class Assessment:
 
     def hold(self, passed: Mask, verb: Verb) -> None:
         """Keep what the workload needs on these nodes, in place of what was kept for it before."""
+
+    def prepare(self, outlook: Outlook, verb: Verb) -> None:
+        """Instead of `hold`, when nothing but preparatory conditions keeps the workload out."""
 
 
 class Plugin(Protocol[Workload_contra]):

@@ -1,7 +1,7 @@
 """Scores, in integer arithmetic."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,8 @@ WHOLE = 10**9
 
 
 def share_left(free: Values, wanted: Values) -> Values:
-    """The share of `free` that remains after taking `wanted`, or 0. `free` is below 2**33."""
-    share: Values = np.maximum(free - wanted, 0) * WHOLE // np.maximum(free, 1)
+    """What remains after taking `wanted`, as a share of the largest `free`, itself below 2**33."""
+    share: Values = np.maximum(free - wanted, 0) * WHOLE // max(free[free.argmax()], 1)
     return share
 
 
@@ -26,22 +26,23 @@ def ranked(keys: Mapping[str, tuple[Any, ...]], index: NodeIndex) -> Values:
     return ranking
 
 
-def merge(rankings: Sequence[Values]) -> Values:
+class Ranking(NamedTuple):
+    values: Values
+    proportional: bool = False
+    """A small lead is worth little. Otherwise the worst gets nothing, however close it is."""
+
+    def graded(self, top: int = TOP_SCORE) -> Values:
+        """From 0 to `top`, which only the best get. If all are equal, all get 0."""
+        values = self.values
+        worst, best = int(values[values.argmin()]), int(values[values.argmax()])
+        floor = 0 if self.proportional and worst < best else worst
+        excess = max((best - floor).bit_length() - 32, 0)  # Or the product overflows.
+        return ((values - floor) >> excess) * top // max((best - floor) >> excess, 1)
+
+
+def merge(rankings: Sequence[Ranking]) -> Ranking:
     """One ranking from several of the same nodes, each with an equal say."""
     if len(rankings) == 1:
         return rankings[0]
-    merged: Values = np.sum([_spread(ranking, WHOLE) for ranking in rankings], axis=0)
-    return merged
-
-
-def stretch(ranking: Values) -> Values:
-    """Scores where the worst has 0 and only the best 10."""
-    return _spread(ranking, TOP_SCORE)
-
-
-def _spread(values: Values, top: int) -> Values:
-    above_worst: Values = values - values[values.argmin()]
-    span = int(above_worst[above_worst.argmax()])
-    if excess := max(span.bit_length() - 32, 0):  # Or the product overflows.
-        above_worst >>= excess
-    return above_worst * top // max(span >> excess, 1)
+    summed = np.sum([ranking.graded(WHOLE) for ranking in rankings], axis=0)
+    return Ranking(summed, any(ranking.proportional for ranking in rankings))

@@ -1,28 +1,28 @@
-"""Raw JSON calls through kubernetes-asyncio, which supplies credentials and TLS.
+"""Raw JSON calls to the API server.
 
-Its generated models are bypassed: they decode slowly, and fail on a Binding's reply.
+kubernetes-asyncio supplies the credentials. Its client is bypassed: its models decode slowly and
+fail on a Binding's reply, and it can neither repeat a header nor change its certificate.
 """
 
 import asyncio
 import contextlib
+import json
 import os
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
-from urllib.request import getproxies
 from weakref import WeakValueDictionary
 
 import aiohttp
 import orjson
-import structlog
-from kubernetes_asyncio import config
-from kubernetes_asyncio.client import ApiClient, Configuration
-from kubernetes_asyncio.config import incluster_config, kube_config
+from aiohttp import ClientTimeout
 
+from extender.kube.credentials import Access
 from extender.kube.fields import Json
+from extender.kube.kubeconfig import OWN_FILE, from_files, in_cluster
 from extender.kube.outline import ItemSplitter, salvage
-
-log = structlog.get_logger()
 
 # Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
 REQUEST_TIMEOUT = 8.0
@@ -31,7 +31,6 @@ CALLS_PER_NAMESPACE = 64
 """An admission webhook can make one namespace's calls hang, and the rest need connections too."""
 UNREACHABLE = 0
 JSON = "application/json"
-ACCOUNT_FOLDER = Path(incluster_config.SERVICE_TOKEN_FILENAME).parent
 
 
 class CredentialsError(Exception):
@@ -55,10 +54,11 @@ class Silence(ApiError):
 
 
 class KubeClient:
-    def __init__(self, api: ApiClient, namespace: str) -> None:
+    def __init__(self, session: aiohttp.ClientSession, access: Access, namespace: str) -> None:
         self.namespace = namespace
         """That of our pod, or of the kubeconfig's context."""
-        self._api: Any = api
+        self._session = session
+        self._access = access
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
 
     async def get(
@@ -79,6 +79,13 @@ class KubeClient:
     async def json_patch(self, path: str, steps: list[Json]) -> Json:
         return await self._call("PATCH", path, body=steps, media="application/json-patch+json")
 
+    async def time(self) -> float:
+        """By the API server's clock, to the second."""
+        async with self._open(
+            "GET", "/version", None, None, ClientTimeout(REQUEST_TIMEOUT)
+        ) as reply:
+            return parsedate_to_datetime(reply.headers["Date"]).timestamp()
+
     async def list_page(
         self,
         path: str,
@@ -91,7 +98,7 @@ class KubeClient:
         Returns the rest of the page.
         """
         splitter = ItemSplitter()
-        async with self._open("GET", path, query, None, timeout) as response:
+        async with self._open("GET", path, query, None, ClientTimeout(timeout)) as response:
             async for chunk in response.content.iter_any():
                 for item in splitter.feed(chunk):
                     await take(salvage(item))
@@ -102,7 +109,8 @@ class KubeClient:
     ) -> AsyncGenerator[Any, None]:
         """The events of one watch request. Raises Silence after `silence` quiet seconds."""
         query = {**query, "watch": "true"}
-        async with self._open("GET", path, query, None, (REQUEST_TIMEOUT, silence)) as response:
+        limits = ClientTimeout(connect=REQUEST_TIMEOUT, sock_read=silence)
+        async with self._open("GET", path, query, None, limits) as response:
             begun: list[bytes] = []  # aiohttp's own lines have a limit, and objects have none.
             async for chunk in response.content.iter_any():
                 *lines, rest = chunk.split(b"\n")
@@ -129,7 +137,7 @@ class KubeClient:
             async with (
                 asyncio.timeout(timeout),
                 slots,
-                self._open(method, path, query, body, timeout, media) as response,
+                self._open(method, path, query, body, ClientTimeout(), media) as response,
             ):
                 return _reply_in(await response.read())
         except TimeoutError as error:
@@ -142,21 +150,24 @@ class KubeClient:
         path: str,
         query: Mapping[str, str] | None,
         body: Json | list[Json] | None,
-        timeout: float | tuple[float, float],
+        timeout: ClientTimeout,
         media: str = JSON,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         try:
-            response = await self._api.call_api(
-                path,
+            access, credentials = self._access, await self._access.current()
+            async with self._session.request(
                 method,
-                query_params=list((query or {}).items()),
-                header_params={"Accept": JSON, "Content-Type": media},
-                body=body,
-                auth_settings=["BearerToken"],
-                _preload_content=False,
-                _request_timeout=timeout,
-            )
-            async with response:
+                access.server + path,
+                params=query,
+                headers=[*credentials.headers, ("Content-Type", media)],
+                data=None if body is None else json.dumps(body),
+                timeout=timeout,
+                ssl=credentials.tls,
+                server_hostname=access.server_name,
+                proxy=access.proxy,
+            ) as response:
+                if response.status == HTTPStatus.UNAUTHORIZED:
+                    access.were_refused()
                 if not response.ok:
                     raise await _failure(response)
                 yield response
@@ -184,48 +195,28 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
 
 
 @contextlib.asynccontextmanager
-async def connect(kubeconfig: Path | None, context: str | None = None) -> AsyncIterator[KubeClient]:
-    """Use the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config."""
-    configuration = Configuration()
-    configuration.connection_pool_maxsize = CONNECTIONS
-    loader, namespace = None, "default"
-    # Looking for a proxy costs each request two trips to a thread, so do it only if one is set.
-    configuration.trust_env = bool(getproxies().keys() & {"http", "https"})
+async def connect(
+    kubeconfig: Path | None, context: str | None = None, *, as_a_person: bool = False
+) -> AsyncIterator[KubeClient]:
+    """Uses the given file, else $KUBECONFIG, else the pod's own account, else ~/.kube/config.
+
+    For a person the last two change places, as they do for kubectl.
+    """
     files = str(kubeconfig or os.environ.get("KUBECONFIG", ""))
-    in_cluster = not files and not context and "KUBERNETES_SERVICE_HOST" in os.environ
-    files = files or "~/.kube/config"
+    own_file = as_a_person and Path(OWN_FILE).expanduser().exists()
+    in_pod = not (files or context or own_file) and "KUBERNETES_SERVICE_HOST" in os.environ
+    files = files or OWN_FILE
     try:
-        if in_cluster:
-            config.load_incluster_config(configuration)
-            with contextlib.suppress(FileNotFoundError):  # A hand-made volume may lack it.
-                namespace = (ACCOUNT_FOLDER / "namespace").read_text().strip()
-        elif any(Path(file).expanduser().is_file() for file in files.split(os.pathsep)):
-            loader = await config.load_kube_config(
-                files, context, client_configuration=configuration, persist_config=False
-            )
-        else:
-            raise FileNotFoundError("no such file; name one with --kubeconfig")
-        api = ApiClient(configuration)
-    except Exception as error:  # The loader lets whatever a malformed file causes escape.
-        source = "in-cluster credentials" if in_cluster else f"kubeconfig {files}"
+        target = in_cluster() if in_pod else from_files(files.split(os.pathsep), context)
+        access = Access(target)
+        await access.load()
+    except Exception as error:  # A malformed file or a plugin can cause any.
+        source = "in-cluster credentials" if in_pod else f"kubeconfig {files}"
         raise CredentialsError(f"{source}: {' '.join(str(error).split())}") from error
-    api.user_agent = "kube-placement-extender"
-    renewal = asyncio.create_task(_renew_token(loader, configuration))
-    try:
-        chosen = loader.current_context["context"] if loader and loader.current_context else {}
-        yield KubeClient(api, chosen.get("namespace") or namespace)
-    finally:
-        renewal.cancel()
-        await api.close()
-
-
-async def _renew_token(
-    loader: kube_config.KubeConfigLoader | None, configuration: Configuration
-) -> None:
-    # Only a kubeconfig's tokens need this: the library re-reads an in-cluster one by itself.
-    while loader and "BearerToken" in configuration.api_key:
-        try:
-            return await kube_config.refresh_token(loader, configuration)
-        except Exception as error:  # An exec plugin can fail in any way, and recover.
-            log.warning("cannot renew the API token", error=str(error))
-    return None
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=CONNECTIONS),
+        headers={"User-Agent": "kube-placement-extender", "Accept": JSON},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=2**21,
+    ) as session:
+        yield KubeClient(session, access, target.namespace)

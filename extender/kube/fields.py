@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -73,6 +74,11 @@ class Fields:
 
     def integer(self, key: str) -> int:
         return self._value(key, int)
+
+    def moment(self, key: str) -> float:
+        """A timestamp in Unix time, or 0."""
+        text = self.text(key)
+        return datetime.fromisoformat(text).timestamp() if text else 0
 
     def flag(self, key: str) -> bool:
         return self._value(key, bool)

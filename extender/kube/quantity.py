@@ -21,14 +21,14 @@ _QUANTITY = re.compile(
 
 
 @functools.lru_cache(maxsize=1024)
-def parse_quantity(text: str) -> int:
-    """The value of a quantity such as `1.5Gi`, rounded up to a whole number as Kubernetes does."""
+def parse_quantity(text: str, scale: int = 1) -> int:
+    """The value of a quantity such as `1.5Gi` times `scale`, rounded up as Kubernetes does."""
     match = _QUANTITY.fullmatch(text.strip())
     if not match:
         raise ValueError(f"{text[:80]!r} is not a quantity such as 10Gi or 500M")
     exponent = match["exponent"]
     unit = Fraction(10) ** int(exponent) if exponent else _SUFFIXES[match["suffix"]]
-    return math.ceil(Fraction(match["number"]) * unit)
+    return math.ceil(Fraction(match["number"]) * unit * scale)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -40,3 +40,9 @@ def format_bytes(size: int) -> str:
             whole, hundredths = divmod(-(-size * 100 // unit), 100)
             return f"{whole}.{hundredths:02}".rstrip("0").rstrip(".") + f"{letter}i"
     return f"{size} bytes"
+
+
+def format_exactly(size: int) -> str:
+    """A size as one writes it in a manifest."""
+    units = ((int(_SUFFIXES[suffix]), suffix) for suffix in ("Ti", "T", "Gi", "G", "Mi", "M"))
+    return next((f"{size // unit}{name}" for unit, name in units if not size % unit), str(size))

@@ -11,6 +11,8 @@ class Resource:
     plural: str
     custom: bool = False
     """Defined by a CRD, which may not be installed."""
+    optional: str = ""
+    """If an installation may lack the permission to read it: what follows from that."""
     only: str = ""
     """The key of the one object to watch, if not all."""
 

@@ -1,8 +1,8 @@
 """Label selectors, from a LabelSelector object or from kubectl's text."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 
 from extender.kube.fields import Fields
 
@@ -48,6 +48,14 @@ class Requirement:
             return "" if one_integer else f"{self.operator} on {self.key} needs one integer"
         return f"operator {self.operator!r} is not In, NotIn, Exists or DoesNotExist"
 
+    def __str__(self) -> str:
+        """As kubectl takes it."""
+        values = ",".join(sorted(self.values))
+        if self.operator in ("In", "NotIn") and len(self.values) > 1:
+            return f"{self.key} {self.operator.lower()} ({values})"
+        sign = {"In": "=", "NotIn": "!=", "Gt": ">", "Lt": "<"}.get(self.operator, "")
+        return "!" * (self.operator == "DoesNotExist") + self.key + sign + values
+
     def matches(self, labels: Mapping[str, str]) -> bool:
         value = labels.get(self.key)
         match self.operator:
@@ -71,6 +79,9 @@ class Selector:
 
     requirements: frozenset[Requirement]
 
+    def __str__(self) -> str:
+        return ",".join(sorted(map(str, self.requirements)))
+
     @property
     def size(self) -> int:
         """The work of one match."""
@@ -83,6 +94,10 @@ class Selector:
     def matches(self, labels: Mapping[str, str]) -> bool:
         """An invalid requirement rules nothing out, so that its `problem` gets noticed."""
         return all(each.matches(labels) or each.problem for each in self.requirements)
+
+
+Topology = tuple[Selector, ...]
+"""The nodes that match any of them."""
 
 
 def read_labels(anything: Fields) -> Mapping[str, str]:
@@ -104,6 +119,14 @@ def read_selector(selector: Fields) -> Selector:
     exact = (Requirement(key, "In", frozenset([value])) for key, value in labels.items())
     expressions = map(read_requirement, selector.children("matchExpressions"))
     return Selector(frozenset([*exact, *expressions]))
+
+
+def read_topology(terms: Iterable[Fields], key: str = "matchExpressions") -> Topology:
+    """An expression without an operator, as in a TopologySelectorTerm, means In."""
+    return tuple(
+        Selector(frozenset(replace(r, operator=r.operator or "In") for r in requirements))
+        for requirements in (map(read_requirement, term.children(key)) for term in terms)
+    )
 
 
 def parse_selector(text: str) -> Selector:

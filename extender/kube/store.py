@@ -34,12 +34,18 @@ class Store(Generic[T]):
         self.unreadable: dict[str, str] = {}
         """Why each object that has no record could not be read."""
         self._unreadable_uids: dict[str, str] = {}
+        self.tap: Callable[[str, Fields], None] | None = None
+        """It sees each whole object too. What it raises makes the object unreadable."""
         self._read = read
         self._records: dict[str, T] = {}
         self._listeners: list[Callable[[str, T | None, T | None], None]] = []
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._records.values())
+
+    @property
+    def count(self) -> int:
+        return len(self._records)
 
     def items(self) -> ItemsView[str, T]:
         return self._records.items()
@@ -54,6 +60,8 @@ class Store(Generic[T]):
         key = key_of(raw)
         try:
             record = self._read(Fields(raw))
+            if self.tap:
+                self.tap(key, Fields(raw))
         except ValueError as error:
             self.faults.unreadable(self.resource, key, _uid_of(raw), str(error))
             self._set_aside(key, raw, str(error))
@@ -67,6 +75,11 @@ class Store(Generic[T]):
             if record != old:
                 self._records[key] = record
                 self._announce(key, old, record, raw)
+
+    def pretend(self, key: str, record: T) -> None:
+        """For a copy of the cluster that nothing is watching."""
+        old, self._records[key] = self._records.get(key), record
+        self._announce(key, old, record)
 
     def remove(self, key: str) -> None:
         old = self._records.pop(key, None)

@@ -7,6 +7,9 @@ import orjson
 
 from extender.pods.sharing import MOST_SHARED
 
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
 
 class AffinityAndTolerations(NamedTuple):
     """A pod's affinity and tolerations, as JSON with sorted keys. Each is empty if not set."""

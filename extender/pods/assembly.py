@@ -8,6 +8,7 @@ from extender.engine.signals import Clock
 from extender.kube.client import KubeClient
 from extender.pods.context import Context
 from extender.pods.drivers.hwameistor.driver import HwameiStor
+from extender.pods.drivers.published.driver import Published
 from extender.pods.options import Options
 from extender.pods.rules import Rule
 from extender.pods.service import PodService
@@ -19,8 +20,8 @@ from extender.pods.volumes.storage import Storage
 
 DriverType = Callable[[Storage], Driver[Any]]
 
-DRIVERS: Sequence[DriverType] = [HwameiStor]
-"""A claim goes to the first that owns its provisioner."""
+DRIVERS: Sequence[DriverType] = [HwameiStor, Published]
+"""A claim goes to the first that owns its provisioner, and to a generic one last."""
 
 
 def assemble(

@@ -16,6 +16,8 @@ from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
 from extender.pods.claims import read_claim
 from extender.pods.deferred import DeferredWork
+from extender.pods.node_labels import NodeLabels
+from extender.pods.node_verdicts import NodeVerdicts
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
@@ -45,3 +47,5 @@ class Context:
         """The keys that claims keep. A driver adds its own when it is made."""
         self.claims = self.cache.watch(CLAIMS, lambda raw: read_claim(raw, self.claim_annotations))
         self.nodes = self.cache.watch(NODES, read_node)
+        self.node_labels = NodeLabels(self.nodes)
+        self.node_verdicts = NodeVerdicts(self.index, self.nodes, self.signals)

@@ -18,6 +18,7 @@ from extender.pods.plugin import UNREADABLE, Blocked, PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.rereads import UNSEEN, Reread, Rereads
 from extender.pods.rules import Rule
+from extender.pods.sampling.search import SAMPLE
 from extender.pods.volumes.rules.room import held
 
 REMEMBERED = 100_000
@@ -31,7 +32,7 @@ FAULT: Rule[Any] = Rule(
     waits_for="the extender to be mended",
     remedy="the extender's log has the traceback",
 )
-RULES = [UNSEEN, UNREADABLE, LIMIT, BUSY, FAULT]
+RULES = [UNSEEN, UNREADABLE, LIMIT, BUSY, SAMPLE, FAULT]
 """Those that belong to no plugin."""
 
 
@@ -75,6 +76,8 @@ class Decider:
         waits = CallWaits(self._context.wait_budget, self._context.signals)
         while True:
             decision = self.decide(pod, candidates.mask())
+            if verb is Verb.PREEMPT:  # It is prepared for once it has its nomination.
+                decision = Decision(decision.offered, decision.assessments, as_prepared=True)
             if reread := self._rereads.outstanding(pod, decision.unconfirmed):
                 if reread.failure or not await waits.wait([reread.awaited]):
                     return self._parked_for_reads(pod, decision, reread)
@@ -84,12 +87,12 @@ class Decider:
                 continue
             if not decision.not_yet:
                 self._rereads.forget(pod)
-            if holds and some(decision.passed) and verb is Verb.FILTER:
+            if holds and some(decision.viable) and verb is Verb.FILTER:
                 return self._parked_for_soft_constraints(pod, decision, holds)
             return decision
 
     def _worth_settling(self, pod: Pod, decision: Decision, verb: Verb) -> list[Awaited]:
-        if not (decision.undecided or (pod.has_soft_constraints and some(decision.contended))):
+        if not some(decision.contended) or (some(decision.viable) and not pod.has_soft_constraints):
             return []
         awaited = decision.settling()
         if verb is Verb.PREEMPT and decision.undecided:

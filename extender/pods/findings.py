@@ -8,7 +8,10 @@ from typing import Literal
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields
 
-Level = Literal["failure", "warning"]
+Level = Literal["failure", "unchecked", "warning"]
+"""The gravest first, which is also their alphabetical order."""
+
+AS_ADMINISTRATOR = "extender doctor --context ADMINISTRATOR"
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,6 +19,10 @@ class Finding:
     message: str
     fix: str
     level: Level = "failure"
+
+
+def unchecked(what: str, fix: str = AS_ADMINISTRATOR) -> Finding:
+    return Finding(what, fix, "unchecked")
 
 
 def kubectl(*words: str) -> str:

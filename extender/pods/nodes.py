@@ -13,6 +13,17 @@ class Taint:
     effect: str
 
 
+CORDON_TAINT = Taint("node.kubernetes.io/unschedulable", "", "NoSchedule")
+
+
+def tolerates(toleration: Fields, taint: Taint) -> bool:
+    if toleration.text("effect") not in ("", taint.effect):
+        return False
+    if toleration.text("key") not in ("", taint.key):
+        return False
+    return toleration.text("operator") == "Exists" or toleration.text("value") == taint.value
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     labels: Mapping[str, str]

@@ -1,9 +1,29 @@
 """The settings that the pod pipeline uses. Times are in seconds."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 
 from extender.engine.pacing import Backoff
+from extender.kube.quantity import format_bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Headroom:
+    """What each pool keeps free of new volumes: a share of it, or a size."""
+
+    percent: Decimal = Decimal(0)
+    size: int = 0
+
+    def __bool__(self) -> bool:
+        return bool(self.percent or self.size)
+
+    def __str__(self) -> str:
+        return f"{self.percent}%" if self.percent else format_bytes(self.size)
+
+    def of(self, total: int) -> int:
+        return self.size or math.ceil(total * self.percent / 100)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,3 +52,9 @@ class Options:
     max_cache_age: float
     shortlist: int
     """0 for none."""
+    ignored_drivers: frozenset[str]
+    """CSI drivers whose published capacity we leave to kube-scheduler, or `*`."""
+    shared_pools: Sequence[Sequence[str]]
+    """Groups of StorageClasses."""
+    capacity_lag: float
+    headroom: Headroom

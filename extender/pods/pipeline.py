@@ -11,7 +11,7 @@ from prometheus_client import Counter
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, Values, some
-from extender.engine.plugins import Verb
+from extender.engine.plugins import Refusal, Verb
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.context import Context
@@ -19,6 +19,11 @@ from extender.pods.decider import RULES, Decider
 from extender.pods.plugin import PodPlugin
 from extender.pods.pod import Pod
 from extender.pods.rules import by_name
+from extender.pods.sampling.ahead import Ahead
+from extender.pods.sampling.nominations import Nominations
+from extender.pods.sampling.offers import Offers
+from extender.pods.sampling.search import MISSED, Searches
+from extender.pods.sampling.targets import Targets
 from extender.pods.waker import Waker
 
 log = structlog.get_logger()
@@ -36,22 +41,25 @@ class Filtered:
     """If no node passes but one may soon, the reason."""
     rules: dict[str, str] = field(default_factory=dict)
     """A reason by each rule that had a part."""
+    parked_by: str = ""
+
+    @classmethod
+    def parking(cls, refusal: Refusal, candidates: Candidates) -> Self:
+        # One reason for all nodes, since kube-scheduler rewrites the pod whenever a count changes.
+        rule, reason = refusal.rule, refusal.reason
+        return cls((), dict.fromkeys(candidates.names, reason), reason, {rule: reason}, rule)
 
     @classmethod
     def of(cls, decision: Decision, candidates: Candidates) -> Self:
-        # One reason for all nodes, since kube-scheduler rewrites the pod whenever a count changes.
         if undecided := decision.undecided:
-            reason = undecided.reason
-            return cls(
-                (), dict.fromkeys(candidates.names, reason), reason, {undecided.rule: reason}
-            )
+            return cls.parking(undecided, candidates)
         refused: dict[str, str] = {}
         rules = {}
         for failed, nodes in decision.failures():
             refused.update(dict.fromkeys(candidates.among(nodes), failed.refusal.reason))
             rules[failed.refusal.rule] = failed.refusal.reason
-        parked = not_yet.reason if (not_yet := decision.not_yet) else ""
-        return cls(candidates.among(decision.passed), refused, parked, rules)
+        parked, rule = (why.reason, why.rule) if (why := decision.not_yet) else ("", "")
+        return cls(candidates.among(decision.passed), refused, parked, rules, rule)
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,9 +82,15 @@ class Pipeline:
         self.rules = by_name([*(rule for plugin in plugins for rule in plugin.rules), *RULES])
         self._faulting = {name for name, rule in self.rules.items() if rule.pod_at_fault}
         self.decider = Decider(context, plugins)
-        self.waker = Waker(context, self.decider.decide)
+        decide, targets = self.decider.decide, Targets(context)
+        self._offers = Offers(context)
+        self.nominations = Nominations(context, targets)
+        self._searches = Searches(context, decide, targets, self.nominations)
+        self.ahead = Ahead(context, decide, self._offers, targets, self.nominations)
+        self.waker = Waker(context, decide, self._searches, self.nominations)
         self._turns = itertools.count()
         self._cycle: _Cycle | None = None
+        context.pods.subscribe(self._on_pod)
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, registry=context.metrics)
@@ -98,6 +112,7 @@ class Pipeline:
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         candidates = Candidates(self._context.index, names)
+        self.ahead.overtaken(pod)
         try:
             return self._filtered(
                 pod, candidates, await self.decider.settled(pod, candidates, Verb.FILTER)
@@ -123,11 +138,13 @@ class Pipeline:
         filtered = self._end_cycle(pod) is not None
         with self._context.faults.guard(PODS, pod.key, pod.uid):
             if self.waker.awaits_its_turn(pod, filtered=filtered):
+                self._searches.spare(pod, names)
                 return []
             candidates = Candidates(self._context.index, names)
             decision = await self.decider.settled(pod, candidates, Verb.PREEMPT)
             decision.hold(Verb.PREEMPT)
             if some(decision.passed):
+                self.nominations.disown(pod)  # It may pick the very same node.
                 self.waker.preempting(pod)
             elif names:
                 self.waker.cannot_preempt(pod, decision, filtered=filtered)
@@ -141,8 +158,15 @@ class Pipeline:
             decision.shortlist(1, next(self._turns))
         elif self._context.options.shortlist and not pod.has_soft_constraints:
             decision.shortlist(self._context.options.shortlist, next(self._turns))
-        decision.hold(Verb.FILTER)
-        result = Filtered.of(decision, candidates)
+        beyond = self._beyond_the_sample(pod, candidates, decision)
+        if beyond and (some(beyond.passed) or (beyond.can_advance and not decision.preparing)):
+            result = Filtered.parking(MISSED, candidates)  # What is held or prepared for it stays.
+        else:
+            decision.hold(Verb.FILTER)
+            held = beyond and not decision.not_yet and beyond.undecided
+            result = (
+                Filtered.parking(held, candidates) if held else Filtered.of(decision, candidates)
+            )
         for rule, reason in result.rules.items():
             self._refusals.labels(rule).inc()
             if rule in self._faulting:
@@ -150,9 +174,12 @@ class Pipeline:
         for plugin in self._plugins:
             plugin.filtered(pod, result.passed)
         if result.refused and not result.passed:
-            self.waker.refused(pod, decision)
-            if not_yet := decision.not_yet:
-                self._parkings.labels(not_yet.rule).inc()
+            if beyond:
+                self.waker.refused_a_sample(pod, decision, beyond, result.parked)
+            else:
+                self.waker.refused(pod, decision)
+            if result.parked:
+                self._parkings.labels(result.parked_by).inc()
         else:
             self.waker.forget(pod)
             if pod.has_soft_constraints and some(decision.contended):
@@ -161,6 +188,36 @@ class Pipeline:
         self._cycle = _Cycle(pod, candidates, decision, result.passed, expires)
         log.debug("filtered", pod=pod.key, passed=len(result.passed), parked=result.parked)
         return result
+
+    def _beyond_the_sample(
+        self, pod: Pod, candidates: Candidates, decision: Decision
+    ) -> Decision | None:
+        """If we refuse all of what may be a sample: the decision on the other nodes too."""
+        names = candidates.names
+        self._offers.note(pod.scheduler, len(names))
+        refused = not some(decision.passed)
+        if pod.nominated_node and self.nominations.is_ours(pod):
+            # If its own filters pass the node, kube-scheduler first offers us that one alone.
+            if refused and not candidates.mask()[self._context.index.find(pod.nominated_node)]:
+                self._searches.rejected(pod)
+            self._searches.concluded(pod, passed=not refused)
+        if not refused:
+            self._searches.forget(pod.uid)
+        elif self._offers.may_be_sample(pod.scheduler, len(names)):
+            return self._searches.look(pod, decision.offered)
+        return None
+
+    def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
+        """Prepares while the victims leave, since a refusal would cost the pod its nomination."""
+        context, node = self._context, new.nominated_node if new and new.waiting else ""
+        if not new or not node or not new.claims or (old and old.nominated_node == node):
+            return
+        if self.nominations.is_ours(new):
+            return
+        if context.acting and new.scheduler in context.options.scheduler_names:
+            decision = self.decider.decide(new, Candidates(context.index, [node]).mask())
+            if decision.preparing:
+                decision.prepare(Verb.PREEMPT)
 
     def _end_cycle(self, pod: Pod) -> _Cycle | None:
         """The filter call that this call follows, if there was one."""

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 from extender.engine.nodes import NodeIndex
 from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.signals import Topic
 from extender.kube.indexes import Index
 from extender.kube.store import Store
 from extender.pods.pod import Pod
@@ -88,6 +89,9 @@ class Lookup:
         if found is None:
             self.mark_for_refresh(store, key)
         return found
+
+    def depend_on(self, topic: Topic) -> None:
+        self._assessment.depends_on.add(topic)
 
     def mark_for_refresh(self, store: Store[T], key: str) -> None:
         self._assessment.unconfirmed.add((store.resource.kind, key))

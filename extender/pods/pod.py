@@ -8,7 +8,12 @@ import orjson
 
 from extender.kube.fields import FieldError, Fields
 from extender.kube.selectors import MOST_LABELS
-from extender.pods.affinity import AffinityAndTolerations, affinity_and_tolerations
+from extender.pods.affinity import (
+    PREFERRED,
+    REQUIRED,
+    AffinityAndTolerations,
+    affinity_and_tolerations,
+)
 from extender.pods.sharing import NOTHING, shared
 
 ANNOTATION_PREFIX = "scheduling.extender/"
@@ -34,12 +39,22 @@ class Pod:
     priority: int
     claims: tuple[ClaimUse, ...]
     affinity: AffinityAndTolerations
-    """Read only if it has claims."""
+    """Read only if it waits or has claims."""
+    node_selector: Mapping[str, str]
+    """Read only while it waits."""
+    owner: str
+    """The UID of its controller. Read only if it has claims, as is the next."""
+    keeps_apart: bool
+    """Where it may run depends on where others are. Read only while it waits."""
     has_soft_constraints: bool
     node: str
     nominated_node: str
     waiting: bool
     """Pending, unbound and not being deleted."""
+    preempts: bool
+    """Its preemptionPolicy allows it to. Read only while it waits."""
+    attempted: bool
+    """It has a PodScheduled condition, as a pod with a scheduling gate does too."""
     unschedulable: bool
     errored: bool
     """kube-scheduler's last attempt ended in an error, such as a failed write to a claim."""
@@ -83,11 +98,16 @@ def read_pod(pod: Fields) -> Pod:
         scheduler=sys.intern(spec.text("schedulerName")),
         priority=spec.integer("priority"),
         claims=claims,
-        affinity=_affinity(spec) if claims else _NO_AFFINITY,
+        affinity=_affinity(spec) if claims or waiting else _NO_AFFINITY,
+        node_selector=_node_selector(spec) if waiting else NOTHING,
+        owner=sys.intern(controller_of(metadata)) if claims else "",
+        keeps_apart=bool(claims) and waiting and _keeps_apart(spec),
         has_soft_constraints=waiting and _has_soft_constraints(spec),
         node=node,
         nominated_node=status.text("nominatedNodeName"),
         waiting=waiting,
+        preempts=waiting and spec.text("preemptionPolicy") != "Never",
+        attempted=bool(outcome),
         unschedulable=outcome == "Unschedulable",
         errored=outcome == "SchedulerError",
         live=not deleting and phase not in ("Succeeded", "Failed"),
@@ -121,6 +141,8 @@ def _claims(spec: Fields, namespace: str, pod_name: str) -> tuple[ClaimUse, ...]
 
 def _affinity(spec: Fields) -> AffinityAndTolerations:
     tolerations = [toleration.data for toleration in spec.children("tolerations")]
+    if not tolerations and not spec.has("affinity"):
+        return _NO_AFFINITY
     try:
         return affinity_and_tolerations(
             orjson.dumps(spec.child("affinity").data), orjson.dumps(tolerations)
@@ -129,10 +151,28 @@ def _affinity(spec: Fields) -> AffinityAndTolerations:
         raise FieldError("the pod's affinity or tolerations are nested too deeply") from error
 
 
+def controller_of(metadata: Fields) -> str:
+    owners = metadata.children("ownerReferences")
+    return next((owner.text("uid") for owner in owners if owner.flag("controller")), "")
+
+
+def _node_selector(spec: Fields) -> Mapping[str, str]:
+    """It only ranks nodes, so one beyond the limit is no reason to refuse the pod."""
+    within_limit = len(spec.child("nodeSelector").data) <= MOST_LABELS
+    return shared(spec.text_map("nodeSelector")) if within_limit else NOTHING
+
+
+def _keeps_apart(spec: Fields) -> bool:
+    spreading = spec.children("topologySpreadConstraints")
+    return bool(spec.child("affinity").child("podAntiAffinity").children(REQUIRED)) or any(
+        constraint.text("whenUnsatisfiable") == "DoNotSchedule" for constraint in spreading
+    )
+
+
 def _has_soft_constraints(spec: Fields) -> bool:
     affinity = spec.child("affinity")
     return any(
-        affinity.child(kind).children("preferredDuringSchedulingIgnoredDuringExecution")
+        affinity.child(kind).children(PREFERRED)
         for kind in ("nodeAffinity", "podAffinity", "podAntiAffinity")
     ) or any(
         constraint.text("whenUnsatisfiable") == "ScheduleAnyway"

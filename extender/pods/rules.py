@@ -34,8 +34,6 @@ class Rule(Generic[Case]):
     stage: Stage = Stage.LAST
     at_bind: bool = False
     """Its outcome can change after filter, so bind checks it again."""
-    self_solving: bool = False
-    """The extender sees to it within moments, so explain leaves it out."""
     pod_at_fault: bool = False
     """A refusal is reported as one of an unreadable object."""
 
@@ -56,12 +54,9 @@ def rule(
     remedy: str,
     stage: Stage = Stage.LAST,
     at_bind: bool = False,
-    self_solving: bool = False,
 ) -> Callable[[Check[Case]], Rule[Case]]:
     """Decorates a check."""
-    return lambda check: Rule(
-        name, requires, waits_for, remedy, check, stage, at_bind, self_solving
-    )
+    return lambda check: Rule(name, requires, waits_for, remedy, check, stage, at_bind)
 
 
 def by_name(rules: Iterable[Rule[Any]]) -> dict[str, Rule[Any]]:

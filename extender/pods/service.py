@@ -12,6 +12,8 @@ from extender.pods.leadership import Leadership
 from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
 from extender.pods.policies.plugin import PolicyPlugin
+from extender.pods.sampling.ahead import Ahead
+from extender.pods.sampling.nominations import Nominations
 from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.waker import Waker
 
@@ -27,6 +29,7 @@ _WRITES = {
     ("create", "", "pods/binding"),
     ("create", "", "events"),
 }
+TO_NOMINATE = ("patch", "", "pods/status")
 
 
 class PodService:
@@ -56,13 +59,23 @@ class PodService:
         context.cache.publish_ages(context.metrics)
 
     def permissions(self) -> set[tuple[str, str, str]]:
-        """Every cluster-wide verb, API group and resource that the service uses."""
+        """Every cluster-wide verb, API group and resource that the service cannot do without."""
         watched = (store.resource for store in self.context.cache.stores.values())
         return _WRITES | {
             (verb, resource.group, resource.plural)
             for resource in watched
             for verb in ("get", "list", "watch")
-            if not resource.only
+            if not (resource.only or resource.optional)
+        }
+
+    def optional_permissions(self) -> dict[tuple[str, str, str], str]:
+        """Each with what is off without it."""
+        watched = (store.resource for store in self.context.cache.stores.values())
+        return {TO_NOMINATE: "no node can be nominated, and some preemptors wake late"} | {
+            (verb, resource.group, resource.plural): resource.optional
+            for resource in watched
+            for verb in ("list", "watch")
+            if resource.optional
         }
 
     def not_ready(self) -> str:
@@ -105,14 +118,15 @@ class PodService:
             on_ready()
             log.info("ready")
             tasks.create_task(self._keep_running("the waker", self.pipeline.waker.worker.run))
+            tasks.create_task(self._keep_running("nominating ahead", self.pipeline.ahead.run))
             for plugin in self.plugins:
                 tasks.create_task(self._keep_running(type(plugin).__name__, plugin.run))
             while True:
                 await asyncio.sleep(TICK)
                 self.tick()
 
-    def _parts(self) -> list[PodPlugin | Waker]:
-        return [*self.plugins, self.pipeline.waker]
+    def _parts(self) -> list[PodPlugin | Waker | Nominations | Ahead]:
+        return [*self.plugins, self.pipeline.waker, self.pipeline.nominations, self.pipeline.ahead]
 
     async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         while True:

@@ -13,7 +13,7 @@ from extender.pods.pod import WAKE_ANNOTATION, Pod
 log = structlog.get_logger()
 
 NO_NODE = "waking.scheduling.extender"
-_NOMINATION = "/status/nominatedNodeName"
+NOMINATION = "/status/nominatedNodeName"
 
 
 async def annotate(client: KubeClient, pod: Pod) -> Json:
@@ -35,11 +35,11 @@ async def end_a_nomination(client: KubeClient, pod: Pod, current: Fields) -> Non
         return
     path = f"{PODS.path(pod.key)}/status"
     unchanged = {"resourceVersion": current.child("metadata").text("resourceVersion")}
-    still_ours = {"op": "test", "path": _NOMINATION, "value": NO_NODE}
+    still_ours = {"op": "test", "path": NOMINATION, "value": NO_NODE}
     try:
         patch = {"metadata": unchanged, "status": {"nominatedNodeName": NO_NODE}}
         await client.merge_patch(path, patch)
-        await client.json_patch(path, [still_ours, {"op": "remove", "path": _NOMINATION}])
+        await client.json_patch(path, [still_ours, {"op": "remove", "path": NOMINATION}])
     except ApiError as error:
         # The first is an optional permission. The second: kube-scheduler has changed it itself.
         if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY):

@@ -11,7 +11,7 @@ import structlog
 from prometheus_client import Counter, Gauge
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Mask, NodeBitset, some
+from extender.engine.nodes import Mask, NodeBitset
 from extender.engine.pacing import TokenBucket
 from extender.engine.plugins import Verb
 from extender.engine.requeue import Cause, Entry, RequeueMap
@@ -24,6 +24,8 @@ from extender.kube.resources import PODS
 from extender.pods import wake_patches
 from extender.pods.context import Context
 from extender.pods.pod import Pod
+from extender.pods.sampling.nominations import Nomination, Nominations
+from extender.pods.sampling.search import MISSED, Searches
 
 log = structlog.get_logger()
 
@@ -53,6 +55,8 @@ class Waiter:
     """kube-scheduler's own filters kept it off every node."""
     evicting: bool = False
     """Nothing that we see tells when its victims have made room."""
+    sampled: bool = False
+    """`nodes` may be a sample, so a change elsewhere can help too."""
     woken: bool = False
 
     @classmethod
@@ -62,7 +66,7 @@ class Waiter:
 
     def is_news(self, decision: Decision, cause: Cause) -> bool:
         """Whether another attempt would get it a node, or a truer reason."""
-        if some(decision.passed) or (self.would_evict and not decision.not_yet):
+        if decision.can_advance or (self.would_evict and not decision.not_yet):
             return True
         if self.parked:
             return self.parked not in _reasons(decision)
@@ -75,10 +79,18 @@ def _reasons(decision: Decision) -> frozenset[str]:
 
 
 class Waker:
-    def __init__(self, context: Context, decide: Callable[[Pod, Mask], Decision]) -> None:
+    def __init__(
+        self,
+        context: Context,
+        decide: Callable[[Pod, Mask], Decision],
+        searches: Searches,
+        nominations: Nominations,
+    ) -> None:
         options, clock = context.options, context.clock
         self._context = context
         self._decide = decide
+        self._searches = searches
+        self._nominations = nominations
         self.waiting = RequeueMap[Waiter](
             options.backoff, options.max_waiting_pods, clock, self._gave_up
         )
@@ -118,6 +130,19 @@ class Waker:
         waiter.may_evict = not waiter.parked
         self._record(waiter, decision)
 
+    def refused_a_sample(self, pod: Pod, sample: Decision, beyond: Decision, parked: str) -> None:
+        """Nobody is evicted for it while a node elsewhere may take it as it is."""
+        waiter = Waiter.after(pod, sample.offered, beyond)
+        waiter.told |= _reasons(sample)
+        waiter.parked, waiter.sampled = parked or waiter.parked, True
+        missed = parked == MISSED.reason
+        waiter.may_evict = not waiter.parked or (missed and self._searches.is_evicting(pod))
+        self._record(waiter, beyond)
+        # A prompt retry can still show a nomination whose end we have already seen.
+        outdated = pod.nominated_node not in ("", self._current(pod).nominated_node)
+        if missed or outdated or beyond.awaits_answers:
+            self._look_again(pod)
+
     def cannot_preempt(self, pod: Pod, decision: Decision, *, filtered: bool) -> None:
         """preempt kept no node. Those of the pod's earlier refusal can still help too."""
         waiter = Waiter.after(pod, decision.offered, decision)
@@ -125,6 +150,7 @@ class Waker:
         if (entry := self.waiting.get(pod.uid)) and not entry.item.woken:
             waiter.nodes = NodeBitset(decision.offered | entry.item.nodes.mask(self._context.index))
             waiter.told |= entry.item.told
+        waiter.sampled = entry is not None and entry.item.sampled
         self._record(waiter, decision)
         if entry and not waiter.parked:  # The decision covered only the added nodes.
             self._look_again(pod)
@@ -165,10 +191,12 @@ class Waker:
             self.waiting.forget(uid)
 
     def attempt(self, entry: Entry[Waiter], cause: Cause) -> Write | None:
-        waiter = entry.item
-        if cause is Cause.CHANGE or not self._retries_unjudged(waiter):
+        waiter, nomination = entry.item, None
+        if cause is Cause.CHANGE or waiter.sampled or not self._retries_unjudged(waiter):
             # Judged as late as possible: a pod woken just before may have taken the room.
-            decision = self._decide(waiter.pod, waiter.nodes.mask(self._context.index))
+            decide = self._searches.look if waiter.sampled else self._decide
+            pod = self._current(waiter.pod) if waiter.sampled else waiter.pod
+            decision = decide(pod, waiter.nodes.mask(self._context.index))
             if not waiter.is_news(decision, cause):
                 decision.ask(Verb.FILTER)  # Outside the cycle, and the answer brings us back.
                 decision.conclude(Verb.FILTER)
@@ -176,9 +204,15 @@ class Waker:
                     waiter.parked, waiter.may_evict = "", True
                 self._record(waiter, decision)
                 return None
+            if waiter.sampled and decision.can_advance:
+                if self._searches.must_wait(pod):
+                    self._record(waiter, decision)
+                    return None
+                missed = waiter.parked == MISSED.reason
+                nomination = self._searches.advance(pod, decision, missed=missed)
             self.waiting.watch(entry, frozenset())
         waiter.woken = True
-        return partial(self._wake, waiter, cause)
+        return partial(self._wake, waiter, cause, nomination)
 
     def tenant(self, waiter: Waiter) -> str:
         return waiter.pod.namespace
@@ -193,6 +227,10 @@ class Waker:
             if error.status == HTTPStatus.TOO_MANY_REQUESTS:
                 self._bucket.pause(error.retry_after or THROTTLED_PAUSE)
             log.warning("cannot wake a pod; will try again", pod=pod.key, error=str(error))
+
+    def _current(self, pod: Pod) -> Pod:
+        cached = self._context.pods.get(pod.key)
+        return cached if cached and cached.uid == pod.uid else pod
 
     def _retries_unjudged(self, waiter: Waiter) -> bool:
         """A few timed retries go through kube-scheduler. A crowd's are made in memory."""
@@ -227,8 +265,10 @@ class Waker:
         if timed:
             self.worker.work.set()
 
-    async def _wake(self, waiter: Waiter, cause: Cause) -> None:
+    async def _wake(self, waiter: Waiter, cause: Cause, nomination: Nomination | None) -> None:
         client, pod = self._context.client, waiter.pod
+        if nomination:
+            await self._nominations.write(nomination, "sample")
         current = await wake_patches.annotate(client, pod)
         if waiter.unfiltered:
             await wake_patches.end_a_nomination(client, pod, Fields(current))

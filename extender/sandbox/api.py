@@ -27,6 +27,9 @@ API_VERSIONS = {
     "PersistentVolume": "v1",
     "PersistentVolumeClaim": "v1",
     "StorageClass": "storage.k8s.io/v1",
+    "CSIDriver": "storage.k8s.io/v1",
+    "CSIStorageCapacity": "storage.k8s.io/v1",
+    "StatefulSet": "apps/v1",
     "Lease": "coordination.k8s.io/v1",
     "PriorityClass": "scheduling.k8s.io/v1",
     "CustomResourceDefinition": "apiextensions.k8s.io/v1",
@@ -54,10 +57,13 @@ NAMESPACED = {
     "VolumeSnapshot",
     "ConstraintPolicy",
     "ConstraintPolicyOffer",
+    "StatefulSet",
+    "CSIStorageCapacity",
     "Lease",
     "Machine",
 }
 STATUS_AT_CREATION = {"Node", "LocalDiskVolume"}
+LONGEST_EVENT = 2**26
 # A misspelt field is an error, not silently dropped.
 _STRICT = {"fieldValidation": "Strict"}
 
@@ -69,8 +75,9 @@ class Rejected(SandboxError):
 
 
 def plural(kind: str) -> str:
-    irregular = {"Endpoints": "endpoints", "ConstraintPolicy": "constraintpolicies"}
-    return irregular.get(kind) or kind.lower() + ("es" if kind.endswith("s") else "s")
+    if kind.endswith("y"):
+        return f"{kind.lower()[:-1]}ies"
+    return kind.lower() + {"Endpoints": ""}.get(kind, "es" if kind.endswith("s") else "s")
 
 
 def path_of(kind: str, name: str = "", namespace: str = "default") -> str:
@@ -166,8 +173,11 @@ class Api:
             async with self._session.get(path_of(kind, "", ""), params=query) as response:
                 if not response.ok:
                     return
-                async for line in response.content:
-                    event = orjson.loads(line)
+                while line := await response.content.readline(max_line_length=LONGEST_EVENT):
+                    try:
+                        event = orjson.loads(line)
+                    except orjson.JSONDecodeError:  # Some tests store such objects on purpose.
+                        continue
                     if event["type"] == "ERROR":
                         return
                     query["resourceVersion"] = event["object"]["metadata"]["resourceVersion"]

@@ -53,7 +53,7 @@ class Extender(Process):
 class ControlPlane:
     """Keeps all its files in `folder`. Leaving the `with` block ends every process."""
 
-    def __init__(self, programs: Path, folder: Path) -> None:
+    def __init__(self, programs: Path, folder: Path, api_flags: Sequence[str] = ()) -> None:
         self.programs = programs
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
@@ -66,7 +66,9 @@ class ControlPlane:
         self._token = secrets.token_hex(16)
         etcd_url = f"http://127.0.0.1:{free_port()}"
         self._etcd = self._program("etcd", *self._etcd_flags(etcd_url))
-        self.api_server = self._program("kube-apiserver", *self._api_server_flags(etcd_url))
+        self.api_server = self._program(
+            "kube-apiserver", *self._api_server_flags(etcd_url), *api_flags
+        )
 
     def __enter__(self) -> Self:
         return self

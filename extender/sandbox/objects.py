@@ -7,11 +7,17 @@ from extender.sandbox.api import API_VERSIONS, NAMESPACED, Json
 
 MIB = 2**20
 GIB = 2**30
+EXTENT = 4 * MIB
 LVM_DRIVER = "lvm.hwameistor.io"
 DISK_DRIVER = "disk.hwameistor.io"
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 MIGRATE_STATE = "hwameistor.io/volume-migrate-state"
 BIND_COMPLETED = {"pv.kubernetes.io/bind-completed": "yes"}
+
+
+def rounded(size: int) -> int:
+    """As LVM rounds it."""
+    return -(-size // EXTENT) * EXTENT
 
 
 def merged(base: Json, changes: Mapping[str, Any]) -> Json:
@@ -126,6 +132,11 @@ def persistent_volume(
     return new("PersistentVolume", name, spec=spec)
 
 
+def available_volume(name: str, size: int, storage_class: str = "hdd", **spec: Any) -> Json:
+    changes = {"spec": spec, "status": {"phase": "Available"}}
+    return merged(persistent_volume(name, size, storage_class), changes)
+
+
 def replica_config(name: str, size: int, nodes: Iterable[str]) -> Json:
     replicas = [
         {"id": at + 1, "hostname": node, "ip": "127.0.0.1", "primary": at == 0}
@@ -165,13 +176,25 @@ def local_volume(
         "accessibility": {"nodes": list(nodes)},
         **({"config": replica_config(name, size, nodes)} if placed else {}),
     }
+    status = {"state": state, "publishedNode": published, "rawblock": False}
+    made = {"allocatedCapacityBytes": rounded(size)} if placed and state != "Creating" else {}
     return new(
         "LocalVolume",
         name,
         metadata={"annotations": {MIGRATE_STATE: "migrateStarted"} if migrating else {}},
         spec=spec,
-        status={"state": state, "publishedNode": published, "rawblock": False},
+        status=status | made,
     )
+
+
+def dataset(name: str, size: int, nodes: Sequence[str] = ()) -> list[Json]:
+    """A dataset cache's volume, which gains a replica wherever it is attached, and its claim."""
+    marked = {"metadata": {"annotations": {"hwameistor.io/acceleration-dataset": "true"}}}
+    return [
+        merged(local_volume(name, size, nodes), marked),
+        merged(persistent_volume(name, size, ""), marked),
+        bound_claim(name, size, name, ""),
+    ]
 
 
 def replica(volume: str, node: str, *, state: str = "Ready", synced: bool = True) -> Json:
@@ -208,12 +231,13 @@ def snapshot_content(name: str, handle: str) -> Json:
     return new("VolumeSnapshotContent", f"snapcontent-{name}", spec=spec)
 
 
-def snapshot(name: str, source_claim: str, *, ready: bool = True) -> Json:
+def snapshot(name: str, source_claim: str, size: int = 0, *, ready: bool = True) -> Json:
+    status = {"readyToUse": ready, "boundVolumeSnapshotContentName": f"snapcontent-{name}"}
     return new(
         "VolumeSnapshot",
         name,
         spec={"source": {"persistentVolumeClaimName": source_claim}},
-        status={"readyToUse": ready, "boundVolumeSnapshotContentName": f"snapcontent-{name}"},
+        status=status | ({"restoreSize": str(rounded(size))} if size else {}),
     )
 
 
@@ -227,7 +251,7 @@ def local_snapshot(
         "requiredCapacityBytes": size,
         "accessibility": {"nodes": list(nodes)},
     }
-    status = {"state": "Ready", "allocatedCapacityBytes": size}
+    status = {"state": "Ready", "allocatedCapacityBytes": rounded(size)}
     return new("LocalVolumeSnapshot", f"snapcontent-{name}", spec=spec, status=status)
 
 

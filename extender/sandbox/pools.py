@@ -5,13 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 
 from extender.sandbox.api import Json
-from extender.sandbox.objects import MIB, new
-
-EXTENT = 4 * MIB
-
-
-def rounded(size: int) -> int:
-    return -(-size // EXTENT) * EXTENT
+from extender.sandbox.objects import new, rounded
 
 
 @dataclass
@@ -52,18 +46,10 @@ class Disks:
     taken: dict[str, int] = field(default_factory=dict)
     """Each volume's place in `sizes`."""
 
-    def _smallest_for(self, size: int) -> int | None:
+    def smallest_for(self, size: int) -> int | None:
         free = set(range(len(self.sizes))) - set(self.taken.values())
         fitting = [at for at in free if self.sizes[at] >= size]
         return min(fitting, key=self.sizes.__getitem__, default=None)
-
-    def fits(self, size: int, thin: bool = False) -> bool:
-        return self._smallest_for(size) is not None
-
-    def put(self, name: str, size: int, thin: bool = False) -> None:
-        at = self._smallest_for(size)
-        assert at is not None
-        self.taken[name] = at
 
     def remove(self, name: str) -> bool:
         return self.taken.pop(name, None) is not None

@@ -1,101 +1,66 @@
-"""A stand-in for HwameiStor's provisioner, storage controller and node agents.
+"""A stand-in for HwameiStor's two CSI drivers, and the external-provisioner beside them.
 
-It makes no volumes, only the objects that describe them, in the real order. It refuses and counts
-whatever would overfill a pool, and reports each node's usage late.
+It makes no volumes, only the objects that describe them, in the real order and with the real
+faults. It counts whatever overfills a pool or shares a disk.
 """
 
 import asyncio
 import contextlib
-import copy
-import re
-from collections.abc import AsyncIterator, Coroutine, Iterable, Iterator, Sequence
-from decimal import Decimal
-from http import HTTPStatus
-from typing import Any, Self
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, TypeVar
 
-import aiohttp
+from extender.sandbox import controller, objects, volume_requests
+from extender.sandbox.agents import Agents
+from extender.sandbox.api import Api, Json
+from extender.sandbox.background import request_of, selected_node, unless_gone
+from extender.sandbox.objects import DISK_DRIVER, LVM_DRIVER
+from extender.sandbox.pools import Disks, Pool
+from extender.sandbox.volume_requests import Refused, Request
 
-from extender.sandbox import objects
-from extender.sandbox.api import Api, Json, Rejected
-from extender.sandbox.candidates import acceptable_nodes
-from extender.sandbox.objects import DISK_DRIVER, LVM_DRIVER, SELECTED_NODE
-from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
-from extender.sandbox.process import POLL_INTERVAL
+T = TypeVar("T")
 
 CONCURRENCY = 16
+RETRY_AFTER = 0.5
+_COPIED = ("VolumeSnapshot", "PersistentVolumeClaim")
 
 
-def bytes_in(quantity: str) -> int:
-    """Reads the spellings that the API server gives whole numbers."""
-    if match := re.fullmatch(r"(\d+)([kKMGTPE])(i?)", quantity):
-        power = "KMGTPE".index(match[2].upper()) + 1
-        return int(int(match[1]) * (1024 if match[3] else 1000) ** power)
-    return int(Decimal(quantity))
-
-
-class Provisioner:
+class Provisioner(Agents):
     def __init__(self, api: Api, report_delay: float = 0.3) -> None:
-        self.report_delay = report_delay
-        self.pools: dict[str, dict[str, Pool]] = {}
-        """The truth, by node and pool class."""
-        self.disks: dict[str, dict[str, Disks]] = {}
+        super().__init__(api, report_delay)
+        self.beside_leader = False
+        """If not, as in most clusters, the driver takes every pool to be empty."""
         self.pinned: list[str] = []
-        """The claims whose replicas the storage controller refused. They keep their node."""
+        """The claims that were refused, or whose volume cannot be placed. They keep their node."""
         self.overfills: list[str] = []
-        """The claims that were sent to a node without room."""
+        """The claims that were sent to a node without room, or were given a disk in use."""
         self.ignored: set[str] = set()
-        """The claims that it leaves as they are."""
+        """The claims that it does not get round to, for as long as they are in here."""
         self.working = asyncio.Event()
         """Clear it to stall provisioning."""
         self.working.set()
-        self._api = api
-        self._reported: dict[str, dict[str, Pool]] = {}
-        self._unreported: set[str] = set()
-        self._reporting: set[str] = set()
+        self._listeners |= {"PersistentVolumeClaim": self._on_claim, "Pod": self._on_pod}
         self._provisioning: dict[str, asyncio.Task[None]] = {}
+        self._deleted: set[str] = set()
         self._volume_of: dict[str, str] = {}
+        self._pods_of: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
+        """By namespace and claim: each pod's claims."""
+        self._groups: dict[tuple[str, str], Json] = {}
+        """By namespace and listed claim."""
         self._slots = asyncio.Semaphore(CONCURRENCY)
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._failures: list[BaseException] = []
-
-    @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[Self]:
-        self._spawn(self._watch_claims())
-        try:
-            yield self
-        finally:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-            if self._failures:
-                raise self._failures[0]
-
-    async def add_node(self, name: str, node: Json | None = None, **pools: int | Pool) -> None:
-        await self._api.create(node or objects.node(name))
-        await self.add_storage_node(name, **pools)
-
-    async def add_storage_node(self, name: str, **pools: int | Pool) -> None:
-        """Pools are given by class, such as `HDD=100 * GIB`."""
-        self.pools[name] = {
-            pool_class: pool if isinstance(pool, Pool) else Pool(pool)
-            for pool_class, pool in pools.items()
-        }
-        self._reported[name] = copy.deepcopy(self.pools[name])
-        await self._api.create(storage_node(name, self.pools[name]))
-
-    async def add_disk_node(self, name: str, **sizes: list[int]) -> None:
-        self.disks[name] = {disk_class: Disks(each) for disk_class, each in sizes.items()}
-        await self._api.create(disk_node(name, self.disks[name]))
 
     async def add_volume(self, claim: str, size: int, nodes: Sequence[str], **options: Any) -> str:
         """A Bound claim with its volume, which takes `objects.local_volume`'s options."""
         name = f"volume-{claim}"
         await self._occupy(name, size, nodes, options.get("pool_class", "HDD"))
+        if group := options.get("group"):
+            await self._add_group(objects.volume_group(group, [claim], nodes))
         created = await self._api.create(
             objects.local_volume(name, size, nodes, **options),
             *(objects.replica(name, node) for node in nodes),
             objects.persistent_volume(name, size),
-            objects.bound_claim(claim, size, name),
+            objects.bound_claim(claim, size, name, "mirrored" if nodes[1:] else "hdd"),
         )
         self._volume_of[created["metadata"]["uid"]] = name
         return name
@@ -107,156 +72,164 @@ class Provisioner:
         await self._occupy(f"snapcontent-{name}", size, nodes, spec["poolName"].split("Pool")[1])
         await self._api.create(
             objects.local_snapshot(name, volume, size, nodes),
-            objects.snapshot(name, claim, ready=ready),
+            objects.snapshot(name, claim, size, ready=ready),
         )
 
-    async def report(self, node: str) -> None:
-        """Write a node's true usage to its status, now."""
-        pools = copy.deepcopy(self.pools.get(node, {}))
-        reports = [storage_node(node, pools)] if node in self.pools else []
-        reports += [disk_node(node, self.disks[node])] if node in self.disks else []
-        for each in reports:
-            patch = {"status": {"pools": each["status"]["pools"]}}
-            await self._api.patch(each["kind"], f"{node}/status", patch)
-        self._reported[node] = pools
+    def _on_pod(self, change: str, pod: Json) -> None:
+        namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        for claim in (claims := volume_requests.claims_of(pod)):
+            if change == "DELETED":
+                self._pods_of[namespace, claim].pop(name, None)
+            else:
+                self._pods_of[namespace, claim][name] = claims
 
-    async def _occupy(self, name: str, size: int, nodes: Iterable[str], pool_class: str) -> None:
-        for node in nodes:
-            self.pools[node][pool_class].put(name, size)
-            await self.report(node)
+    def _on_claim(self, change: str, claim: Json) -> None:
+        uid, source = claim["metadata"]["uid"], claim["spec"].get("dataSourceRef")
+        if change == "DELETED":
+            self._spawn(self._delete(claim))
+        elif not selected_node(claim):
+            self._provisioning.pop(uid, None)
+        elif source and source["kind"] not in _COPIED:
+            return  # It is left to a populator.
+        elif uid not in self._provisioning and not claim["spec"].get("volumeName"):
+            self._provisioning[uid] = self._spawn(self._provision(claim))
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._reap)
-        return task
-
-    def _reap(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (failure := task.exception()):
-            self._failures.append(failure)
-
-    async def _watch_claims(self) -> None:
-        while True:
-            with contextlib.suppress(aiohttp.ClientError, Rejected):  # The API server restarts.
-                async for change, claim in self._api.watch("PersistentVolumeClaim"):
-                    uid = claim["metadata"]["uid"]
-                    selected = claim["metadata"].get("annotations", {}).get(SELECTED_NODE)
-                    if change == "DELETED":
-                        self._spawn(self._delete(uid))
-                    elif not selected:
-                        self._provisioning.pop(uid, None)
-                    elif uid not in self._provisioning and not claim["spec"].get("volumeName"):
-                        self._provisioning[uid] = self._spawn(self._provision(claim, selected))
-            await asyncio.sleep(POLL_INTERVAL)
-
-    async def _provision(self, claim: Json, selected: str) -> None:
-        await self.working.wait()
-        async with self._slots:
-            storage_class = await self._api.get("StorageClass", claim["spec"]["storageClassName"])
-            size = bytes_in(claim["spec"]["resources"]["requests"]["storage"])
+    async def _provision(self, claim: Json) -> None:
+        with contextlib.suppress(Refused):
+            storage_class = await self._persist(claim, partial(self._class_of, claim))
             if storage_class["provisioner"] == LVM_DRIVER:
-                await self._provision_lvm(claim, selected, size, storage_class["parameters"])
+                await self._provision_lvm(Request.of(claim, storage_class))
             elif storage_class["provisioner"] == DISK_DRIVER:
-                await self._provision_disk(claim, selected, size, storage_class["parameters"])
+                await self._provision_disk(claim, storage_class["parameters"])
 
-    async def _provision_lvm(self, claim: Json, selected: str, size: int, parameters: Json) -> None:
-        pool_class, replicas = parameters["poolClass"], int(parameters["replicaNumber"])
-        thin = parameters.get("thin", "").lower() == "true"
-        nodes = [selected]
-        if replicas > 1:
-            acceptable = await acceptable_nodes(self._api, claim)
-            nodes += self._emptiest(acceptable - {selected}, pool_class, size)[: replicas - 1]
-            if selected not in acceptable or len(nodes) < replicas:
-                self.pinned.append(claim["metadata"]["name"])
-                return
-        pools = [self.pools.get(node, {}).get(pool_class, Pool(0)) for node in nodes]
-        if claim["metadata"]["name"] in self.ignored:
-            return
-        if not (name := await self._take(claim, pools, size, thin)):
-            return
+    async def _persist(self, claim: Json, step: Callable[[], Awaitable[T]]) -> T:
+        """Repeats the step until it works. Raises Refused once the claim has lost its node."""
+        uid, name = claim["metadata"]["uid"], claim["metadata"]["name"]
+        while self._provisioning.get(uid) is asyncio.current_task() and uid not in self._deleted:
+            await self.working.wait()
+            try:
+                if name not in self.ignored:
+                    async with self._slots:
+                        return await step()
+            except Refused:
+                self.pinned += [] if name in self.pinned else [name]
+            await asyncio.sleep(RETRY_AFTER)
+        raise Refused("nobody asks for it any more")
+
+    async def _class_of(self, claim: Json) -> Json:
+        node = selected_node(claim)
+        if node not in self.pools and node not in self.disks:
+            await volume_requests.fetch(self._api, "Node", node)
+        name = claim["spec"].get("storageClassName", "")
+        return await volume_requests.fetch(self._api, "StorageClass", name)
+
+    async def _provision_lvm(self, own: Request) -> None:
+        claim, name, size = own.claim, own.name, own.size
+        group = await self._persist(claim, partial(self._group_for, own))
+        accessible = list(group["spec"]["accessibility"]["nodes"])
         volume = objects.local_volume(
-            name, size, nodes, pool_class=pool_class, placed=False, thin=thin
+            name, size, accessible, pool_class=own.pool_class, thin=own.thin
         )
-        status = volume.pop("status")
-        await self._api.create(volume)
-        config = objects.replica_config(name, size, nodes)
-        await self._api.patch("LocalVolume", name, {"spec": {"config": config}})
+        status, metadata = volume.pop("status"), claim["metadata"]
+        spec = {"config": None, "replicaNumber": own.replicas}
+        spec |= {"pvcName": metadata["name"], "pvcNamespace": metadata["namespace"]}
+        spec |= {"volumegroup": group["metadata"]["name"]}
+        await self._api.create(objects.merged(volume, {"spec": spec}))
+
+        async def place() -> list[str]:
+            try:
+                return await controller.replica_nodes(self._api, self._reported, own, accessible)
+            except Refused:
+                creating = {"status": {"state": "Creating", "rawblock": False}}
+                await self._api.patch("LocalVolume", f"{name}/status", creating)
+                raise
+
+        # If the claim goes meanwhile, nothing deletes the volume.
+        nodes = await self._persist(claim, place)
+        pools = [self.pools.get(node, {}).get(own.pool_class, Pool(0)) for node in nodes]
+        if not all(pool.fits(size, own.thin) for pool in pools):
+            self.overfills.append(metadata["name"])
+            await self._remove(claim, name)
+            await self._send_back(claim)
+            return
+        self._volume_of[metadata["uid"]] = name
+        for pool in pools:
+            pool.put(name, size, own.thin)
+        placed = {"config": objects.replica_config(name, size, nodes)}
+        await self._api.patch("LocalVolume", name, {"spec": placed})
         self._report_late(nodes)
         await self._api.patch("LocalVolume", f"{name}/status", {"status": status})
-        await self._bind(claim, name, size, LVM_DRIVER)
+        await self._bind(claim, self._persistent_volume(claim, size, LVM_DRIVER))
 
-    async def _provision_disk(
-        self, claim: Json, selected: str, size: int, parameters: Json
-    ) -> None:
-        disk_class, size = parameters["diskType"], max(size, int(parameters.get("minCap", 0)))
-        disks = self.disks.get(selected, {}).get(disk_class, Disks([]))
-        if name := await self._take(claim, [disks], size, thin=False):
-            await self._api.create(objects.disk_volume(name, size, selected, disk_class))
-            self._report_late([selected])
-            await self._bind(claim, name, size, DISK_DRIVER)
+    async def _group_for(self, own: Request) -> Json:
+        namespace, name = own.claim["metadata"]["namespace"], own.claim["metadata"]["name"]
+        pods = self._pods_of[namespace, name]
+        of_pod = await volume_requests.of_the_pod(
+            self._api, own, pods[min(pods)] if pods else [name]
+        )
+        nodes = await volume_requests.source_nodes(self._api, own)
+        for each in of_pod:
+            if group := self._groups.get((namespace, each.claim["metadata"]["name"])):
+                if selected_node(own.claim) not in group["spec"]["accessibility"]["nodes"]:
+                    raise Refused("the selected node is not in the group")
+                return group
+        if not nodes:
+            reports: controller.Reports = self._reported
+            selected = selected_node(own.claim)
+            if own.replicas == 1 and selected in reports:  # Spares a large cluster the sorting.
+                reports = {selected: reports[selected]}
+            reports = reports if self.beside_leader else controller.as_empty(reports)
+            nodes = await controller.group_nodes(self._api, reports, own, of_pod)
+        # The controller can rewrite a new group's nodes in alphabetical order.
+        group = objects.volume_group(f"group-{own.name}", [name], sorted(nodes))
+        return await self._add_group(objects.merged(group, {"spec": {"namespace": namespace}}))
 
-    def _emptiest(self, nodes: Iterable[str], pool_class: str, size: int) -> list[str]:
-        """The real controller, too, knows only what the nodes have reported."""
-        pools = {node: self._reported.get(node, {}).get(pool_class, Pool(0)) for node in nodes}
-        fitting = (node for node in sorted(pools) if pools[node].fits(size))
-        return sorted(fitting, key=lambda node: -pools[node].free)
+    async def _add_group(self, group: Json) -> Json:
+        """Until the write is done, the pod's other claims make groups of their own."""
+        await self._api.create(group)
+        self._groups[group["spec"]["namespace"], group["spec"]["volumes"][0]["pvc"]] = group
+        return group
 
-    async def _take(self, claim: Json, pools: Sequence[Pool | Disks], size: int, thin: bool) -> str:
-        """Returns the new volume's name, or nothing after sending the claim back."""
-        if not all(pool.fits(size, thin) for pool in pools):
+    async def _provision_disk(self, claim: Json, parameters: Json) -> None:
+        node, disk_class = selected_node(claim), parameters["diskType"]
+        least = parameters.get("minCap", "")
+        size = max(request_of(claim), int(least) if least.isdigit() else 0)
+
+        async def pick() -> int:
+            """It reserves nothing, so until the node reports, the next claim gets the same disk."""
+            reported = self._reported_disks.get(node, {}).get(disk_class, Disks([]))
+            if (at := reported.smallest_for(size)) is None:
+                raise Refused("there is no suitable disk")
+            return at
+
+        at = await self._persist(claim, pick)
+        disks, uid = self.disks[node][disk_class], claim["metadata"]["uid"]
+        if at in disks.taken.values():
             self.overfills.append(claim["metadata"]["name"])
-            await self._patch_claim(claim, {"metadata": {"annotations": {SELECTED_NODE: None}}})
-            return ""
-        name = self._volume_of[claim["metadata"]["uid"]] = f"pvc-{claim['metadata']['uid']}"
-        for pool in pools:
-            pool.put(name, size, thin)
-        return name
+        name = self._volume_of[uid] = f"pvc-{uid}"
+        disks.taken[name] = at
+        await self._api.create(objects.disk_volume(name, size, node, disk_class))
+        self._report_late([node])
+        await self._bind(claim, self._persistent_volume(claim, size, DISK_DRIVER))
 
-    async def _bind(self, claim: Json, name: str, size: int, driver: str) -> None:
-        volume = objects.persistent_volume(name, size, claim["spec"]["storageClassName"], driver)
-        reference = {key: claim["metadata"][key] for key in ("namespace", "name", "uid")}
-        await self._api.create(objects.merged(volume, {"spec": {"claimRef": reference}}))
-        bound = {"metadata": {"annotations": objects.BIND_COMPLETED}, "spec": {"volumeName": name}}
-        await self._patch_claim(claim, bound)
-        await self._patch_claim(claim, {"status": {"phase": "Bound"}}, "/status")
+    def _persistent_volume(self, claim: Json, size: int, driver: str) -> Json:
+        name = self._volume_of[claim["metadata"]["uid"]]
+        return objects.persistent_volume(name, size, claim["spec"]["storageClassName"], driver)
 
-    async def _patch_claim(self, claim: Json, patch: Json, subresource: str = "") -> None:
-        name, namespace = claim["metadata"]["name"], claim["metadata"]["namespace"]
-        with _unless_gone():
-            await self._api.patch("PersistentVolumeClaim", name + subresource, patch, namespace)
-
-    async def _delete(self, uid: str) -> None:
-        if provisioning := self._provisioning.pop(uid, None):
+    async def _delete(self, claim: Json) -> None:
+        uid = claim["metadata"]["uid"]
+        self._deleted.add(uid)
+        if provisioning := self._provisioning.get(uid):
             await asyncio.wait([provisioning])
         if name := self._volume_of.pop(uid, None):
-            for nodes in (self.pools, self.disks):
-                for node, pools in nodes.items():
-                    if any(pool.remove(name) for pool in pools.values()):
-                        self._report_late([node])
-            for kind in ("PersistentVolume", "LocalVolume", "LocalDiskVolume"):
-                with _unless_gone():
-                    await self._api.delete(kind, name)
+            await self._remove(claim, name)
 
-    def _report_late(self, nodes: Iterable[str]) -> None:
-        for node in nodes:
-            self._unreported.add(node)
-            if node not in self._reporting:
-                self._reporting.add(node)
-                self._spawn(self._catch_up(node))
-
-    async def _catch_up(self, node: str) -> None:
-        while node in self._unreported:
-            await asyncio.sleep(self.report_delay)
-            self._unreported.remove(node)
-            await self.report(node)
-        self._reporting.remove(node)
-
-
-@contextlib.contextmanager
-def _unless_gone() -> Iterator[None]:
-    try:
-        yield
-    except Rejected as error:
-        if error.status != HTTPStatus.NOT_FOUND:
-            raise
+    async def _remove(self, claim: Json, name: str) -> None:
+        self._vacate(name)
+        doomed = dict.fromkeys(("PersistentVolume", "LocalVolume", "LocalDiskVolume"), name)
+        key = claim["metadata"]["namespace"], claim["metadata"]["name"]
+        if group := self._groups.pop(key, None):
+            doomed["LocalVolumeGroup"] = group["metadata"]["name"]
+        for kind, each in doomed.items():
+            with unless_gone():
+                await self._api.delete(kind, each)

@@ -1,5 +1,7 @@
 """The routes."""
 
+import time
+
 from aiohttp import web
 from prometheus_client import Histogram
 
@@ -23,8 +25,11 @@ def make_app(service: PodService, max_body_size: int) -> web.Application:
         histogram = latency.labels(verb)
 
         async def handle(request: web.Request) -> web.StreamResponse:
-            with histogram.time():
+            began = time.perf_counter()
+            try:
                 return await verbs.serve(answer, request)
+            finally:
+                histogram.observe(time.perf_counter() - began)
 
         return web.post(f"/{verb}", handle)
 

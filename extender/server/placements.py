@@ -2,11 +2,13 @@
 
 import asyncio
 import hmac
+from collections.abc import Iterable
 from http import HTTPStatus
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from extender.engine.verdicts import Verdict
 from extender.kube.fields import Json
 from extender.machines.proxmox.choice import Answer
 from extender.machines.proxmox.errors import BadField, Refused, Unavailable
@@ -18,18 +20,25 @@ from extender.server.probes import probe_routes
 BODY_TIMEOUT = 5.0
 
 
+def _by_node(verdicts: Iterable[Verdict]) -> dict[str, str]:
+    return {
+        node.name: ": ".join(filter(None, [verdict.reason or "passes", node.figures]))
+        for verdict in verdicts
+        for node in verdict.nodes
+    }
+
+
 def answer_body(answer: Answer, *, explained: bool) -> Json:
-    body = {"node": answer.node, "vmid": answer.vmid, "storage": answer.storage}
-    return body | {"verdicts": answer.verdicts} if explained else body
+    body: Json = {"node": answer.node, "vmid": answer.vmid, "storage": answer.storage}
+    if answer.notes:
+        body["notes"] = answer.notes
+    if explained:
+        body |= {"nodes": _by_node(answer.verdicts), "verdicts": answer.verdicts}
+    return body
 
 
 def refusal_body(refused: Refused) -> Json:
-    reasons = {
-        node.name: f"{verdict.reason}: {node.figures}" if node.figures else verdict.reason
-        for verdict in refused.verdicts
-        for node in verdict.nodes
-        if not verdict.passes
-    }
+    reasons = _by_node(each for each in refused.verdicts if not each.passes)
     return {"error": str(refused), "nodes": reasons, "verdicts": refused.verdicts}
 
 

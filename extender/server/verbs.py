@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from http import HTTPStatus
-from typing import Any, cast
+from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
@@ -49,13 +49,14 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
 
 
 Body = bytes | bytearray
+Call = TypeVar("Call")
 Answer = Callable[[web.Request, Body], Awaitable[web.StreamResponse]]
 
 
 class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
-        self._last_filter: tuple[Body, wire.NodesRequest] | None = None
+        self._last_filter: tuple[Body, wire.Offer] | None = None
         self._large_call = asyncio.Lock()
 
     async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
@@ -76,18 +77,18 @@ class Verbs:
                 body += chunk
             return await answer(request, body)
 
-    def _decode(self, body: Body, model: type[wire.Request]) -> wire.Request:
+    def _offer(self, body: Body) -> wire.Offer:
         # When filter passes every node, prioritize is sent the very same bytes.
-        last_body, last_call = self._last_filter or (None, None)
-        self._last_filter = None
-        repeated = isinstance(last_call, model) and body == last_body
-        call = cast(wire.Request, last_call) if repeated else wire.decode(body, model)
+        last, self._last_filter = self._last_filter, None
+        return self._if_ready(last[1] if last and last[0] == body else wire.decode_offer(body))
+
+    def _if_ready(self, call: Call) -> Call:
         if cause := self._service.cannot_answer():
             raise NotReady(cause)
         return call
 
     async def filter(self, request: web.Request, body: Body) -> web.StreamResponse:
-        call = self._decode(body, wire.NodesRequest)
+        call = self._offer(body)
         result = await self._service.pipeline.filter(call.pod, call.names)
         if len(body) <= wire.SMALL_BODY:
             self._last_filter = body, call
@@ -96,26 +97,26 @@ class Verbs:
             "FailedAndUnresolvableNodes": result.refused,
             "Error": "",
         }
-        if call.nodes and call.node_names is None:
+        if call.whole_nodes is not None:
             passed = set(result.passed)
-            nodes = (node.json for node in call.nodes.items if node.name in passed)
+            nodes = (node.json for node in call.whole_nodes if node.name in passed)
             return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
         return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
 
     async def prioritize(self, _request: web.Request, body: Body) -> web.Response:
-        call = self._decode(body, wire.NodesRequest)
+        call = self._offer(body)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
         return web.Response(
             body=replies.host_scores(call.names, scores), content_type="application/json"
         )
 
     async def preempt(self, _request: web.Request, body: Body) -> web.Response:
-        call = self._decode(body, wire.PreemptRequest)
+        call = self._if_ready(wire.decode(body, wire.PreemptRequest))
         kept = await self._service.pipeline.preempt(call.pod, list(call.victims))
         return reply({"NodeNameToMetaVictims": {name: call.victims[name] for name in kept}})
 
     async def bind(self, _request: web.Request, body: Body) -> web.Response:
-        call = self._decode(body, wire.BindRequest)
+        call = self._if_ready(wire.decode(body, wire.BindRequest))
         key = f"{call.namespace}/{call.name}"
         try:
             await self._service.binder.bind(key, call.uid, call.node)

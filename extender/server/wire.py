@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, Self, TypeVar
 
@@ -27,12 +28,12 @@ from extender.kube.faults import describe
 from extender.kube.fields import FieldError, Fields, Json
 from extender.kube.outline import Malformed
 from extender.pods.pod import Pod, read_pod, unreadable_pod
-from extender.server.bodies import Decoder
+from extender.server.bodies import Decoder, WholeNode
 
 Name = Annotated[str, Field(min_length=1)]
 SMALL_BODY = 2**20
 """Up to this size, a body is decoded in one go."""
-_NAMES_KEY = b',"NodeNames":'
+_BEFORE_POD, _BEFORE_NAMES = b'{"Pod":', b',"Nodes":null,"NodeNames":'
 
 
 class BadRequest(Exception):
@@ -79,7 +80,7 @@ class NodeList(_Envelope):
 
 
 def _names(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
-    if isinstance(value, list | PackedNames) and len(value) > MOST_NODES:
+    if type(value) is list and len(value) > MOST_NODES:
         raise ValueError(f"there are over {MOST_NODES:,}")
     if type(value) is list and len(value) >= FEWEST:
         with contextlib.suppress(orjson.JSONEncodeError):
@@ -176,23 +177,22 @@ class BindRequest(_Envelope):
     node: Name = Field(alias="Node")
 
 
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """What filter and prioritize are asked."""
+
+    pod: Pod
+    names: Sequence[str]
+    whole_nodes: list[WholeNode] | None = None
+
+
 Request = TypeVar("Request", bound=_Envelope)
 
 
-def _with_packed_names(body: bytes) -> Json | None:
-    """kube-scheduler writes the names last, so they can be cut off and never decoded."""
-    head, _, tail = body.partition(_NAMES_KEY)
-    if tail.endswith(b"]}") and (names := PackedNames.of(tail[:-1])):
-        with contextlib.suppress(orjson.JSONDecodeError):  # The whole body gives a truer error.
-            data: Json = orjson.loads(head + _NAMES_KEY + b"null}")
-            return data | {"NodeNames": names}
-    return None
-
-
 def _in_one_go(body: bytes) -> Json | None:
-    """The usual call. None if it has whole nodes or anything that orjson refuses."""
+    """None if it has whole nodes or anything that orjson refuses."""
     with contextlib.suppress(orjson.JSONDecodeError):
-        data = _with_packed_names(body) or orjson.loads(body)
+        data = orjson.loads(body)
         if type(data) is dict and not any(v and k.lower() == "nodes" for k, v in data.items()):
             return data
     return None
@@ -218,3 +218,26 @@ def decode(body: bytes | bytearray, model: type[Request]) -> Request:
         if isinstance(cause, FieldError) and len(path) <= 1:  # It has its whole path.
             raise BadRequest(str(cause)) from error
         raise BadRequest(f"{where}: {cause}") from error
+
+
+def decode_offer(body: bytes | bytearray) -> Offer:
+    """Raises BadRequest and TooLarge."""
+    if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body))):
+        return offer
+    call = decode(body, NodesRequest)
+    whole = call.nodes.items if call.nodes and call.node_names is None else None
+    return Offer(call.pod, call.names, whole)
+
+
+def _usual_offer(body: bytes) -> Offer | None:
+    """kube-scheduler's own form needs no model. On any doubt the model decides, and says why."""
+    head, _, tail = body.partition(_BEFORE_NAMES)
+    if head.startswith(_BEFORE_POD) and tail.endswith(b"]}"):
+        with contextlib.suppress(ValueError):
+            pod = _pod(orjson.loads(head[len(_BEFORE_POD) :]))
+            if packed := PackedNames.of(tail[:-1]):
+                return Offer(pod, packed) if len(packed) <= MOST_NODES else None
+            names = orjson.loads(tail[:-1])
+            if len(names) < FEWEST and set(map(type, names)) == {str}:
+                return Offer(pod, names)
+    return None

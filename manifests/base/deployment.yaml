@@ -86,8 +86,9 @@ spec:
             periodSeconds: 3
             timeoutSeconds: 3
             failureThreshold: 3
+          # Its /healthz is well even while it is too new for the API server, and places nothing.
           readinessProbe:
-            httpGet: {path: /healthz, port: 10259, scheme: HTTPS}
+            httpGet: {path: /readyz, port: 10259, scheme: HTTPS}
           resources:
             requests: {cpu: 100m, memory: 256Mi}
             limits: {memory: 4Gi}
@@ -114,3 +115,16 @@ spec:
     matchLabels:
       app.kubernetes.io/name: kube-placement-extender
       app.kubernetes.io/instance: main
+---
+# GKE admits a system priority class only where a quota names it.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: kube-placement-extender
+  namespace: kube-placement-extender
+spec:
+  hard:
+    pods: 1G
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}

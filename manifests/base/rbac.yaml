@@ -15,6 +15,10 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
+  # Optional: without these, no room is reserved for drivers that publish their capacity.
+  - apiGroups: [storage.k8s.io]
+    resources: [csidrivers, csistoragecapacities]
+    verbs: [list, watch]
   - apiGroups: [snapshot.storage.k8s.io]
     resources: [volumesnapshots, volumesnapshotcontents]
     verbs: [get, list, watch]
@@ -31,9 +35,13 @@ rules:
   - apiGroups: [constraint.ciena.com]
     resources: [constraintpolicies, constraintpolicyoffers]
     verbs: [get, list, watch]
-  # Wake-ups and underlay finalizers on pods; affinity and tolerations on claims.
+  # Wake-ups and underlay finalizers on pods; affinity, tolerations and nodes on claims.
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]
+    verbs: [patch]
+  # Nominations, for a node that kube-scheduler's sample misses.
+  - apiGroups: [""]
+    resources: [pods/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [pods/binding, events]

@@ -14,9 +14,8 @@ clientConnection:
   qps: 500
   burst: 1000
 
-# By default a large cluster's extender is offered a sample of the nodes, which may miss the one
-# that has the pod's data.
-percentageOfNodesToScore: 100
+# Above 100 nodes the extender is offered a sample, and nominates a node that it misses. For the
+# best node of all, at a fraction of the speed, add `percentageOfNodesToScore: 100`.
 
 # Before kube-scheduler 1.33, add `podMaxBackoffSeconds: 1`, or a woken pod waits up to 10 s.
 # From 1.33 it does not, and a short backoff lets refused pods starve those of lower priority.

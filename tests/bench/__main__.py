@@ -10,10 +10,20 @@ import orjson
 from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
-from tests.bench import fairness, placements, report, scale, wake
+from tests.bench import answers, fairness, placements, published, quality, report, scale, wake
 from tests.support.cluster import Cluster, borrowed
 
-PARTS = ["churn", "scale", "burst", "wake", "fairness", "placements"]
+PARTS = [
+    "churn",
+    "scale",
+    "answers",
+    "burst",
+    "published",
+    "wake",
+    "fairness",
+    "quality",
+    "placements",
+]
 
 
 async def run(arguments, folder):
@@ -22,6 +32,8 @@ async def run(arguments, folder):
         results["churn"] = await scale.churn(100_000)
     if "scale" in arguments.only:
         results["scale"] = await scale.measure(folder)
+    if "answers" in arguments.only:
+        results["answers"] = await answers.measure(folder, arguments.rounds)
     with ControlPlane(await find_programs(None, print), folder) as plane:
         await plane.start()
         async with plane.api() as api:
@@ -29,6 +41,8 @@ async def run(arguments, folder):
             if "burst" in arguments.only:
                 async with borrowed(plane) as cluster:
                     results["burst"] = await placements.burst(cluster)
+            if "published" in arguments.only:
+                results["published"] = await published.measure(plane, arguments.rounds)
             if "wake" in arguments.only:
                 async with borrowed(plane) as cluster:
                     results["wake"] = await wake.measure(cluster, 2 * arguments.rounds)
@@ -36,10 +50,12 @@ async def run(arguments, folder):
                 await api.create(objects.new("PriorityClass", "urgent", value=1000))
                 results["tight bursts"] = await fairness.tight_bursts(plane, arguments.rounds)
                 results["crowds"] = await fairness.behind_crowds(plane)
+            # With no provisioner: the clock stops when the last claim has its node.
+            await api.create(objects.storage_class())
+            cluster = Cluster(plane, api, None)
+            if "quality" in arguments.only:
+                results["quality"] = await quality.measure(cluster)
             if "placements" in arguments.only:
-                # With no provisioner: the clock stops when the last claim has its node.
-                await api.create(objects.storage_class())
-                cluster = Cluster(plane, api, None)
                 results["placements"] = await placements.measure(
                     cluster, sorted(arguments.nodes), arguments.rounds
                 )

@@ -1,4 +1,4 @@
-"""A stand-in API server with 5,000 nodes. Arguments: port, volumes, pods."""
+"""A stand-in API server. Arguments: port, nodes, volumes, pods, waiting pods."""
 
 import asyncio
 import itertools
@@ -14,8 +14,8 @@ from extender.sandbox.api import plural
 from extender.sandbox.objects import GIB, merged
 from extender.sandbox.pools import Pool, storage_node
 
-NODES, NEW_CLAIMS = 5000, 50
-port, volumes, pods = map(int, sys.argv[1:])
+NEW_CLAIMS = 50
+port, NODES, volumes, pods, waiting = map(int, sys.argv[1:])
 RECORDED_POD = orjson.loads((Path(__file__).parents[1] / "data/wire/filter.json").read_bytes())[
     "Pod"
 ]
@@ -51,6 +51,7 @@ def storage(n):
 
 with_claim, without_claim = running(True), running(False)
 to_bind = template(objects.pod("p0", "c0"))
+too_large = template(objects.pod("p@N@", "new0"))
 annotated = {
     "hwameistor.io/tolerations-annotations": orjson.dumps(
         RECORDED_POD["spec"]["tolerations"]
@@ -70,11 +71,17 @@ def claim(n):
     )
 
 
+def pod(n):
+    if n >= pods:
+        return too_large(n)
+    return (with_claim if n < volumes else without_claim)(n) if n else to_bind(n)
+
+
 KINDS = {
     "Node": (NODES, template(objects.zoned_node("@NODE@", "zone"))),
     "LocalStorageNode": (NODES, storage),
     "StorageClass": (1, template(objects.storage_class())),
-    "Pod": (pods, lambda n: (with_claim if n < volumes else without_claim)(n) if n else to_bind(n)),
+    "Pod": (pods + waiting, pod),
     "PersistentVolumeClaim": (volumes + NEW_CLAIMS + 1, claim),
     "PersistentVolume": (volumes, template(objects.persistent_volume("v@N@", GIB))),
     "LocalVolume": (volumes, template(objects.local_volume("v@N@", GIB, ["@NODE@"], group="g@N@"))),
@@ -90,7 +97,7 @@ async def serve(request):
     if "watch" in request.query:
         return await watch(request, make if name == "pods" else None)
     start = int(request.query.get("continue", 0))
-    end = min(start + int(request.query["limit"]), count)
+    end = min(start + int(request.query.get("limit", count)), count)
     head = orjson.dumps({"resourceVersion": "1", "continue": str(end) if end < count else ""})
     items = b",".join(map(make, range(start, end))) if count else b""
     return web.Response(body=b'{"metadata":%b,"items":[%b]}' % (head, items))

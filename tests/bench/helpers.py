@@ -29,3 +29,15 @@ def resident_megabytes(pid, field="VmHWM"):
         return (
             next(int(line.split()[1]) for line in status if line.startswith(field)) * 1024 / 10**6
         )
+
+
+async def start_fake_api(stack, folder, *counts):
+    """Returns its kubeconfig and port."""
+    api, port = await start_module("fake_api", folder, *map(str, counts))
+    stack.callback(api.kill)
+    kubeconfig = folder / f"kubeconfig-{port}"
+    kubeconfig.write_text(
+        f"clusters: [{{name: c, cluster: {{server: 'http://127.0.0.1:{port}'}}}}]\n"
+        "users: []\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c\n"
+    )
+    return kubeconfig, port

@@ -5,18 +5,29 @@ import time
 
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE
-from extender.sandbox.outcomes import decided
+from extender.sandbox.outcomes import decided, placed
 from extender.sandbox.pools import Pool, storage_node
 from tests.bench.helpers import start_module
 
 CLAIM = "PersistentVolumeClaim"
-PODS_FOR = {100: 500, 1000: 200, 5000: 70}
+PODS_FOR = {100: 500, 1000: 400, 2000: 400, 5000: 400}
 ALONE = "scheduler alone"
-NO_SCORES = "do-nothing, no scores"
 NOTHING = "do-nothing"
 OURS = "ours"
-SHORTLIST = "ours, --shortlist 32"
-VARIANTS = [ALONE, NO_SCORES, NOTHING, OURS, SHORTLIST]
+SHORTLIST = "ours, --shortlist 1"
+EVERY_NODE = "ours, every node"
+SMALLEST = "ours, smallest sample"
+BOTH = "ours, smallest sample, --shortlist 1"
+VARIANTS = [ALONE, NOTHING, OURS, SHORTLIST, SMALLEST, BOTH, EVERY_NODE]
+PERCENTAGES = {EVERY_NODE: 100, SMALLEST: 1, BOTH: 1}
+NEW, POLICIES = "new claims", "policies"
+PINNED, ARRIVING, UNMARKED = "pinned", "pinned, arriving", "pinned, no node affinity"
+LOADS = {
+    100: {NEW: [ALONE, NOTHING, OURS, SHORTLIST]},
+    1000: {NEW: VARIANTS, POLICIES: [ALONE, OURS]},
+    2000: {PINNED: [ALONE, OURS], ARRIVING: [ALONE, OURS], UNMARKED: [ALONE, OURS]},
+    5000: {NEW: VARIANTS},
+}
 NEAR_ANCHOR = {
     "rules": "[{name: topology-distance, request: zone, limit: region}]",
     "peers": "app=anchor",
@@ -27,21 +38,22 @@ async def start(cluster, variant):
     plane = cluster.plane
     if variant == ALONE:
         return [plane.start_scheduler("", lambda config: config.pop("extenders"))]
-    if variant in (NOTHING, NO_SCORES):
-        flags = ["--no-scores"] * (variant == NO_SCORES)
-        extender, port = await start_module("do_nothing", plane.folder, *flags)
+    if variant == NOTHING:
+        extender, port = await start_module("do_nothing", plane.folder)
         plane.processes.append(extender)
         two_verbs = {"bindVerb": "", "preemptVerb": ""}
         url = f"http://127.0.0.1:{port}"
         return [extender, plane.start_scheduler(url, lambda c: c["extenders"][0].update(two_verbs))]
-    await cluster.start("--startup-quiet=0", *["--shortlist=32"] * (variant == SHORTLIST))
+    sample = {"percentageOfNodesToScore": PERCENTAGES[variant]} if variant in PERCENTAGES else {}
+    flags = ["--startup-quiet=0", *["--shortlist=1"] * (variant in (SHORTLIST, BOTH))]
+    await cluster.start(*flags, adjust=lambda config: config.update(sample))
     return [cluster.extender, cluster.scheduler]
 
 
 async def moments_placed(api, load, count):
     """When each pod was placed: a new claim gets its node, or any other pod is bound."""
     moments = {}
-    async for _, raw in api.watch(CLAIM if load == "new claims" else "Pod"):
+    async for _, raw in api.watch(CLAIM if load == NEW else "Pod"):
         metadata = raw["metadata"]
         done = SELECTED_NODE in metadata.get("annotations", {}) or raw["spec"].get("nodeName")
         if done and metadata["name"] != "anchor":
@@ -53,55 +65,64 @@ async def moments_placed(api, load, count):
 
 async def _run(cluster, load, variant, count):
     api, names = cluster.api, [f"p{number}" for number in range(count)]
-    if load == "new claims":
+    if load == NEW:
         await cluster.submit([objects.claim(name, "1Gi") for name in names])
-    elif load == "bound volumes":
-        await cluster.create_all(objects.pod(name, name) for name in names)
-    else:
+    elif load == POLICIES:
         await api.create(objects.pod("anchor", labels={"app": "anchor"}, nodeName="n0"))
         await cluster.create_all(objects.pod(name, annotations=NEAR_ANCHOR) for name in names)
+    elif load != ARRIVING:
+        await cluster.create_all(objects.pod(name, name) for name in names)
     watching = asyncio.create_task(moments_placed(api, load, count))
     processes = await start(cluster, variant)
+    began = None
+    if load == ARRIVING:
+        await api.create(objects.pod("anchor"))
+        await placed(api, "anchor")
+        began = time.perf_counter()
+        await cluster.create_all(objects.pod(name, name) for name in names)
     moments = await asyncio.wait_for(watching, 300)
     for process in processes:
         process.kill()
-    await asyncio.gather(api.delete("Pod"), *([api.delete(CLAIM)] if load == "new claims" else []))
-    return (count - 1) / (moments[-1] - moments[0])
+    await asyncio.gather(api.delete("Pod"), *([api.delete(CLAIM)] if load == NEW else []))
+    return count / (moments[-1] - began) if began else (count - 1) / (moments[-1] - moments[0])
+
+
+async def _pin(cluster, count, size, *, with_affinity):
+    for number in range(count):
+        node = f"n{number * size // count}"
+        term = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
+        affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}}
+        spec = {"nodeAffinity": affinity} if with_affinity else {}
+        await cluster.api.create(
+            objects.local_volume(f"v{number}", GIB, [node]),
+            objects.merged(objects.persistent_volume(f"v{number}", GIB), {"spec": spec}),
+            objects.bound_claim(f"p{number}", GIB, f"v{number}"),
+        )
+
+
+async def add_nodes(cluster, numbers, gib=lambda _: 1000):
+    await cluster.create_all(objects.zoned_node(f"n{n}", f"zone{n % 3}") for n in numbers)
+    await cluster.create_all(storage_node(f"n{n}", {"HDD": Pool(gib(n) * GIB)}) for n in numbers)
 
 
 async def measure(cluster, sizes, rounds):
     """Rates by load and variant. The variants alternate, so that drift hits them alike."""
     results, existing = {}, 0
     for size in sizes:
-        names = [f"n{number}" for number in range(existing, size)]
+        await add_nodes(cluster, range(existing, size))
         existing, count = size, PODS_FOR[size]
-        await cluster.create_all(
-            objects.zoned_node(name, f"zone{at % 3}") for at, name in enumerate(names)
-        )
-        await cluster.create_all(storage_node(name, {"HDD": Pool(1000 * GIB)}) for name in names)
-        for load in ["new claims", *["policies", "bound volumes"] * (size == 1000)]:
-            variants = VARIANTS if load == "new claims" else [NO_SCORES, NOTHING, OURS]
-            if load == "bound volumes":
-                await cluster.create_all(
-                    each
-                    for n in range(count)
-                    for each in (
-                        objects.local_volume(f"v{n}", GIB, [f"n{n}"]),
-                        objects.persistent_volume(f"v{n}", GIB),
-                        objects.bound_claim(f"p{n}", GIB, f"v{n}"),
-                    )
-                )
+        for load, variants in LOADS[size].items():
+            if load.startswith(PINNED):
+                await _pin(cluster, count, size, with_affinity=load != UNMARKED)
             rates = results[f"{size:,} nodes, {load}"] = {variant: [] for variant in variants}
             for _ in range(rounds):
                 for variant in variants:
-                    rates[variant].append(await _run(cluster, load, variant, count))
-            print(
-                f"{size:,} nodes, {load}:",
-                {k: [round(r, 1) for r in v] for k, v in rates.items()},
-                flush=True,
-            )
-        for kind in (CLAIM, "PersistentVolume", "LocalVolume"):
-            await cluster.api.delete(kind)
+                    pods = count // 4 if variant == EVERY_NODE else count
+                    rates[variant].append(await _run(cluster, load, variant, pods))
+            rounded = {name: [round(rate) for rate in each] for name, each in rates.items()}
+            print(f"{size:,} nodes, {load}: {rounded}", flush=True)
+            for kind in (CLAIM, "PersistentVolume", "LocalVolume"):
+                await cluster.api.delete(kind)
     return results
 
 

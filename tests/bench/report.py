@@ -2,9 +2,9 @@
 
 from statistics import median
 
-from tests.bench.placements import NO_SCORES, NOTHING, OURS, VARIANTS
+from tests.bench.placements import ALONE, NOTHING, OURS, VARIANTS
 
-COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00"]
+COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7"]
 
 
 def _table(headings, rows):
@@ -13,8 +13,17 @@ def _table(headings, rows):
     )
 
 
-def _ratio(rates, variant, base=NOTHING):
-    return median(rates[variant]) / median(rates[base])
+def _ratios(rates, variant, base=ALONE):
+    """Round by round, since the machine drifts."""
+    return [ours / theirs for ours, theirs in zip(rates[variant], rates[base], strict=True)]
+
+
+def _ratio(rates, variant):
+    return median(_ratios(rates, variant))
+
+
+def _spread(values, form):
+    return f"{median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
 def tables(results):
@@ -24,16 +33,19 @@ def tables(results):
             [
                 load,
                 variant,
-                f"{median(each):.1f}",
-                f"{min(each):.1f} to {max(each):.1f}",
-                f"{_ratio(rates, variant):.2f}",
-                f"{_ratio(rates, variant, NO_SCORES):.2f}",
+                _spread(each, ".0f"),
+                _spread(_ratios(rates, variant), ".2f"),
+                _spread(_ratios(rates, variant, NOTHING), ".2f") if NOTHING in rates else "",
             ]
             for load, rates in placements.items()
             for variant, each in rates.items()
         ]
-        ratios = ["To do-nothing", "To no scores"]
-        found.append(_table(["Load", "Scheduler", "Median a second", "Range", *ratios], rows))
+        ratios = ["To the scheduler alone", "To do-nothing"]
+        found.append(_table(["Load", "Scheduler", "A second", *ratios], rows))
+    if quality := results.get("quality"):
+        rows = [[name, *(f"{each:.0f}" for each in figures)] for name, figures in quality.items()]
+        headings = ["Mean pool, GiB", "Smallest", "On the peer's node, %", "In its zone, %"]
+        found.append(_table(["Quality", *headings], rows))
     figures = results.get("burst", {}) | results.get("churn", {})
     if scale := results.get("scale"):
         rows = [
@@ -42,6 +54,15 @@ def tables(results):
         ]
         found.append(_table(["On 5,000 names, over HTTP", "p50, ms", "p99, ms"], rows))
         figures |= {name: value for name, value in scale.items() if name != "latency"}
+    if published := results.get("published"):
+        rows = []
+        for variant, runs in published.items():
+            seconds, failed = zip(*runs, strict=True)
+            rows.append([variant, _spread(failed, ".0f"), _spread(seconds, ".1f")])
+        found.append(_table(["A figure 5 s late", "Failed provisions", "Seconds to fill"], rows))
+    if answers := results.get("answers"):
+        rows = [[name, f"{seconds:.1f}"] for name, seconds in answers.items()]
+        found.append(_table(["On 1,000 nodes", "Seconds"], rows))
     if wake := results.get("wake"):
         rows = [[name, f"{median(times):.0f}", f"{max(times):.0f}"] for name, times in wake.items()]
         found.append(_table(["Waking", "Median, ms", "Worst, ms"], rows))
@@ -67,9 +88,9 @@ def tables(results):
 
 
 def chart(placements):
-    """Each variant's rate as a multiple of the do-nothing extender's."""
+    """Each variant's rate as a multiple of kube-scheduler's alone."""
     top = max(_ratio(rates, variant) for rates in placements.values() for variant in rates)
-    title = "Placements a second, relative to a do-nothing extender"
+    title = "Placements a second, relative to kube-scheduler alone"
     parts, y = [f'<text x="10" y="20" font-weight="bold">{title}</text>'], 30
     for load, rates in placements.items():
         y += 24
@@ -80,10 +101,10 @@ def chart(placements):
             width = 400 * ratio / top
             parts.append(
                 f'<text x="20" y="{y}">{variant}</text>'
-                f'<rect x="170" y="{y - 12}" width="{width:.0f}" height="14" fill="{colour}"/>'
-                f'<text x="{176 + width:.0f}" y="{y}">{ratio:.2f}</text>'
+                f'<rect x="260" y="{y - 12}" width="{width:.0f}" height="14" fill="{colour}"/>'
+                f'<text x="{266 + width:.0f}" y="{y}">{ratio:.2f}</text>'
             )
-    size = f'width="630" height="{y + 14}"'
+    size = f'width="720" height="{y + 14}"'
     head = (
         f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="13">'
     )

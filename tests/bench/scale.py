@@ -15,7 +15,7 @@ from yarl import URL
 from extender.cli import logs
 from extender.sandbox import objects
 from extender.sandbox.control_plane import Extender
-from tests.bench.helpers import resident_megabytes, start_module
+from tests.bench.helpers import resident_megabytes, start_fake_api, start_module
 from tests.support.world import World
 
 NAMES = [f"n{number}" for number in range(5000)]
@@ -63,13 +63,7 @@ def _summary(times):
 
 
 async def _launch(stack, folder, volumes, pods):
-    api, port = await start_module("fake_api", folder, str(volumes), str(pods))
-    stack.callback(api.kill)
-    kubeconfig = folder / f"kubeconfig-{port}"
-    kubeconfig.write_text(
-        f"clusters: [{{name: c, cluster: {{server: 'http://127.0.0.1:{port}'}}}}]\n"
-        "users: []\ncontexts: [{name: c, context: {cluster: c}}]\ncurrent-context: c\n"
-    )
+    kubeconfig, port = await start_fake_api(stack, folder, len(NAMES), volumes, pods, 0)
     extender = Extender(kubeconfig, folder, ["--startup-quiet=0", "--hold-timeout=1h"])
     stack.callback(extender.kill)
     start = time.perf_counter()

@@ -146,3 +146,31 @@ def test_turnbuckle_s_arguments_can_be_pasted_in(load):
     ]
     assert settings.retry_on_no_offers is load("--retry-on-no-offers").retry_on_no_offers is True
     assert load().ignored == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sharedPools: a+b,c+d",
+        "sharedPools: ' a + b , c+d, '",
+        "sharedPools: [a+b, c+d]",
+        "sharedPools:\n  - [a, b]\n  - - c\n    - d",
+    ],
+)
+def test_shared_pools_as_people_write_them(text):
+    assert sources.load(Settings, {}, {}, ("file", text)).shared_pools == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize(
+    ("value", "words"),
+    [
+        ("[a, b]", "groups of two or more"),
+        ("a+", "groups of two or more"),
+        ("{a: b}", "groups of two or more"),
+        ("[[a, [b]]]", "groups of two or more"),
+        ("a+b,b+c", "StorageClass b is named twice"),
+    ],
+)
+def test_shared_pools_that_cannot_be_meant(value, words):
+    with pytest.raises(CommandError, match=words):
+        sources.load(Settings, {}, {}, ("file", f"sharedPools: {value}"))

@@ -6,7 +6,9 @@ from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
 from tests.support.cluster import borrowed
+from tests.support.installed import site_with
 from tests.support.kubectl import install
+from tests.support.terminal import terminal
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +43,14 @@ async def bare_plane(programs, tmp_path):
         await plane.start()
         install(plane)
         yield plane
+
+
+@pytest.fixture
+def run(cluster):
+    return terminal(cluster.plane)
+
+
+@pytest.fixture
+async def site(programs, tmp_path):
+    async with site_with(programs, tmp_path) as site:
+        yield site

@@ -1,10 +1,6 @@
 """explain, capacity and doctor, run as a person runs them."""
 
-import asyncio
-import os
 import shlex
-import subprocess
-import sysconfig
 
 import orjson
 import pytest
@@ -13,6 +9,7 @@ from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Pool
 from extender.sandbox.process import free_port
+from tests.support.doctor import failures
 from tests.support.kubectl import MANIFESTS, NAME, kubectl
 
 WORKLOADS = """
@@ -48,25 +45,6 @@ spec:
                   spec: {storageClassName: mirrored, resources: {requests: {storage: 1073741824}}}
           tolerations: [{operator: Exists}]
 """
-
-
-@pytest.fixture
-def run(cluster):
-    async def run(*arguments, stdin=None, command=("extender",)):
-        path = os.pathsep.join(
-            [sysconfig.get_path("scripts"), str(cluster.plane.programs), os.environ["PATH"]]
-        )
-        environment = {**os.environ, "PATH": path, "KUBECONFIG": str(cluster.plane.kubeconfig)}
-        return await asyncio.to_thread(
-            subprocess.run,
-            [*command, *arguments],
-            input=stdin,
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-
-    return run
 
 
 def pinned(name, size, node):
@@ -114,7 +92,7 @@ async def test_explain_judges_a_file_before_anything_is_created(run, crowded):
     ]
     assert job["verdicts"][0]["nodes"][0] == {
         "name": "roomy",
-        "figures": "needs 1Gi, 70Gi free after 30Gi promised; needs 2 nodes, 9 with room",
+        "figures": "needs 1Gi, 20Gi free after 80Gi promised; needs 2 nodes, 9 with room",
         "score": 10,
     }
 
@@ -140,10 +118,10 @@ async def test_explain_asks_providers_and_finds_a_pinned_claim(cluster, run, cro
         (["webb"], None, "there is no pod webb in namespace default; did you mean web?"),
         (["web", "--context=other"], None, "other"),
         (["-f", "missing.yaml"], None, "cannot read missing.yaml"),
-        (["-f", "-"], "kind: Service", "standard input has no Pod"),
+        (["-f", "-"], "kind: Service", "the input has no Pod"),
         (["-f", "-"], "- kind: Pod", "a document must be an object, not a list"),
         (["-f", "-"], "{kind: Job, metadata: {name: j}}", "Job j has no pod spec"),
-        (["-f", "-"], "{kind: Pod, metadata: {name: 2026-01-01}}", "name must be a string"),
+        (["-f", "-"], "{kind: Pod, metadata: {name: 2026}}", "name must be a string"),
     ],
 )
 async def test_explain_names_a_mistake_in_one_line(cluster, run, arguments, stdin, words):
@@ -153,7 +131,8 @@ async def test_explain_names_a_mistake_in_one_line(cluster, run, arguments, stdi
     assert (result.returncode, words in line) == (1, True), line
 
 
-async def test_capacity_shows_used_promised_and_free(cluster, run):
+async def test_capacity_shows_used_promised_and_free(cluster, run, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     cluster.storage.working.clear()
     await cluster.storage.add_node("a", HDD=Pool(90 * GIB, thin_size=30 * GIB, thin_ratio="2"))
     await cluster.storage.add_disk_node("a", HDD=[10 * GIB, 20 * GIB])
@@ -168,13 +147,6 @@ async def test_capacity_shows_used_promised_and_free(cluster, run):
         "HDD disks": [0, 10, 20],
     }
     assert "█" * 10 + "▒" * 5 + "░" * 15 in (await run("capacity")).stdout
-
-
-async def failures(run, *arguments):
-    result = await run("doctor", "-o", "json", *arguments)
-    report = orjson.loads(result.stdout)
-    assert result.returncode == (not report["healthy"])
-    return [f for check in report["checks"] for f in check["findings"] if f["level"] == "failure"]
 
 
 async def test_doctor_finds_what_is_wrong_and_its_commands_mend_it(cluster, run, crowded):
@@ -226,11 +198,11 @@ async def test_doctor_checks_classes_providers_and_a_scheduler_s_configuration(
         (MANIFESTS / "base/scheduler-config.yaml")
         .read_text()
         .replace("ignorable: false", "ignorable: true")
-        .replace("percentageOfNodesToScore: 100", "")
+        .replace("qps: 500", "")
     )
     flags = [f"--scheduler-config={config}", f"--provider=jitter=127.0.0.1:{free_port()}"]
     expected = [
-        "percentageOfNodesToScore should be 100",
+        "clientConnection.qps should be 500",
         "ignorable should be false",
         "replicaNumber of StorageClass hasty is missing",
         "StorageClass hasty lacks volumeBindingMode",

@@ -6,8 +6,9 @@ from collections import Counter
 import pytest
 
 from extender.sandbox import objects
-from extender.sandbox.objects import GIB, SELECTED_NODE, merged
+from extender.sandbox.objects import GIB, SELECTED_NODE
 from extender.sandbox.outcomes import decided, outcomes, placed
+from tests.support.crowds import held_everywhere
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -200,10 +201,9 @@ async def test_a_burst_keeps_its_preferred_node(cluster):
 async def test_a_claim_matched_to_a_static_volume_ends_up_with_it(cluster, volume_node):
     api = cluster.api
     await cluster.add_nodes(3, 100)
-    available = {"status": {"phase": "Available"}}
     await api.create(
         objects.local_volume("static", GIB, [volume_node]),
-        merged(objects.persistent_volume("static", GIB), available),
+        objects.available_volume("static", GIB),
     )
     await cluster.start()
     await cluster.submit(claims_of(1, "1Gi"))
@@ -213,7 +213,7 @@ async def test_a_claim_matched_to_a_static_volume_ends_up_with_it(cluster, volum
 
     # kube-controller-manager, which does not run here, would complete the match.
     await eventually(matched)
-    assert await cluster.metric("extender_holds") == 1
+    assert await cluster.metric("extender_holds") == 0
     assert not (await outcomes(api))["c0"].node
     complete = {
         "metadata": {"annotations": objects.BIND_COMPLETED},
@@ -221,14 +221,13 @@ async def test_a_claim_matched_to_a_static_volume_ends_up_with_it(cluster, volum
     }
     await api.patch(CLAIM, "c0", complete)
     assert await placed(api, "c0") == volume_node
-    assert await cluster.metric("extender_holds") == 0
 
 
 async def test_replicas_that_are_never_placed_give_their_room_back_with_an_event(cluster):
     await cluster.add_nodes(3, 100)
     cluster.storage.working.clear()
     await cluster.start("--hold-timeout=2s")
-    await cluster.submit(claims_of(1, "60Gi", "pair", "mirrored"))
+    await cluster.submit([held_everywhere("pair0", "60Gi")])
 
     assert (await cluster.event("ReplicaHoldExpired"))["involvedObject"]["name"] == "pair0"
     await cluster.api.create(objects.claim("rival", "60Gi"))

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from collections import Counter
+from random import Random
 
 import aiohttp
 import orjson
@@ -241,7 +242,7 @@ async def test_a_pool_that_is_being_deleted_takes_nothing_and_a_moved_machine_fr
 
 
 async def test_room_for_ten_takes_ten_while_the_agent_keeps_up(running):
-    async with StandInAgents(running.api, {"a": 10}, lag=0.05).running() as agents:
+    async with StandInAgents(running.api, {"a": {"x": 10}}, lag=0.05).running() as agents:
         for number in range(10):
             await running.api.create(machine(f"m{number}"))
 
@@ -280,7 +281,7 @@ async def test_a_refused_patch_is_reported_and_retried_with_no_other_event(runni
 async def test_a_burst_with_a_kill_midway_fills_every_pool_exactly(site):
     capacity = {"a": 100, "b": 60, "c": 40}
     async with (
-        StandInAgents(site.api, capacity).running() as agents,
+        StandInAgents(site.api, {n: {"x": c} for n, c in capacity.items()}).running() as agents,
         Relay(site.plane.port) as relay,
     ):
         await asyncio.gather(*(site.api.create(machine(f"m{n}")) for n in range(260)))
@@ -347,6 +348,55 @@ async def test_a_lease_that_is_forbidden_fails_readiness(site):
     site.instances.append(instance := Instance(site.plane, "--lease=default/other"))
     instance.start()
     await instance.shows("/readyz", "cannot use Lease default/other")
+
+
+@pytest.mark.parametrize("conditions", [True, False], ids=["v0.5.0", "v0.4.3"])
+@pytest.mark.parametrize("order", ["small first", "large first", "mixed"])
+async def test_a_mixed_burst_shares_each_host_and_uses_most_of_it(site, order, conditions):
+    host = {"small": 16, "medium": 5, "large": 2}
+    classes = ["small"] * 8 + ["medium"] * 4 + ["large"] * 6
+    if order == "large first":
+        classes.reverse()
+    elif order == "mixed":
+        Random(0).shuffle(classes)
+    hosts = dict.fromkeys("abc", host)
+    async with StandInAgents(site.api, hosts, conditions=conditions).running() as agents:
+        await site.api.create(*(machine(f"m{n:02}", each) for n, each in enumerate(classes)))
+        await site.start()
+
+        async def nothing_more_fits():
+            pools = (await site.pools()).values()
+            waiting = {each for each, on in zip(classes, pools, strict=True) if not on}
+            return not any(agents.used(n) + 1 / host[each] <= 1 for n in hosts for each in waiting)
+
+        await eventually(nothing_more_fits, "the pools to fill")
+        assert 0.75 * 3 <= sum(map(agents.used, hosts)) <= 3
+    assert not agents.faults
+
+
+async def test_a_pool_without_conditions_goes_by_its_state(running):
+    await running.api.create(pool("old", ready=None, state="Pending", x=1), machine("m"))
+    await running.waits("m", "not Ready: old")
+    await running.set_status(pool("old", ready=None, state="Ready", x=1))
+    assert await running.placed("m") == "old"
+
+
+async def test_a_machine_of_another_class_frees_the_host(running):
+    await running.api.create(pool("a", small=4, large=1), machine("small", "small"))
+    await running.placed("small")
+    await running.api.create(machine("large", "large"))
+    await running.waits("large", "a (1 of 1 slots taken, 1 by other classes)")
+    await running.api.delete("Machine", "small")
+    assert await running.placed("large") == "a"
+
+
+async def test_separate_stocks_are_each_filled(site):
+    await site.api.create(pool("a", x=2, y=1))
+    await site.api.create(*(machine(f"{each}{n}", each) for each in "xy" for n in range(3)))
+    await site.start("--separate-stocks")
+    await site.waits("x2", "2 of 2 slots taken")
+    await site.waits("y1", "1 of 1 slots taken")
+    assert await site.counts(3) == {"a": 3}
 
 
 async def test_explain(site):

@@ -4,7 +4,8 @@ import orjson
 import pytest
 from ruamel.yaml import YAML
 
-from extender.advice.doctor.wiring import backoff_advice, differences
+from extender.advice.doctor.wiring import departures
+from extender.advice.installations import Serving
 from extender.cli import sources
 from extender.cli.settings import Settings
 from extender.kube.fields import Fields
@@ -30,7 +31,7 @@ def test_the_extender_s_role_is_exactly_what_it_uses(shared_plane, world):
         for group in rule["apiGroups"]
         for resource in rule["resources"]
     }
-    assert granted == world.service.permissions()
+    assert granted == {*world.service.permissions(), *world.service.optional_permissions()}
 
 
 @pytest.mark.parametrize("overlay", ["", *overlays.NAMES])
@@ -42,6 +43,10 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     pod = orjson.dumps(
         objects.merged(objects.new("Pod", "p", **template), {"metadata": {"namespace": NAME}})
     )
+    # As its controller would.
+    usage = '{"status": {"hard": {"pods": "1G"}, "used": {"pods": "0"}}}'
+    quota = ("resourcequota", NAME, "-n", NAME, "--subresource=status")
+    kubectl(shared_plane, "patch", *quota, "--type=merge", "-p", usage)
     kubectl(shared_plane, "create", "--dry-run=server", "-f", "-", stdin=pod.decode())
 
     source = overlays.derived(overlay) if overlay else (ROOT / "scheduler-config.yaml").read_text()
@@ -56,9 +61,9 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     assert found["Role"]["rules"][0]["resourceNames"] == [lease["resourceName"]]
     assert config["extenders"][0]["urlPrefix"] == f"http://{settings.listen}"
     assert scheduler["livenessProbe"]["httpGet"]["port"] == settings.probe_listen.port
-    assert list(differences(Fields(config), frozenset(settings.scheduler_names))) == []
     version = tuple(map(int, re.findall(r"\d+", scheduler["image"].rpartition(":")[2])[:2]))
-    assert backoff_advice(Fields(config), version) is None
+    names = frozenset(settings.scheduler_names)
+    assert list(departures(Fields(config), version, names, Serving())) == []
     selector = found["PodDisruptionBudget"]["spec"]["selector"]
     assert selector == found["Deployment"]["spec"]["selector"]
     assert (selector["matchLabels"]["app.kubernetes.io/instance"] == "canary") == (

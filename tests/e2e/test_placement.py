@@ -9,7 +9,8 @@ from extender.sandbox.outcomes import decided, outcome_of, placed
 from tests.support.waiting import eventually
 
 
-async def test_on_150_nodes_pods_follow_their_data_or_say_why_they_wait(cluster):
+@pytest.mark.parametrize("percentage", [0, 100], ids=["as shipped", "every node"])
+async def test_on_150_nodes_pods_follow_their_data_or_say_why_they_wait(cluster, percentage):
     api, storage = cluster.api, cluster.storage
     await cluster.add_nodes(149, 100)
     await storage.add_node("roomy", HDD=500 * GIB)
@@ -28,15 +29,17 @@ async def test_on_150_nodes_pods_follow_their_data_or_say_why_they_wait(cluster)
         objects.claim("pair", "200Gi", "mirrored"),
     )
     nodes = {"bound": "n7", "published": "n140", "restore": "n133", "clone": "n7", "large": "roomy"}
+    refused = f"{150 if percentage else 100} node(s) refused claim"
     reasons = {
-        "migrating": "150 node(s) refused claim migrating: its volume volume-migrating is migr",
-        "early": "150 node(s) refused claim early: its snapshot default/unready is not ready",
-        "oversized": "150 node(s) refused claim oversized: not enough free space in the HDD pool",
-        "pair": "1 node(s) refused claim pair: it needs 2 replicas",
+        "migrating": f"{refused} migrating: its volume volume-migrating is migr",
+        "early": f"{refused} early: its snapshot default/unready is not ready",
+        "oversized": f"{refused} oversized: not enough free space in the HDD pool",
+        "pair": "1 node(s) refused claim pair: it needs 2 replicas" if percentage else "claim pair",
     }
     await cluster.create_all(objects.pod(name, name) for name in [*nodes, *reasons])
-    await cluster.start()
+    await cluster.start(adjust=lambda config: config.update(percentageOfNodesToScore=percentage))
 
+    await cluster.bound(len(nodes))
     results = await decided(api, [*nodes, *reasons])
     assert {name: each.node for name, each in results.items() if each.node} == nodes
     for name, reason in reasons.items():

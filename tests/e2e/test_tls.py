@@ -1,6 +1,5 @@
 import shutil
 import ssl
-import subprocess
 
 import aiohttp
 import pytest
@@ -8,44 +7,7 @@ import pytest
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
-
-
-def certificates(folder):
-    """A CA, and a server's and a client's certificates from it."""
-    folder.mkdir()
-    for name in ("ca", "server", "client"):
-        command = [
-            "openssl",
-            "req",
-            "-x509",
-            "-newkey",
-            "ec",
-            "-pkeyopt",
-            "ec_paramgen_curve:P-256",
-        ]
-        command += [
-            "-nodes",
-            "-subj",
-            f"/CN={name}",
-            "-keyout",
-            f"{name}.key",
-            "-out",
-            f"{name}.crt",
-        ]
-        if name == "ca":
-            command += ["-addext", "keyUsage=keyCertSign"]
-        else:
-            command += [
-                "-CA",
-                "ca.crt",
-                "-CAkey",
-                "ca.key",
-                "-addext",
-                "subjectAltName=IP:127.0.0.1",
-            ]
-            command += ["-addext", "basicConstraints=CA:FALSE"]
-        subprocess.run(command, cwd=folder, check=True, capture_output=True)
-    return folder
+from tests.support.certificates import certificates
 
 
 async def healthz(url, trusting, presenting):

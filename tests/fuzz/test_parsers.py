@@ -5,6 +5,7 @@ import contextlib
 import copy
 import json
 from pathlib import Path
+from random import Random
 
 import orjson
 import pytest
@@ -12,6 +13,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
+from extender.advice.manifests import documents
+from extender.advice.manifests.objects import contents_of
 from extender.cli import setting_types
 from extender.errors import CommandError
 from extender.kube import outline
@@ -25,12 +28,13 @@ from extender.machines.proxmox.request import fields_in, read_request
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, TOLERATIONS
 from extender.pods.plugin import BindError
 from extender.pods.policies.annotations import parse_annotations
-from extender.sandbox import objects
+from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Disks, Pool, disk_node, storage_node
 from extender.server import wire
 from extender.yaml_files import documents_in
-from tests.support import ironcore
+from tests.support import ironcore, random_clusters
+from tests.support.advice import ask
 from tests.support.world import NODES, World, with_uid
 
 RECORDED = Path(__file__).parents[1] / "data" / "wire"
@@ -233,6 +237,15 @@ def test_a_body_reads_the_same_in_pieces_as_in_one_go(model, original, data):
         assert read() == in_one_go
 
 
+@given(data=st.data(), count=st.sampled_from([2, 400]))
+def test_the_usual_offer_reads_as_the_model_reads_it(data, count):
+    original = {"Pod": objects.pod("p", "c"), "Nodes": None, "NodeNames": ["n"] * count}
+    body = data.draw(mutated(original).map(orjson.dumps) | damaged(orjson.dumps(original)))
+    offer = outcome(wire.decode_offer, body, errors=wire.BadRequest)
+    call = outcome(wire.decode, body, wire.NodesRequest, errors=wire.BadRequest)
+    assert (offer and (offer.pod, offer.names)) == (call and (call.pod, call.names))
+
+
 def claim(name, storage_class, annotations=None, **spec):
     raw = objects.claim(name, GIB, storage_class, **spec)
     return merged(raw, {"metadata": {"annotations": annotations or {}}})
@@ -277,6 +290,13 @@ STORED = [
     objects.snapshot("s", "old"),
     objects.local_snapshot("s", "lv", GIB, ["a"]),
     objects.snapshot_content("s", "handle"),
+    csi.csi_driver(),
+    csi.csi_class(),
+    csi.figure("f", "lvm", {"kubernetes.io/hostname": "a"}, 9 * GIB),
+    csi.local_persistent_volume("csi", GIB, "lvm", {"kubernetes.io/hostname": "a"}),
+    claim("published", "lvm"),
+    claim("published-copy", "lvm", dataSource=objects.snapshot_source("s")),
+    objects.pod("csi", "published", "published-copy"),
     objects.policy("near", ("topology-distance", "node", "zone")),
     objects.offer("o", ["near"], objects.target(app="web"), objects.target("Endpoint")),
     objects.new("Endpoints", "a", metadata={"labels": {"a": "b"}}),
@@ -341,3 +361,30 @@ VM = {"name": "vm", "cores": 1, "memoryMiB": 1, "allowedNodes": ["a"], "vmid": 1
 def test_proxmox_requests(body):
     request = outcome(lambda: read_request(fields_in(body)), errors=BadField)
     assert request is None or request.cpus >= 1
+
+
+@given(YAML)
+def test_manifests(text):
+    def read():
+        return contents_of(documents.documents_in(text.encode(errors="surrogatepass"), "f"))
+
+    outcome(read, errors=CommandError)
+
+
+WORKLOAD = random_clusters.stateful_set(
+    random_clusters.pod(
+        Random(0), "w", *random_clusters.OF_THE_NODE, *random_clusters.OF_THE_NEIGHBOURS
+    ),
+    2,
+    objects.claim("data", "1Gi"),
+)
+
+
+@given(mutated(WORKLOAD), st.sampled_from(["fit", "explain"]))
+def test_a_workload_is_judged_or_refused(tmp_path_factory, workload, command):
+    world, file = World(), tmp_path_factory.getbasetemp() / "workload.json"
+    world.nodes()
+    world.add(*(random_clusters.node(Random(name), name) for name in NODES))
+    file.write_text(json.dumps(workload))
+    if answer := outcome(asyncio.run, ask(world, command, "-f", file), errors=CommandError):
+        assert "Not checked" in answer.text

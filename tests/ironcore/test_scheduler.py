@@ -110,9 +110,55 @@ async def test_tolerations(site, toleration, tolerated):
     ],
 )
 async def test_how_many_a_pool_takes(site, status, taken):
-    site.add(pool("a", **status), machine("other", "y", on="a"))
-    site.add(*(machine(f"m{number}") for number in range(5)))
-    assert list((await site.settle()).values())[1:] == ["a"] * taken + [None] * (5 - taken)
+    site.add(pool("a", **status), *(machine(f"m{number}") for number in range(5)))
+    assert list((await site.settle()).values()) == ["a"] * taken + [None] * (5 - taken)
+
+
+@pytest.mark.parametrize(
+    ("slots", "others", "taken"),
+    [
+        ({"x": 3, "y": 3}, "y", 2),
+        ({"x": 6, "y": 3, "z": 2}, "yz", 1),
+        ({"x": 7, "y": 3}, "y", 4),
+        ({"x": 2, "y": 49}, "y", 1),
+        ({"x": 4, "y": 1}, "yy", 0),
+        ({"x": 4, "y": 0}, "y", 0),
+        ({"x": 8, "y": 2, "none": 0}, ["withdrawn"], 4),
+    ],
+)
+async def test_other_classes_take_their_share_of_the_host(site, slots, others, taken):
+    site.add(pool("a", **slots), *(machine(f"o{n}", each, on="a") for n, each in enumerate(others)))
+    site.add(*(machine(f"m{number}") for number in range(9)))
+    assert list((await site.settle()).values()).count("a") == len(others) + taken
+
+
+async def test_a_patch_in_doubt_keeps_the_host_from_other_classes(site):
+    site.add(pool("a", x=1, y=4), machine("m1"), machine("m2", "y"))
+    site.failures.append((UNREACHABLE, False))
+    assert await site.settle() == {"m1": None, "m2": None}
+    site.delete("m1")
+    assert await site.settle() == {"m2": "a"}
+
+
+async def test_small_machines_leave_whole_pools_to_large_ones_that_wait(site):
+    site.add(*(pool(name, x=8, large=1) for name in "abc"))
+    site.add(*(machine(f"m{n}") for n in range(3)), *(machine(f"l{n}", "large") for n in range(2)))
+    assert list((await site.settle()).values()) == [*"aaabc"]
+
+
+@pytest.mark.parametrize(
+    ("ready", "state", "used"),
+    [
+        (None, "Ready", True),
+        (None, "Offline", False),
+        (None, None, False),
+        ("Unknown", "Ready", False),
+        ("True", "Pending", True),
+    ],
+)
+async def test_a_ready_condition_overrules_the_state(site, ready, state, used):
+    site.add(pool("a", ready=ready, state=state, x=1), machine("m"))
+    assert await site.settle() == {"m": "a" if used else None}
 
 
 async def test_machines_of_every_namespace_count_even_while_their_pool_is_gone(site):

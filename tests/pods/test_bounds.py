@@ -151,7 +151,7 @@ async def test_a_large_affinity_is_matched_to_the_nodes_between_the_verbs():
     assert "still matching its affinity" in (await world.pipeline.filter(pod, NODES)).parked
     world.add(objects.node("b", labels={"k7": "set"}))
     assert await finish_deferred(world) == ["p"]
-    assert (await world.pipeline.filter(pod, NODES)).passed == ["a", "c"]
+    assert world.passing(pod=pod) == ["a", "c"]
 
 
 def test_a_namespace_s_selectors_are_limited_and_make_way_when_idle(world, monkeypatch):

@@ -2,23 +2,28 @@
 
 import pytest
 
-from extender.advice.capacity import Usage, usages
-from extender.advice.explain import explain
+from extender.advice.capacity import usages
 from extender.pods.plugin import BindError
 from extender.pods.rules import Rule, by_name
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from tests.support import toy
+from tests.support.advice import by_pod
 from tests.support.world import NODES, World, volume_of
+
+
+def keep(world, raw):
+    world.client.objects[raw["kind"], raw["metadata"]["name"]] = raw
+    world.show(raw)
 
 
 def shelf(world, node, free, boxes=()):
     figures = {"total": 20 * GIB, "free": free * GIB, "boxes": list(boxes)}
-    world.show({"kind": "Shelf", "metadata": {"name": node}, **figures})
+    keep(world, {"kind": "Shelf", "metadata": {"name": node}, **figures})
 
 
 def box(world, name, node, gib):
-    world.show({"kind": "Box", "metadata": {"name": name}, "node": node, "size": gib * GIB})
+    keep(world, {"kind": "Box", "metadata": {"name": name}, "node": node, "size": gib * GIB})
 
 
 @pytest.fixture
@@ -47,8 +52,8 @@ async def test_filter_and_explain_and_the_metrics_have_both(world):
         },
     )
     assert world.metric("extender_refusals_total", rule="wet-paint") == 1
-    verdicts = (await explain(world.service, pod)).verdicts
-    assert [(each.rule, each.waits_for, each.nodes[0].figures) for each in verdicts] == [
+    verdicts = (await by_pod(world, "explain", "p"))["p"]["verdicts"]
+    assert [(each["rule"], each["waitsFor"], each["nodes"][0]["figures"]) for each in verdicts] == [
         ("", "", "needs 15Gi, 20Gi free"),
         ("capacity", "free space", "needs 15Gi, 5Gi free"),
         ("wet-paint", "the paint to dry", ""),
@@ -71,7 +76,8 @@ def test_the_driver_s_room_is_promised_exactly_once(world):
     world.judge("toy", hold=True)
     assert "the room is held" in world.judge("rival").parked
     world.select("toy", "a")
-    assert usages(world.storage)[0] == Usage("a", "wooden", "Ready", 20 * GIB, 0, 15 * GIB, 5 * GIB)
+    usage = usages(world.storage)[0]
+    assert (usage.pool, usage.promised, usage.free) == ("wooden", 15 * GIB, 5 * GIB)
     for step in (
         lambda: box(world, volume_of("toy"), "a", 15),
         lambda: shelf(world, "a", 5, [volume_of("toy")]),

@@ -12,7 +12,7 @@ from extender.pods import service
 from extender.pods.plugin import BindError, PodPlugin
 from extender.sandbox import objects
 from tests.support.waiting import eventually
-from tests.support.world import NODES, work_off
+from tests.support.world import NODES
 
 
 def reported(world, kind="Pod"):
@@ -102,8 +102,7 @@ async def test_the_annotator_goes_on_to_the_next_claim(world):
         world.bound(name, ["a"])
         world.pod(name, name, nodeName="a", tolerations=[{"operator": "Exists"}])
     world.client.failures = [RuntimeError("boom")]
-    await work_off(world.annotator.worker)
-    assert [path.rpartition("/")[2] for path, _ in world.client.patched] == ["good"]
+    assert list(await world.written()) == ["good"]
     assert reported(world, "PersistentVolumeClaim") == [("default/bad", "InternalError")]
 
 

@@ -141,6 +141,7 @@ async def test_a_shortlist_rotates_ties_and_spares_other_pods():
     world.bound("data", nodes)
     rounds = [(await world.pipeline.filter(world.pod("p", "data"), nodes)).passed for _ in range(3)]
     assert rounds == [["a", "b"], ["c", "d"], ["e", "f"]]
+    world.delete("Pod", "p")
     for pod in (world.pod("plain"), world.pod("wishful", "data", affinity=PREFER_A)):
         assert (await world.pipeline.filter(pod, nodes)).passed == nodes
 
@@ -148,10 +149,10 @@ async def test_a_shortlist_rotates_ties_and_spares_other_pods():
 @pytest.mark.parametrize(
     ("name", "nodes", "seconds", "expected"),
     [
-        ("p", ["a", "b"], 0, [0, 10]),
-        ("p", ["a", "b"], 1, [10, 0]),
-        ("p", ["b", "a"], 0, [0, 10]),
-        ("other", ["a", "b"], 0, [10, 0]),
+        ("p", ["a", "b"], 0, [4, 10]),
+        ("p", ["a", "b"], 1, [10, 6]),
+        ("p", ["b", "a"], 0, [6, 10]),
+        ("other", ["a", "b"], 0, [10, 6]),
     ],
 )
 async def test_only_the_same_cycle_is_scored_from_what_filter_saw(

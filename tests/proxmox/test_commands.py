@@ -91,11 +91,21 @@ async def test_terraform_s_protocol(run, either):
     query = b'{"name":"web","cores":"2","memoryMiB":"512","group":"","allowedNodes":"pve1,pve2"}'
     shown, _ = await run("place", either, "-o", "terraform", "--vmid=500", stdin=query)
     assert orjson.loads(shown) == {"node": "pve1", "vmid": "500", "storage": "local-lvm"}
-    assert await run("place", either, "-o", "terraform", "big", "--cores=65", "--memory-mib=1") == (
+    assert await run("place", either, "-o", "terraform", "big", "--cores=17", "--memory-mib=1") == (
         "",
-        "no node can take big "
-        "(pve1: not enough CPU: needs 65 vCPU, 62 vCPU free after 2 vCPU held)",
+        "no node can take big (pve1: fewer CPUs than the VM's 17 vCPUs, so it cannot start there)",
     )
+
+
+async def test_a_template_and_what_was_assumed_of_it(pve, either, capsys):
+    pve.node("pve2", cpu=0)
+    pve.template(9000, "pve1", scsi0="unseen:base")
+    flags = ["--template", "9000", "--apart=web", "-o", "terraform"]
+    await asyncio.to_thread(main, ["proxmox", "place", either, *WEB, *flags])
+    shown = capsys.readouterr()
+    assert '"node": "pve1"' in shown.out
+    assert "note" not in shown.out
+    assert shown.err.startswith("note: template 9000 can be cloned only on pve1: the API token")
 
 
 async def test_a_refusal_as_a_table_and_as_json(run, either):
@@ -142,6 +152,7 @@ async def test_a_token_file_as_windows_saves_it(pve, run, tmp_path, monkeypatch)
         (["place", *WEB, "--url=https://pve.invalid"], "server: http://[::1]", "bypass the holds"),
         (["serve", "--url=http://pve.invalid:8006"], "", "must be https unless it is on loopback"),
         (["serve", "--url=pve.invalid:8006"], "", "must be a URL such as"),
+        (["place", *WEB, "--maintenance-nodes=a"], "server: http://[::1]", "the server's setting"),
         (["serve", "--listen=:8891"], "", "callers need a bearer token"),
         (["serve"], "memoryAdjustmnt: 9", "did you mean memoryAdjustment?"),
         (["serve"], "tlsKeyFile: key", "TLS needs both"),
@@ -241,3 +252,9 @@ async def test_placements_survive_kill_9_and_are_shared_with_shells(
             server.kill()
     assert sorted(each["vmid"] for each in answers.values()) == list(range(100, 153))
     assert TOKEN not in server.log.read_text()
+
+
+async def test_a_repeated_group_flag_adds_to_the_others(run, either):
+    await run("place", either, *WEB, "--apart=a,b", "--apart=c")
+    (listed,) = orjson.loads((await run("list", either, "-o", "json"))[0])["placements"]
+    assert listed["needs"]["apart"] == ["a", "b", "c"]

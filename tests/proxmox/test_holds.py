@@ -5,16 +5,18 @@ from collections import Counter
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from extender.machines.proxmox.errors import Unavailable
 from tests.support.proxmox import GIB
+from tests.support.waiting import eventually
 
 HALF_AN_HOUR = 1800
 
 
 @pytest.fixture(autouse=True)
 def one_node(pve):
-    pve.node("a", 101, cpus=4, disk_gib=100)
+    pve.node("a", 101, cpus=16, disk_gib=100)
 
 
 @pytest.mark.parametrize("asking", ["least-loaded", "spread"])
@@ -45,7 +47,9 @@ async def test_a_vm_counts_once_at_every_step_of_its_building(
     assert await placer.place("web", 40, 2, strategy=placed) == answer
 
 
-async def test_cpus_and_disk_are_held_too(pve, placer):
+async def test_cpus_and_disk_are_held_too(pve, start):
+    placer = await start(cpu_overcommit=1)
+
     async def room_is(cores, gib):
         fits = await placer.fits(cores=cores, diskGiB=gib)
         return (
@@ -88,7 +92,7 @@ async def test_the_time_limit_forgets_an_unbuilt_vm_and_only_ends_a_built_one_s_
     placer.clock.now += 1
     assert await placer.has_room_for_exactly(100)
     assert await placer.states() == {"stopped": "built"}
-    assert (await placer.place("unbuilt", 50))["vmid"] == 100
+    assert (await placer.place("unbuilt", 50))["vmid"] == 102
 
 
 @pytest.mark.parametrize("size", [None, 40])
@@ -114,7 +118,7 @@ async def test_delete_frees_everything_and_can_be_repeated(placer):
     for _ in range(2):
         path = "/placements/team%2Fweb%201%3B%20'%C3%A9'%20%2541%3F"
         assert (await placer.client.delete(path)).status == 204
-    assert await placer.place("other", 100) == first
+    assert await placer.place("other", 100) == first | {"vmid": 101}
 
 
 async def test_the_same_name_gives_the_same_answer_or_a_conflict(pve, placer):
@@ -145,6 +149,39 @@ async def test_fifty_at_once_get_fifty_vmids_and_overcommit_nothing(pve, start, 
     assert sorted(each["vmid"] for each in placed) == list(range(100, 150))
     assert Counter(each["node"] for each in placed) == dict.fromkeys("abcde", 10)
     assert pve.calls.count("resources") < 20
+
+
+@pytest.mark.parametrize("token", ["sees all", "sees one pool", "unknown"])
+async def test_120_requests_share_the_readings_of_a_slow_proxmox(pve, placer, token):
+    """Few calls follow each other, so it does not matter much how long each takes."""
+    for name in "bcdefghijkl":
+        pve.node(name, 101, disk_gib=100)
+    half_are_asking = asyncio.Barrier(60)
+
+    async def slow(request):
+        if "vmid" in request.query and token == "sees one pool":
+            await half_are_asking.wait()
+        others = {
+            "sees one pool": web.json_response({"data": {}}),
+            "unknown": web.Response(status=500),
+        }
+        return others.get(token) if request.path.endswith("permissions") else None
+
+    made, proceed = pve.stall_next_inventory()
+    replies = asyncio.gather(*(placer.place(mib=10) for _ in range(120)))
+    await made.wait()
+    pve.before_reply = slow
+
+    async def all_have_arrived():
+        return placer.service._clusters["default"].under_way == 120
+
+    await eventually(all_have_arrived)
+    proceed.set()
+    placed = await replies
+    assert len({each["vmid"] for each in placed}) == 120
+    assert max(Counter(each["node"] for each in placed).values()) == 10
+    assert pve.calls.count("resources") == 2
+    assert len(pve.calls) <= (128 if token == "sees one pool" else 16)
 
 
 async def test_one_name_at_once_gets_one_placement(placer):
@@ -200,6 +237,8 @@ async def test_a_file_of_schema_version_1_opens_whole(pve, start, tmp_path):
     assert await placer.place("db", 10) == {"node": "a", "vmid": 100, "storage": "local-lvm"}
     assert (await placer.place("web", 40, 2, diskGiB=20, group="web"))["vmid"] == 101
     assert await placer.has_room_for_exactly(60)
+    await placer.client.delete("/placements/web")
+    assert (await (await start()).place(mib=1))["vmid"] == 102
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,9 @@ def one_node(pve):
         ("vmid", 99, "greater than"),
         ("vmid", 10**9, "less than"),
         *[("vmidRange", text, "FIRST-LAST") for text in ("10-20", "a-110", "110-b", "300-200")],
+        ("template", 99, "greater than"),
+        ("apart", [7], "string"),
+        ("together", ["g"] * 33, "at most 32"),
         ("strategy", "random", "least-loaded"),
         ("cluster", "other", "one of default"),
     ],
@@ -114,6 +117,8 @@ async def test_losing_a_privilege_forgets_no_placement(pve, placer):
         ("resources", {"text": '{"data": [{"type": "qemu", "node": "a"}]}'}, "vmid of qemu"),
         ("resources", {"status": 302, "headers": {"Location": "/elsewhere"}}, "answered 302"),
         ("nextid", {"text": '{"data": "soon"}'}, "not a vmid"),
+        *[("nextid", {"text": f'{{"data": {n}}}'}, "not a vmid from 100") for n in (0, 99, 10**9)],
+        ("nextid", {"status": 500}, "answered 500"),
         ("vmid=100", {"status": 500}, "answered 500"),
     ],
 )
@@ -125,6 +130,15 @@ async def test_a_proxmox_that_cannot_be_read_holds_nothing(pve, placer, call, re
     assert cause in (await placer.refusal(status=503))["error"]
     pve.before_reply = None
     assert await placer.has_room_for_exactly(4096)
+
+
+@pytest.mark.parametrize("reply", [{"status": 403}, {"text": '{"data": {"console": "vv"}}'}])
+async def test_the_datacenter_s_options_are_optional(pve, placer, reply):
+    async def replace(request):
+        return web.Response(**reply) if request.path.endswith("options") else None
+
+    pve.before_reply, pve.first_id, pve.id_limit = replace, 2_000_000, 3_000_000
+    assert [(await placer.place())["vmid"] for _ in range(2)] == [2_000_000, 2_000_001]
 
 
 async def test_a_wrong_token_is_not_repeated_in_the_message(pve, placer):

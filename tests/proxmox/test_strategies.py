@@ -19,6 +19,7 @@ def reply(name):
 async def test_least_loaded_on_a_published_cluster(pve, placer):
     pve.rows = reply("get_cluster_resources")
     explained = await placer.place(query=DRY)
+    assert explained.pop("nodes").keys() == {"node1", "node2", "node3"}
     scores = {
         each["name"]: int(each["figures"].partition("NodeResource ")[2].partition(";")[0])
         for each in explained.pop("verdicts")[0]["nodes"]
@@ -58,10 +59,10 @@ def test_the_published_guests_of_a_node_read_with_their_odd_types():
     assert guests.keys() == {int(row["vmid"]) for row in rows}
 
 
-@pytest.mark.parametrize(("ratio", "cores"), [(None, 10), (2.5, 4), ("1.7", 1)])
+@pytest.mark.parametrize(("ratio", "cores"), [(None, 3), (3.75, 2), ("3.45", 1)])
 async def test_cpus_may_reach_their_limit(pve, start, ratio, cores):
     pve.node("a", cpus=4)
-    pve.guest(100, "a", 1, cpus=5.5)
+    pve.guest(100, "a", 1, cpus=12.5)
     pve.guest(101, "a", 1, cpus=99, status="stopped")
     pve.guest(102, "a", 1, cpus=99, kind="lxc")
     placer = await start(**{"cpu_overcommit": ratio} if ratio else {})
@@ -81,6 +82,48 @@ async def test_memory_stays_below_its_limit(pve, start, ratio, room):
     assert await (await start(memory_overcommit=ratio)).has_room_for_exactly(room)
 
 
+@pytest.mark.parametrize("strategy", ["least-loaded", "spread"])
+async def test_a_vm_never_gets_more_vcpus_than_its_node_has_cpus(pve, placer, strategy):
+    pve.node("small", 99_999, cpus=4, cpu=0)
+    pve.node("large", cpus=12)
+    answer = await placer.place(cores=6, sockets=2, strategy=strategy)
+    assert answer["node"] == "large"
+    pve.build(answer, cpus=12)
+    assert set((await placer.refusal(cores=13, strategy=strategy))["nodes"].values()) == {
+        "fewer CPUs than the VM's 13 vCPUs, so it cannot start there"
+    }
+
+
+@pytest.mark.parametrize("status", ["paused", "suspended", "io-error", "prelaunch", "inmigrate"])
+async def test_every_vm_that_is_not_stopped_holds_its_memory(pve, placer, status):
+    pve.node("a", 101)
+    pve.build(await placer.place("web", 40), 40, status=status)
+    pve.guest(200, "a", 10, status=status)
+    assert await placer.states() == {"web": "built"}
+    assert await placer.has_room_for_exactly(50)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "usable"),
+    [
+        *[({"maxdisk": size}, True) for size in (2**64 - 1, 2**64, 1.8446744e19, str(2**64))],
+        ({"maxdisk": 2**64, "disk": 2**63}, True),
+        ({"maxdisk": f"{100 * GIB}.0", "disk": None}, True),
+        ({"maxdisk": 0, "disk": 0}, False),
+        ({"maxdisk": None, "disk": None}, False),
+        ({"maxdisk": GIB, "disk": 2**64}, False),
+        *[({"disk": odd}, False) for odd in (-1, "NaN", "n/a")],
+    ],
+)
+async def test_no_size_of_a_storage_stops_the_others(pve, placer, sizes, usable):
+    pve.node("a", disk_gib=200)
+    pve.storage("a", "odd", 100, **sizes)
+    pve.guest(100, "a", 1, maxdisk=2**64)
+    assert (await placer.place(diskGiB=150))["storage"] == "local-lvm"
+    status, body = await placer.post(diskGiB=60)
+    assert (status, body.get("storage")) == ((200, "odd") if usable else (409, None))
+
+
 async def test_an_idle_node_wins_and_equals_take_turns(pve, placer):
     pve.node("busy", cpu=1e-9, mem=1)
     pve.node("idle2", cpu=0)
@@ -93,7 +136,8 @@ async def test_each_node_gets_its_reason(pve, placer):
     pve.node("a-maintenance", hastate="maintenance")
     pve.node("a-blank", maxmem=0)
     pve.node("a-small", 2048)
-    pve.node("a-slow", cpus=0.5)
+    pve.node("a-slow", cpus=3)
+    pve.guest(100, "a-slow", 1, cpus=10)
     pve.node("a-diskless", disk_gib=0)
     pve.node("a-full", disk_gib=9)
     pve.node("b")
@@ -147,9 +191,10 @@ async def test_reservable_memory(pve, start, adjustment, used, reservable):
 
 async def test_spread_counts_containers_and_their_templates_but_no_cpus(pve, placer):
     pve.node("a", 30, cpus=1)
+    pve.guest(102, "a", 0, cpus=64)
     pve.guest(100, "a", 5, kind="lxc")
     pve.guest(101, "a", 7, kind="lxc", status="stopped", template=1)
-    assert await placer.has_room_for_exactly(18, group="g", cores=64)
+    assert await placer.has_room_for_exactly(18, group="g")
 
 
 async def test_an_adjustment_of_zero_subtracts_no_holds_either(pve, start):
@@ -251,9 +296,10 @@ async def test_plugins_that_the_file_disables_are_skipped_by_least_loaded_alone(
     )
     pve.node("idle", 10, cpus=1, cpu=0)
     pve.node("large", 20, cpus=1)
+    pve.guest(900, "large", 0, cpus=99)
     placer = await start(scheduler_plugin_config=file)
     ignored = {"nodeRegex": "idle", "vmidRange": "200-300", "vmidRegex": "7$", "query": DRY}
-    answer = await placer.place(mib=99, cores=99, **ignored)
+    answer = await placer.place(mib=99, **ignored)
     assert (answer["node"], answer["vmid"]) == ("large", 107)
     assert await placer.node(node="idle") == "idle"
     answer = await placer.place(mib=1, group="g", nodeRegex="large", vmidRange="200-300")

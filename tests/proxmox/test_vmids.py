@@ -29,7 +29,7 @@ def guests(pve):
         ({"vmidRegex": r"^9{7}[[:digit:]]9\z"}, [999999909, 999999919]),
         ({"vmidRegex": r"^((\d*)*)*5000000$"}, [5000000, 15000000]),
         ({"vmidRegex": r"(?x) \A (?P<a>\x33|\u0034) (?i:0) {2,} $ # round"}, [300, 400, 3000]),
-        ({"vmid": 777, "vmidRange": "300-301"}, [777, "vmid 777 belongs to placement vm0"]),
+        ({"vmid": 777, "vmidRange": "300-301"}, [777, "vmid 777 belongs to placement new0"]),
         ({"vmid": 100}, ["vmid 100 belongs to guest lxc/100"]),
         ({"vmid": "103"}, ["vmid 103 belongs to guest qemu/103"]),
     ],
@@ -43,6 +43,40 @@ async def test_the_datacenter_s_range_is_kept_unless_the_request_has_one(pve, pl
     pve.first_id = 5000
     requests = [{}, {"vmidRegex": "1$"}, {"vmidRange": "100-9999"}]
     assert [(await placer.place(**each))["vmid"] for each in requests] == [5000, 5001, 102]
+
+
+async def test_the_end_of_the_datacenter_s_range(pve, placer):
+    pve.id_limit = 105
+    answers = [await placer.place() for _ in range(2)]
+    assert [each["vmid"] for each in answers] == [102, 104]
+    assert "to the end of the datacenter's next-id range" in (await placer.refusal())["error"]
+    for each in answers:
+        pve.build(each)
+    assert "range is full; widen it" in (await placer.refusal())["error"]
+    assert (await placer.place(vmidRange="300-400"))["vmid"] == 300
+
+
+@pytest.mark.parametrize("freed", ["released", "ours, destroyed", "another's, destroyed"])
+async def test_a_freed_vmid_rests_across_restarts(pve, start, freed):
+    placer = await start()
+    if freed == "another's, destroyed":
+        pve.guest(102, "a", 1)
+    elif answer := await placer.place("web"):
+        if freed == "released":
+            await placer.client.delete("/placements/web")
+        else:
+            pve.build(answer)
+    await placer.states()
+    pve.destroy(102)
+    placer = await start()
+    assert (await placer.place())["vmid"] == 104
+    placer.clock.now += 599
+    error = (await placer.refusal(vmidRange="102-102"))["error"]
+    assert error == "vmidRange 102-102 has no free vmid, but for those that rest (vmidRest)"
+    assert await placer.fits(vmid=102)
+    assert await (await start(vmid_rest=0)).fits(name="eager", vmidRange="102-102")
+    placer.clock.now += 1
+    assert (await placer.place())["vmid"] == 102
 
 
 async def test_an_id_that_is_taken_just_after_the_inventory_is_not_given(pve, placer):

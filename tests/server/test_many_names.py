@@ -32,9 +32,7 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
     async def post(verb, names):
         body = encode({"Pod": objects.pod("p", "data"), "Nodes": None, "NodeNames": names})
-        assert isinstance(wire.decode(body, wire.NodesRequest).names, PackedNames) == (
-            len(names) >= 300
-        )
+        assert isinstance(wire.decode_offer(body).names, PackedNames) == (len(names) >= 300)
         return await (await client.post(f"/{verb}", data=body)).json()
 
     for _ in range(2):
@@ -44,9 +42,8 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
         assert filtered["NodeNames"] == passing
         assert filtered["FailedAndUnresolvableNodes"].keys() == {*offered} - {*passing}
 
-        left = {name: (sizes[name] - gib) * 10**9 // sizes[name] for name in passing}
-        worst, best = min(left.values()), max(left.values())
-        scores = {name: (left[name] - worst) * 10 // max(best - worst, 1) for name in passing}
+        left = {name: sizes[name] - gib for name in passing}
+        scores = {name: left[name] * 10 // max(*left.values(), 1) for name in passing}
         expected = [{"Host": n, "Score": s} for n, s in scores.items() if s or len(passing) < 300]
         # The first comes from filter's decision, and the second from a new one.
         assert await post("prioritize", passing) == await post("prioritize", passing) == expected
@@ -56,6 +53,9 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
     ("body", "cause"),
     [
         (b'{"Pod":%(pod)b,"NodeNames":[%(names)b,7]}', "NodeNames.900: Input should be a valid s"),
+        (b'{"Pod":%(pod)b,"Nodes":null,"NodeNames":["a",7]}', "NodeNames.1: Input should be"),
+        (b'{"Pod":{"a":1,"Nodes":null,"NodeNames":[%(names)b]}', "not valid JSON"),
+        (b'{"Pod":7,"Nodes":null,"NodeNames":[%(names)b]}', "Pod must be an object"),
         (b'{"Pod":%(pod)b,,"NodeNames":[%(names)b]}', "not valid JSON"),
         (b'{"Pod":{"a":1,"NodeNames":[%(names)b]}', "not valid JSON"),
         (b'{"Pod":%(pod)b,"x":{"a":1,"NodeNames":[%(names)b]}}', "NodeNames or Nodes is required"),
@@ -64,4 +64,4 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 def test_a_bad_body_with_many_names_is_still_refused(body, cause):
     parts = {b"pod": orjson.dumps(objects.pod("p")), b"names": orjson.dumps(NAMES)[1:-1]}
     with pytest.raises(wire.BadRequest, match=cause):
-        wire.decode(body % parts, wire.NodesRequest)
+        wire.decode_offer(body % parts)

@@ -61,8 +61,8 @@ async def test_the_recorded_filter(post):
 
 
 async def test_the_recorded_prioritize(post):
-    # 19/20 of b would stay free, 8/9 of a and 99/100 of c.
-    scores = [{"Host": "b", "Score": 6}, {"Host": "a", "Score": 0}, {"Host": "c", "Score": 10}]
+    # 19Gi would stay free on b, 8Gi on a and 99Gi on c.
+    scores = [{"Host": "b", "Score": 1}, {"Host": "a", "Score": 0}, {"Host": "c", "Score": 10}]
     assert await post("prioritize", recorded("prioritize")) == (200, scores)
 
 

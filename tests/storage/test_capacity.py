@@ -204,12 +204,12 @@ def test_the_raw_score_is_the_mean_over_pools(world):
     assert raw_scores(world, "slow", "fast") == [50]
 
 
-def test_scores_are_stretched_so_that_the_emptier_pool_wins_even_for_a_small_claim(world):
+def test_scores_follow_free_space_and_only_the_emptiest_pool_gets_10(world):
     for name, size in zip(NODES, (900, 1000, 800), strict=True):
         world.node(name, size)
     world.add(objects.claim("data", "4Mi"))
-    assert world.scores("data") == [5, 10, 0]
-    assert world.scores("data", nodes=["a", "c"]) == [10, 0]
+    assert world.scores("data") == [8, 10, 7]
+    assert world.scores("data", nodes=["a", "c"]) == [10, 8]
     assert world.scores("data", nodes=[]) == []
 
 

@@ -1,20 +1,15 @@
 """Replica candidates as the storage controller counts them, and the annotations that it reads."""
 
-from http import HTTPStatus
-
 import orjson
 import pytest
 
-from extender.kube.client import ApiError
-from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, SKIP, TOLERATIONS
+from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, CHOSEN, SKIP, TOLERATIONS
 from extender.sandbox import objects
 from extender.sandbox.candidates import acceptable_nodes
 from extender.sandbox.objects import merged
-from tests.support.world import NODES, work_off
+from tests.support.wishes import HOSTNAME, REQUIRED, TAINT
+from tests.support.world import NODES
 
-CLAIM = "PersistentVolumeClaim"
-REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-TAINT = {"key": "role", "value": "db", "effect": "NoSchedule"}
 TOLERANT = [{**TAINT, "operator": "Equal"}]
 
 
@@ -28,21 +23,10 @@ def world(world):
 
 
 async def written(world):
-    """Lets the annotator finish, applies its patches, and returns them by claim."""
-    world.client.patched.clear()
-    await work_off(world.annotator.worker)
-    patches = {path.rpartition("/")[2]: patch for path, patch in world.client.patched}
-    for name, patch in patches.items():
-        assert patch["metadata"]["uid"] == f"uid-{name}"
-        world.patch(CLAIM, name, **patch)
     return {
-        name: {key: orjson.loads(value) for key, value in patch["metadata"]["annotations"].items()}
-        for name, patch in patches.items()
+        name: {key: orjson.loads(text) for key, text in changes.items()}
+        for name, changes in (await world.written()).items()
     }
-
-
-def annotate(world, claim, annotations):
-    world.patch(CLAIM, claim, metadata={"annotations": annotations})
 
 
 def terms(*lists, kind="matchExpressions"):
@@ -90,23 +74,37 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("spec", "taint", "accepted"), CASES.values(), ids=CASES)
-async def test_a_peer_counts_if_the_controller_would_take_it(world, spec, taint, accepted):
+CURED_BY_STEERING = [
+    "fault: terms are ANDed",
+    "fault: NotIn on an absent label",
+    "fault: Gt",
+    "fault: matchFields",
+]
+
+
+@pytest.mark.parametrize("steered", [False, True])
+@pytest.mark.parametrize("name", CASES)
+async def test_a_peer_counts_if_the_controller_would_take_it(world, name, steered):
+    spec, taint, accepted = CASES[name]
+    passes = accepted or (steered and name in CURED_BY_STEERING)
+    if not steered:
+        world.patch("Node", "a", metadata={"labels": {HOSTNAME: None}})
     world.patch("Node", "b", spec={"taints": [taint] if taint else []})
     world.patch("Node", "a", spec={})
-    for name, app, node in [
+    for other, app, node in [
         ("p1", "everywhere", "a"),
         ("p2", "everywhere", "b"),
         ("p3", "on-a", "a"),
     ]:
-        world.pod(name, labels={"app": app}, nodeName=node)
+        world.pod(other, labels={"app": app}, nodeName=node)
     foreign = objects.pod("p4", labels={"app": "foreign"}, nodeName="b")
     world.add(merged(foreign, {"metadata": {"namespace": "other"}}))
     pod = world.pod("p", "pair", **spec)
     await world.pipeline.filter(pod, ["a"])
-    await written(world)
+    await world.written()
     result = await world.pipeline.filter(pod, ["a"])
-    assert bool(result.passed) is accepted
+    assert bool(result.passed) is passes
+    assert (CHOSEN in world.annotations("pair")) is (passes and steered)
 
     class Api:
         async def items(self, kind):
@@ -118,18 +116,19 @@ async def test_a_peer_counts_if_the_controller_would_take_it(world, spec, taint,
     }
     assert (await acceptable_nodes(Api(), claim) == {"a", "b"}) is accepted, "the stand-in agrees"
 
-    if not accepted:
+    if not passes:
         assert f"annotate the claim {SKIP}=true" in result.refused["a"]
-        annotate(world, "pair", {SKIP: "true"})
+        world.annotate("pair", {SKIP: "true"})
         assert await world.woken() == ["p"]
 
 
 def test_it_binds_the_selected_node_too_and_every_claim_but_only_replicated_ones(world):
     world.node("c")
+    world.add(objects.node("c"))
     world.patch("Node", "a", spec={"taints": [TAINT]})
     world.claim("single", 1)
     world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP: "true"})
+    world.annotate("skipping", {SKIP: "true"})
     assert world.passing("single", "skipping") == NODES
     assert world.passing("single", "skipping", "pair") == ["b", "c"]
 
@@ -153,68 +152,45 @@ async def test_the_end_of_an_obstacle_wakes_the_pod(world, obstacle):
 
 
 def test_a_malformed_annotation_that_the_pod_does_not_replace_is_named(world):
-    annotate(world, "pair", {AFFINITY: "{zone"})
+    world.annotate("pair", {AFFINITY: "{zone"})
     assert "annotation is malformed" in world.reason("pair")
 
 
-async def test_a_replicated_claim_is_written_while_its_pod_is_held_back(world):
-    world.claim("single", 1)
-    annotations = {**tolerating(), **terms(("zone", "Exists"))}
-    pod = world.pod("p", "single", "pair", **annotations)
+async def test_a_claim_that_cannot_be_steered_gets_the_pod_s_own_affinity(world):
+    """A new group follows the pod's first claim, and this one has a single replica."""
+    world.bound("static", ["a"])
+    wishes = {**tolerating(), **terms(("zone", "Exists"))}
+    pod = world.pod("p", "static", "pair", **wishes)
     for _ in range(3):
-        result = await world.pipeline.filter(pod, ["a"])
-        assert result.refused["a"].endswith("tolerations to be written to the claim")
+        assert "writing the pod's affinity" in (await world.pipeline.filter(pod, ["a"])).parked
     assert not world.context.ledger.holds
-    expected = {AFFINITY: annotations["affinity"], TOLERATIONS: TOLERANT}
+    expected = {AFFINITY: wishes["affinity"], TOLERATIONS: TOLERANT}
     assert (await written(world), len(world.client.patched)) == ({"pair": expected}, 1)
     assert await world.woken() == ["p"]
     assert (await world.pipeline.filter(pod, ["a"])).passed == ["a"]
-    assert await written(world) == {}
 
     world.patch("Pod", "p", spec={"nodeName": "a"})
-    assert await written(world) == {"single": expected}
+    assert await written(world) == {"static": expected}
 
 
 async def test_nothing_is_written_for_the_same_json_an_opt_out_or_another_driver(world):
-    annotate(
-        world, "pair", {TOLERATIONS: orjson.dumps(TOLERANT, option=orjson.OPT_INDENT_2).decode()}
-    )
-    world.claim("skipping", 1, "mirrored")
-    annotate(world, "skipping", {SKIP: "true"})
-    world.claim("foreign", 1, "gone")
+    world.bound("same", ["a"])
+    spaced = orjson.dumps(TOLERANT, option=orjson.OPT_INDENT_2).decode()
+    world.annotate("same", {TOLERATIONS: spaced})
+    world.annotate("pair", {SKIP: "true"})
+    world.add(objects.storage_class("nfs", "nfs.csi.k8s.io"))
+    world.claim("foreign", 1, "nfs")
     world.claim("raw", 1, "raw")
-    pod = world.pod("p", "pair", "skipping", "foreign", **tolerating())
+    pod = world.pod("p", "same", "pair", "foreign", **tolerating())
     assert (await world.pipeline.filter(pod, ["a"])).passed == ["a"]
-    world.pod("p", "pair", "skipping", "foreign", "raw", nodeName="a", **tolerating())
+    world.pod("p", "same", "pair", "foreign", "raw", nodeName="a", **tolerating())
     assert await written(world) == {}
-
-
-async def test_a_failed_write_is_tried_again_and_shows_in_the_reason(world):
-    pod = world.pod("p", "pair", **tolerating())
-    await world.pipeline.filter(pod, ["a"])
-    world.client.failures = [ApiError(HTTPStatus.FORBIDDEN, "cannot patch claims")]
-    assert await written(world) == {}
-    world.advance(1)
-    assert await world.woken() == ["p"]
-    assert (
-        "which failed: cannot patch claims"
-        in (await world.pipeline.filter(pod, ["a"])).refused["a"]
-    )
-    assert list(await written(world)) == ["pair"]
-
-
-async def test_pods_that_share_a_claim_do_not_overwrite_each_other(world):
-    pods = [world.pod(name, "pair", **tolerating(value=name)) for name in ("one", "two")]
-    for pod in pods:
-        await world.pipeline.filter(pod, ["a"])
-    assert (await written(world))["pair"][TOLERATIONS][0]["value"] == "one"
-    assert [(await world.pipeline.filter(pod, ["a"])).passed for pod in pods] == [["a"], ["a"]]
 
 
 async def test_start_up_repairs_only_what_is_missing(world):
     for claim in ("bare", "different", "unused"):
         world.bound(claim, ["a"])
     world.pod("p", "bare", "different", nodeName="a", **tolerating())
-    annotate(world, "different", {TOLERATIONS: '[{"key": "other"}]'})
+    world.annotate("different", {TOLERATIONS: '[{"key": "other"}]'})
     world.restart()
     assert await written(world) == {"bare": {TOLERATIONS: TOLERANT}}

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from extender.sandbox import objects
-from extender.sandbox.objects import DISK_DRIVER, GIB
+from extender.sandbox.objects import DISK_DRIVER, GIB, SELECTED_NODE
 from extender.sandbox.pools import Disks, disk_node
 from tests.support.world import NODES, World, volume_of
 
@@ -58,6 +58,13 @@ def test_min_cap_raises_the_request(world):
     disks(world, "b", 50)
     world.add(objects.disk_class("raw", minCap=str(20 * GIB)))
     assert world.passing(*claims(world, 1)) == ["b"]
+    world.add(objects.disk_class("raw", minCap="20Gi"))
+    assert world.passing(*claims(world, 1)) == ["a", "b"], "the driver reads that as 0"
+
+
+def test_a_raw_disk_is_for_one_node(world):
+    world.claim("many", 1, "raw", accessModes=["ReadWriteMany"])
+    assert world.reason("many").endswith("a raw disk is only ReadWriteOnce")
 
 
 @pytest.mark.parametrize(
@@ -65,7 +72,7 @@ def test_min_cap_raises_the_request(world):
     [
         ({"diskType": None}, "diskType of StorageClass raw is missing"),
         ({"diskType": "nvme"}, "diskType of StorageClass raw is 'nvme'"),
-        ({"minCap": "10Gi"}, "minCap of StorageClass raw is '10Gi'; it must be a plain number"),
+        ({"minCap": str(2**51)}, "minCap of StorageClass raw is '2251799813685248'"),
     ],
 )
 def test_a_bad_class_is_named(world, parameters, words):
@@ -112,10 +119,14 @@ async def test_the_last_disk_is_promised_once_from_filter_to_node_status(world):
         lambda: world.select(first, "a"),
         lambda: world.add(objects.disk_volume(name, 20 * GIB, "a")),
         world.restart,
-        lambda: disks(world, "a", 10, 50, **{name: 1}),
     ):
         step()
-        assert [world.passing(each) for each in (first, rival, rest)] == [["a"], [], ["a"]]
+        assert [world.passing(each) for each in (first, rival)] == [["a"], []]
+        assert "does not list the volume of an earlier claim" in world.judge(rest).parked
+    await world.pipeline.filter(world.pod("next", rest), NODES)
+    disks(world, "a", 10, 50, **{name: 1})
+    assert await world.woken() == ["next"]
+    assert [world.passing(each) for each in (first, rival, rest)] == [["a"], [], ["a"]]
 
     await world.pipeline.filter(world.pod("p", rival), NODES)
     world.delete("PersistentVolumeClaim", first)
@@ -133,13 +144,33 @@ def test_a_claim_passes_exactly_when_the_driver_can_serve_it_and_those_before(si
     disks(world, "a", *sizes)
     admitted = []
     for claim, request in zip(claims(world, *requests), requests, strict=True):
-        passes = world.passing(claim, nodes=["a"]) == ["a"]
+        result = world.judge(claim, nodes=["a"])
+        passes = bool(result.passed or result.parked)
         for order in (list, reversed, sorted):
             driver, served = Disks(sizes), True
             for at, size in enumerate(order([*admitted, request])):
-                if served := served and driver.fits(size):
-                    driver.put(str(at), size)
+                if served := served and (disk := driver.smallest_for(size)) is not None:
+                    driver.taken[str(at)] = disk
             assert passes == served
         if passes:
             world.select(claim, "a")
             admitted.append(request)
+
+
+async def test_a_pod_s_own_claims_take_their_disks_one_after_another(world):
+    disks(world, "a", 10, 10, 10)
+    *first, last = own = claims(world, 5, 5, 5)
+    (rival,) = claims(world, 5, prefix="rival")
+    pod, taken = world.pod("p", *own), {}
+    for at, claim in enumerate(first):
+        assert "one after another" in (await world.pipeline.filter(pod, ["a"])).parked
+        assert await world.written() == {claim: {SELECTED_NODE: "a"}}
+        world.add(objects.disk_volume(volume_of(claim), 5 * GIB, "a"))
+        assert not (await world.pipeline.filter(pod, ["a"])).passed
+        assert (await world.written(), await world.woken()) == ({}, [])
+        taken[volume_of(claim)] = at
+        disks(world, "a", 10, 10, 10, **taken)
+        assert not world.judge(rival, nodes=["a"]).passed
+        assert await world.woken() == ["p"]
+    assert (await world.pipeline.filter(pod, ["a"])).passed == ["a"]
+    assert SELECTED_NODE not in world.annotations(last)

@@ -32,10 +32,45 @@ def test_a_group_of_another_namespace_is_not_theirs(world):
     assert world.passing("one") == NODES
 
 
-def test_a_volume_names_its_group_even_if_the_group_does_not_list_it(world):
+def test_a_group_that_does_not_list_the_claim_is_not_found(world):
     world.bound("old", ["a", "b"], group="g")
     world.add(volume_group("g", ["another"], ["b"]))
+    assert world.passing("old", "one") == ["a", "b"]
+
+
+async def test_one_replica_goes_to_a_pair_s_first_node_and_needs_room_on_both(world):
+    world.bound("old", ["a", "b"], group="g")
+    world.add(volume_group("g", ["old"], ["b", "a"]))
     assert (world.passing("old", "one"), world.passing("old")) == (["b"], ["a", "b"])
+    world.node("a", 20, filler=20)
+    refused = (await world.pipeline.filter(world.pod("p", "old", "one"), NODES)).refused
+    assert refused["b"].endswith("wants room for it on every node of LocalVolumeGroup g")
+    world.node("a", 20)
+    assert await world.woken() == ["p"]
+
+
+@pytest.mark.parametrize(
+    ("storage_class", "words"),
+    [("", 'whose storageClassName is ""'), ("gone", "whose StorageClass gone does not exist")],
+)
+def test_the_driver_fails_on_a_neighbour_whose_class_it_cannot_find(world, storage_class, words):
+    world.add(
+        objects.persistent_volume("share", GIB, storage_class, "nfs.csi.k8s.io"),
+        objects.bound_claim("share", GIB, "share", storage_class),
+    )
+    assert f"claim one: the driver would fail on claim share, {words}" in world.reason(
+        "share", "one"
+    )
+    world.bound("made", ["a"])
+    assert world.passing("share", "made") == ["a"]
+    world.patch("PersistentVolumeClaim", "share", spec={"storageClassName": None})
+    assert world.passing("share", "one") == NODES
+
+
+def test_a_class_that_is_only_in_the_beta_annotation_is_overlooked(world):
+    world.claim("beta", 1, storageClassName=None)
+    world.annotate("beta", {"volume.beta.kubernetes.io/storage-class": "hdd"})
+    assert world.reason("beta").endswith("set spec.storageClassName")
 
 
 async def test_a_group_without_nodes_yet_is_waited_for(world):

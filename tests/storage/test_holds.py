@@ -176,9 +176,9 @@ def test_a_retained_volume_stays_charged_without_its_claim(world):
 def test_scores_see_holds_and_charges_but_not_the_pod_s_own(world):
     world.claim("small", 1)
     filter_first(world, ["a"])
-    assert (world.scores("small"), world.scores("first")) == ([0, 10, 10], [0, 0, 0])
+    assert (world.scores("small"), world.scores("first")) == ([2, 10, 10], [0, 0, 0])
     world.select("first", "b")
-    assert world.scores("small") == [10, 0, 10]
+    assert world.scores("small") == [10, 2, 10]
 
 
 def test_a_nominated_pod_keeps_its_room_against_equal_and_lower_priority(world):
@@ -281,3 +281,14 @@ def test_pods_that_arrive_together_are_all_placed_before_any_status_changes(worl
         chosen.append(world.passing(name, hold=True)[0])
         world.select(name, chosen[-1])
     assert chosen == ["a", "a", "a", "b"]
+
+
+def test_a_burst_s_best_node_moves_on_before_any_node_is_selected(world):
+    for name, gib in zip(NODES, (1000, 995, 992), strict=True):
+        world.node(name, gib)
+    best = []
+    for number in range(6):
+        world.claim(f"c{number}", 10)
+        best.append(NODES[world.scores(f"c{number}").index(10)])
+        world.judge(f"c{number}", hold=True)
+    assert best == NODES * 2

@@ -5,6 +5,7 @@ are assumed, as docs/holds.md states: nothing stays queued for longer than a hol
 made before its charge ends, and nothing that was queued at a restart outlasts the quiet period.
 """
 
+import asyncio
 from collections import defaultdict, deque
 from random import Random
 
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from extender.kube.fields import Fields
+from extender.pods.drivers.hwameistor.claim_annotations import CHOSEN
 from extender.pods.pod import read_pod
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, MIB, SELECTED_NODE, merged
@@ -132,12 +134,15 @@ class Cluster(RuleBasedStateMachine):
             node = self.binding[name] = pick(passed, choice)
             for claim in set(claims) - self.assumed.keys():
                 self.assumed[claim] = self.queued_writes[claim] = node
-                self.peers[claim] = [
-                    other
-                    for other in set(NODES) - {node}
-                    for pool in self.world.hwameistor.state.nodes.get(other).pools.values()
-                    if pool.free_bytes >= self.claims[claim][0] * GIB and pool.free_slots
-                ]
+                self.peers[claim] = self.possible_peers(claim, node)
+
+    def possible_peers(self, claim, node):
+        return [
+            other
+            for other in set(NODES) - {node}
+            for pool in self.world.hwameistor.state.nodes.get(other).pools.values()
+            if pool.free_bytes >= self.claims[claim][0] * GIB and pool.free_slots
+        ]
 
     @precondition(lambda self: self.queued_writes)
     @rule(which=picks)
@@ -303,5 +308,37 @@ class Cluster(RuleBasedStateMachine):
         assert slots.after_holds[at].tolist() == [SLOTS - len(pool.volumes) for pool in pools]
 
 
-TestCluster = Cluster.TestCase
+class SteeredCluster(Cluster):
+    """Its nodes have hostnames, so the controller keeps to the nodes that a claim admits."""
+
+    def __init__(self):
+        super().__init__()
+        self.world.add(*map(objects.node, NODES))
+
+    def possible_peers(self, claim, node):
+        return set(self.world.annotations(claim).get(CHOSEN, node).split(",")) - {node}
+
+    def report(self, node, _older_volumes):
+        """A peer whose status loses its room is given up, which docs/holds.md names as a risk."""
+        super().report(node, self.pools[node].volumes)
+
+    @rule()
+    def write_to_claims(self):
+        while self.undelivered[CLAIM]:  # The informer drops events older than a write's reply.
+            self.undelivered[CLAIM].popleft()()
+        for claim in asyncio.run(self.world.written()):
+            if self.queued_writes.pop(claim, None):  # kube-scheduler's write meets a conflict.
+                del self.assumed[claim]
+                self.binding = {p: n for p, n in self.binding.items() if claim not in self.pods[p]}
+
+    @precondition(lambda self: self.pods.keys() - self.binding.keys())
+    @rule(which=picks, choice=picks)
+    def steer_and_schedule(self, which, choice):
+        self.schedule(which, set(NODES), choice, proceeds=False)
+        self.write_to_claims()
+        self.schedule(which, set(NODES), choice, proceeds=True)
+
+
+TestCluster, TestSteeredCluster = Cluster.TestCase, SteeredCluster.TestCase
 TestCluster.settings = settings(max_examples=100, stateful_step_count=50)
+TestSteeredCluster.settings = settings(max_examples=60, stateful_step_count=50)

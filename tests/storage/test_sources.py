@@ -1,9 +1,11 @@
+import re
+
 import pytest
 
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, clone_source, merged, snapshot_source
 from extender.sandbox.pools import Pool, storage_node
-from tests.support.world import NODES, volume_of
+from tests.support.world import NODES, World, volume_of
 
 
 @pytest.fixture
@@ -119,7 +121,7 @@ def copy(request, world):
 def test_a_copy_must_be_as_large_as_its_source_is_now(world, copy):
     world.bound("origin", ["a"], 5)
     copy(4)
-    assert "it requests 4Gi, less than the 5Gi of" in world.reason("copy")
+    assert re.search("it requests 4Gi, and .* needs at least 5Gi$", world.reason("copy"))
     copy(5)
     assert world.passing("copy") == ["a"]
 
@@ -190,7 +192,7 @@ class TestThin:
         world.snapshot("nightly", "origin", ["b"], 2, thin=True)
         world.bound("origin", ["a"], 9, thin=True)
         world.claim("restore", 1, "thin", dataSource=snapshot_source("nightly"))
-        assert "less than the 2Gi of its snapshot" in world.reason("restore")
+        assert "its snapshot default/nightly needs at least 2Gi" in world.reason("restore")
         world.claim("restore", 2, "thin", dataSource=snapshot_source("nightly"))
         assert world.passing("restore") == ["b"]
         world.delete("LocalVolume", "lv-origin")
@@ -204,3 +206,41 @@ def test_a_hand_made_content_leads_to_its_snapshot_by_handle(world):
     assert world.passing("restore") == ["a"]
     world.add(objects.local_snapshot("imported", "lv-origin", GIB, ["b"]))
     assert "has left the snapshot's node" in world.reason("restore"), "the name comes first"
+
+
+@pytest.mark.parametrize(("thin", "least"), [(False, "10G"), (True, "9540Mi")])
+def test_only_a_thin_clone_must_ask_for_the_rounded_size(thin, least):
+    world = World()
+    world.add(storage_node("a", {"HDD": Pool(100 * GIB, thin_size=50 * GIB)}))
+    world.add(
+        objects.local_volume("lv", 10**10, ["a"], thin=thin),
+        objects.persistent_volume("lv", 10**10),
+        objects.bound_claim("origin", 10**10, "lv"),
+    )
+    storage_class, source = "thin" if thin else "hdd", objects.clone_source("origin")
+    world.add(objects.claim("copy", "9G", storage_class, dataSource=source))
+    assert world.reason("copy").endswith(f"needs at least {least}")
+    world.add(objects.claim("copy", least, storage_class, dataSource=source))
+    assert world.passing("copy") == ["a"]
+
+
+@pytest.mark.parametrize("kind", ["VolumeSnapshot", "PersistentVolumeClaim"])
+def test_a_source_that_is_being_deleted_is_refused(world, kind):
+    world.bound("origin", ["a"])
+    world.snapshot("origin", "origin", ["a"])
+    source = snapshot_source if kind == "VolumeSnapshot" else objects.clone_source
+    world.claim("copy", 1, dataSource=source("origin"))
+    world.patch(kind, "origin", metadata={"deletionTimestamp": "2026-01-01T00:00:00Z"})
+    assert world.reason("copy").endswith("default/origin is being deleted")
+
+
+def test_a_clone_s_scratch_space_counts_once(world):
+    world.bound("origin", ["a"], 5)
+    world.node("a", 20, **{"lv-origin": 5})
+    world.claim("copy", 5, dataSource=objects.clone_source("origin"))
+    world.select("copy", "a")
+    world.claim("rest", 9)
+    world.claim("more", 10)
+    for listed in ({}, {f"snapshot-for-{volume_of('copy')}": 1}):
+        world.node("a", 20, **{"lv-origin": 5}, **listed)
+        assert [world.passing(each, nodes=["a"]) for each in ("rest", "more")] == [["a"], []]

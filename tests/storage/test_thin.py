@@ -49,7 +49,7 @@ def test_thin_claims_are_scored_by_thin_space(world):
     thin_node(world, "a", total=100, size=2)
     thin_node(world, "b", total=10, size=10)
     world.claim("data", 1, "thin")
-    assert world.scores("data", nodes=["a", "b"]) == [0, 10]
+    assert world.scores("data", nodes=["a", "b"]) == [1, 10]
 
 
 def test_thin_space_is_held_and_charged_until_the_thin_pool_lists_the_volume(world):

@@ -14,6 +14,7 @@ from tests.support.waiting import eventually
 
 WIPED = [
     *("Pod", "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "Node", "Event"),
+    *("StatefulSet", "CSIDriver", "CSIStorageCapacity"),
     *CUSTOM_KINDS,
 ]
 
@@ -61,6 +62,11 @@ class Cluster:
             return nodes if len(nodes) >= count else None
 
         return await eventually(enough, f"{count} pods to be bound", timeout)
+
+    async def annotations(self):
+        """Each claim's."""
+        claims = await self.api.items("PersistentVolumeClaim")
+        return {c["metadata"]["name"]: c["metadata"].get("annotations", {}) for c in claims}
 
     async def post(self, verb, **body):
         async with aiohttp.request("POST", f"{self.extender.url}/{verb}", json=body) as response:

@@ -18,6 +18,14 @@ def claims(prefix, count, size, storage_class="hdd"):
     return [objects.claim(f"{prefix}{number}", size, storage_class) for number in range(count)]
 
 
+def held_everywhere(name, size):
+    """It opts out of steering, so any node with room may get a replica."""
+    skip = {"hwameistor.io/skip-affinity-annotations": "true"}
+    return objects.merged(
+        objects.claim(name, size, "mirrored"), {"metadata": {"annotations": skip}}
+    )
+
+
 async def started(cluster, *flags, cpu="64"):
     """Past the start-up of both processes, so that neither is timed."""
     nodes = await cluster.add_nodes(NODES, 100, cpu)
@@ -33,7 +41,7 @@ async def preemptors(cluster):
     nodes = await started(cluster, cpu="1")
     await cluster.create_all(objects.pod(f"on-{n}", cpu="1", nodeName=n) for n in nodes)
     cluster.storage.working.clear()
-    await cluster.submit(claims("pair", 1, "60Gi", "mirrored"), cpu="0")
+    await cluster.submit([held_everywhere("pair0", "60Gi")], cpu="0")
     await cluster.metric_reaches("extender_holds", 1)
     await cluster.submit(claims("crowd", 10, "60Gi"), cpu="1", **URGENT)
     yield
@@ -87,7 +95,7 @@ async def too_large(cluster, count=2000):
 async def behind_a_hold(cluster, count=2000):
     await started(cluster)
     cluster.storage.working.clear()
-    await cluster.submit(claims("pair", 1, "60Gi", "mirrored"))
+    await cluster.submit([held_everywhere("pair0", "60Gi")])
     await cluster.metric_reaches("extender_holds", 1)
     async with churn(cluster):
         await cluster.submit(claims("crowd", count, "60Gi"), **URGENT)

@@ -5,10 +5,10 @@ MANIFESTS = Path(__file__).parents[2] / "manifests"
 NAME = "kube-placement-extender"
 
 
-def kubectl(plane, *arguments, stdin=None):
-    """Returns its output. A warning, such as pod security gives, counts as a failure."""
+def kubectl(plane, *arguments, stdin=None, strict=True):
+    """Returns its output. A warning, such as pod security gives, counts as a failure if strict."""
     command = [plane.programs / "kubectl", f"--kubeconfig={plane.kubeconfig}", *arguments]
-    flags = [f"--cache-dir={plane.folder}/kubectl", "--warnings-as-errors"]
+    flags = [f"--cache-dir={plane.folder}/kubectl", f"--warnings-as-errors={strict}"]
     result = subprocess.run([*command, *flags], input=stdin, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return result.stdout

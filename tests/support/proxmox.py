@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import itertools
+import re
 
+import aiohttp
 from aiohttp import web
 
 from extender.cli.proxmox.serve import service_of
@@ -14,13 +16,15 @@ from tests.support.world import ManualClock
 MIB, GIB = 2**20, 2**30
 TOKEN = "placer@pve!test=not-a-real-secret"
 _FIGURES = ("cpu", "maxcpu", "mem", "maxmem")
+_DRIVE = r"(ide|sata|scsi|virtio|efidisk|tpmstate)\d"
 
 
 class StandInProxmox:
     def __init__(self):
         self.rows = [{"type": "sdn", "id": "sdn/pve1/zone"}, {"type": "pool", "pool": "web"}]
         self.privileges = {"Sys.Audit", "VM.Audit", "Datastore.Audit"}
-        self.token, self.first_id, self.url = TOKEN, 100, None
+        self.token, self.first_id, self.id_limit, self.url = TOKEN, 100, 1_000_000, None
+        self.configs, self.hidden_storages = {}, set()
         self.calls = []
         self.before_reply = None
         """Awaited with each request, once its reply is made. It may return another."""
@@ -52,6 +56,32 @@ class StandInProxmox:
         if kind == "lxc":
             row |= {"vmid": str(vmid), "maxdisk": str(8 * GIB)}
         self.rows.append(row | fields)
+        if mib is None:
+            self.rows[-1].pop("name", None)
+        self.configs[vmid] = {"rootfs" if kind == "lxc" else "scsi0": "local-lvm:disk-0,size=8G"}
+
+    def template(self, vmid, node, tags="", **drives):
+        self.guest(vmid, node, 512, status="stopped", template=1, tags=tags)
+        self.configs[vmid] = {"name": "template", "template": 1, "cores": 1, **drives}
+
+    def build(self, answer, mib=1024, cpus=1, template=None, **fields):
+        """Creates or clones, and starts. It fails where qemu-server would."""
+        node, vmid = answer["node"], answer["vmid"]
+        assert not self._row(vmid=vmid), f"VM {vmid} already exists"
+        assert cpus <= self._row(type="node", node=node)["maxcpu"], "too many vcpus"
+        if template and (source := self._row(vmid=template))["node"] != node:
+            drives = (v for k, v in self.configs[template].items() if re.match(_DRIVE, k))
+            for name in {
+                answer["storage"],
+                *re.findall(r"^(?:file=)?([\w-]+):", "\n".join(drives), re.M),
+            }:
+                assert self._row(storage=name, node=source["node"])["shared"], f"{name} is local"
+                assert self._row(storage=name, node=node), f"{name} is not on {node}"
+        tags = self._row(vmid=template)["tags"] if template else ""
+        self.guest(vmid, node, mib, cpus, **{"tags": tags} | fields)
+
+    def _row(self, **fields):
+        return next((row for row in self.rows if fields.items() <= row.items()), None)
 
     def destroy(self, vmid):
         self.rows = [row for row in self.rows if int(row.get("vmid", 0)) != vmid]
@@ -63,6 +93,8 @@ class StandInProxmox:
                 yield {key: value for key, value in row.items() if key not in _FIGURES}
             elif row["type"] == "node" and row["status"] != "online":
                 yield {key: value for key, value in row.items() if key not in ("cpu", "mem")}
+            elif row.get("storage") in self.hidden_storages:
+                continue
             elif row["type"] not in needed or needed[row["type"]] in self.privileges:
                 yield row
 
@@ -72,12 +104,32 @@ class StandInProxmox:
             return web.Response(status=401, reason="invalid token value!")
         if request.path == "/api2/json/cluster/resources":
             return web.json_response({"data": list(self._visible())})
+        if request.path == "/api2/json/cluster/options":
+            limits = {"lower": str(self.first_id), "upper": str(self.id_limit)}
+            return web.json_response({"data": {"keyboard": "en-us", "next-id": limits}})
+        if request.path == "/api2/json/access/permissions":
+            granted = dict.fromkeys(self.privileges, 1)
+            return web.json_response({"data": {request.query["path"]: granted}})
+        if found := re.fullmatch(r"/api2/json/nodes/(.+)/(?:qemu|lxc)/(\d+)/config", request.path):
+            return self._config(found[1], int(found[2]))
         assert request.path == "/api2/json/cluster/nextid"
         if (asked := request.query.get("vmid")) and int(asked) in taken:
             errors = {"vmid": f"VM {asked} already exists"}
             return web.json_response({"data": None, "errors": errors}, status=400)
         free = next(n for n in itertools.count(self.first_id) if n not in taken)
+        if not asked and free >= self.id_limit:
+            reason = f"unable to get any free VMID in range [{self.first_id}, {self.id_limit}]"
+            return web.json_response({"data": None}, status=500, reason=reason)
         return web.json_response({"data": asked or str(free)})
+
+    def _config(self, node, vmid):
+        if self._row(type="node", node=node)["status"] != "online":
+            return web.Response(status=595, reason="No route to host")
+        if vmid not in self.configs:
+            return web.Response(
+                status=403, reason=f"Permission check failed (/vms/{vmid}, VM.Audit)"
+            )
+        return web.json_response({"data": self.configs[vmid]})
 
     async def _handle(self, request):
         self.calls.append(request.path_qs.removeprefix("/api2/json/cluster/"))
@@ -114,7 +166,7 @@ class Placer:
         self._numbers = itertools.count()
 
     async def post(self, name=None, mib=1024, cores=1, query=None, **fields):
-        body = {"name": name or f"vm{next(self._numbers)}", "cores": cores, "memoryMiB": mib}
+        body = {"name": name or f"new{next(self._numbers)}", "cores": cores, "memoryMiB": mib}
         response = await self.client.post("/placements", json=body | fields, params=query)
         return response.status, await response.json()
 
@@ -150,5 +202,6 @@ class Placer:
 async def placer_for(aiohttp_client, bearer_token="", **settings):
     clock = ManualClock()
     async with service_of(ProxmoxSettings(**{"token": TOKEN} | settings), clock) as service:
-        client = await aiohttp_client(make_placements_app(service, bearer_token))
+        app = make_placements_app(service, bearer_token)
+        client = await aiohttp_client(app, connector=aiohttp.TCPConnector(limit=0))
         yield Placer(client, clock, service)

@@ -1,13 +1,16 @@
 """The pod pipeline over objects that a test feeds by hand, with a clock that it steps."""
 
 import asyncio
+import copy
 import itertools
 import math
+from collections import defaultdict
 from dataclasses import replace
 from http import HTTPStatus
 
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
+from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates
 from extender.engine.plugins import Verb
 from extender.kube.client import ApiError
@@ -46,6 +49,7 @@ class StandInClient:
         self.created = []
         self.patched = []
         self.failures = []
+        self.versions = itertools.count(1)
 
     def _maybe_fail(self):
         if self.failures and (failure := self.failures.pop(0)):
@@ -65,9 +69,30 @@ class StandInClient:
     async def merge_patch(self, path, body):
         self._maybe_fail()
         self.patched.append((path, body))
+        if "/persistentvolumeclaims/" in path:
+            version = {"metadata": {"resourceVersion": str(next(self.versions))}}
+            current = merged({"metadata": {"annotations": {}}}, self.objects[path])
+            self.objects[path] = merged(merged(current, body), version)
         return self.objects.get(path, {})
 
-    strategic_patch = json_patch = merge_patch
+    strategic_patch = merge_patch
+
+    async def json_patch(self, path, steps):
+        """On a field of a field, as all of ours are."""
+        self._maybe_fail()
+        self.patched.append((path, steps))
+        raw = copy.deepcopy(self.objects[path.removesuffix("/status")])
+        for step in steps:
+            _, part, field = step["path"].split("/")
+            if step["op"] == "add":
+                raw.setdefault(part, {})[field] = step["value"]
+            elif step["op"] == "remove":
+                del raw[part][field]
+            elif raw.get(part, {}).get(field) != step["value"]:
+                raise ApiError(HTTPStatus.UNPROCESSABLE_ENTITY, "a test of the patch failed")
+        raw["metadata"]["resourceVersion"] = str(next(self.versions))
+        self.objects[path.removesuffix("/status")] = raw
+        return raw
 
 
 def _path(raw):
@@ -116,7 +141,6 @@ class World:
         )
         if "provider_budget" not in settings:  # So that a busy machine changes no answer.
             self._options = replace(self._options, provider_budget=60, wait_budget=math.inf)
-        self._versions = itertools.count(1)
         self._boot()
         self.add(
             objects.storage_class("hdd"),
@@ -128,13 +152,15 @@ class World:
         if started:
             self.service.start()
 
+    def assemble(self):
+        return assemble(self.client, self._options, self.clock, **self._parts)
+
     def _boot(self):
-        self.service = assemble(self.client, self._options, self.clock, **self._parts)
+        self.service = self.assemble()
         self.context = self.service.context
         self.pipeline = self.service.pipeline
         self.storage = self.service.volumes.storage
         self.hwameistor = self.service.volumes.planner.drivers[0]
-        self.annotator = self.hwameistor.annotator
         self.pricers = self.service.policies.pricers
         self.waker = self.pipeline.waker
         self.notices = []
@@ -148,7 +174,9 @@ class World:
 
     def write(self, raw):
         """Stores an object on the API server, where the watch has not reported it yet."""
-        raw = merged(with_uid(raw), {"metadata": {"resourceVersion": str(next(self._versions))}})
+        raw = merged(
+            with_uid(raw), {"metadata": {"resourceVersion": str(next(self.client.versions))}}
+        )
         self.client.objects[_path(raw)] = raw
         return raw
 
@@ -204,8 +232,14 @@ class World:
             objects.local_snapshot(name, f"lv-{claim}", gib * GIB, nodes, thin=thin),
         )
 
+    def annotate(self, claim, annotations):
+        self.patch("PersistentVolumeClaim", claim, metadata={"annotations": annotations})
+
+    def annotations(self, claim):
+        return self.get("PersistentVolumeClaim", claim)["metadata"].get("annotations", {})
+
     def select(self, claim, node):
-        self.patch("PersistentVolumeClaim", claim, metadata={"annotations": {SELECTED_NODE: node}})
+        self.annotate(claim, {SELECTED_NODE: node})
 
     def pod(self, name, *claims, **spec):
         """Creates a pod, and returns it as a verb would receive it."""
@@ -216,19 +250,22 @@ class World:
         pod = merged(objects.pod("p", *claims, **spec), {"metadata": {"namespace": namespace}})
         return read_pod(Fields(pod))
 
-    def judge(self, *claims, nodes=NODES, pod=None, hold=False, **spec):
+    def judge(self, *claims, nodes=NODES, pod=None, hold=False, prepared=False, **spec):
         """filter's answer at this instant: it neither waits nor, unless asked, holds."""
         pod = pod or read_pod(
             Fields(with_uid(objects.pod("-".join(["pod", *claims]), *claims, **spec)))
         )
         candidates = Candidates(self.context.index, nodes)
         decision = self.pipeline.decider.decide(pod, candidates.mask())
+        if prepared:
+            decision = Decision(decision.offered, decision.assessments, as_prepared=True)
         if hold:
             decision.hold(Verb.FILTER)
         return Filtered.of(decision, candidates)
 
     def passing(self, *claims, **options):
-        result = self.judge(*claims, **options)
+        """Where it can run, once we have written to its claims."""
+        result = self.judge(*claims, prepared=True, **options)
         assert not result.parked
         return list(result.passed)
 
@@ -250,6 +287,18 @@ class World:
 
     def metric(self, name, **labels):
         return self.context.metrics.get_sample_value(name, labels)
+
+    async def written(self):
+        """Lets the writes to claims land, and returns the annotations that changed, by claim."""
+        self.client.patched.clear()
+        self.service.tick()
+        while (pause := self.storage.writer.worker.step()) < 0.1:
+            self.clock.now += pause
+            await self.storage.writer.worker.drain()
+        changed = defaultdict(dict)
+        for path, body in self.client.patched:
+            changed[path.rpartition("/")[2]] |= body["metadata"]["annotations"]
+        return changed
 
     async def woken(self):
         """Lets the waker do all that is due, and returns the names of the pods that it patched."""

@@ -4,12 +4,10 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from extender.advice.doctor import setup, workloads
+from extender.advice.doctor import configuration, permissions, rivals, running, workloads
 from extender.advice.inspection import Inspection
 from extender.kube.client import ApiError
-from extender.pods.findings import Finding
-
-_AS_ADMINISTRATOR = "extender doctor --context ADMINISTRATOR"
+from extender.pods.findings import AS_ADMINISTRATOR, Finding, unchecked
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,19 +20,14 @@ class Check:
 async def run_checks(inspection: Inspection, scheduler_config: str | None) -> list[Check]:
     """`scheduler_config` is a file to check instead of the installed one."""
     checks = [
-        await _check("permissions", setup.permissions(inspection)),
-        await _check(
-            "scheduler configuration", setup.scheduler_configuration(inspection, scheduler_config)
-        ),
+        await _check("installation", running.installations(inspection, bool(scheduler_config))),
+        await _check("permissions", permissions.check(inspection, scheduler_config)),
+        await _check("scheduler configuration", configuration.check(inspection, scheduler_config)),
     ]
-    try:
-        await inspection.fill()
-    except ApiError as error:
-        finding = Finding(f"the other checks cannot run: {error}", _AS_ADMINISTRATOR)
-        return [*checks, Check("reading the cluster", "failure", [finding])]
     sources = {
-        "CRDs": [setup.crds(inspection)],
-        "old schedulers": [setup.old_schedulers(inspection)],
+        "waiting pods": [running.waiting_pods(inspection)],
+        "CRDs": [workloads.crds(inspection)],
+        "old schedulers": [rivals.old_schedulers(inspection)],
         "storage classes": [workloads.storage_classes(inspection)],
         "providers": [workloads.providers(inspection)],
     }
@@ -46,6 +39,12 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
         "stalled claims": [workloads.stalled_claims(inspection)],
         "unreadable objects": [workloads.unreadable_objects(inspection)],
     }
+    try:
+        await inspection.fill()
+    except ApiError as error:
+        finding = Finding(f"the other checks cannot run: {error}", AS_ADMINISTRATOR)
+        rest = [Check(name, "unchecked", []) for name in sources]
+        return [*checks, Check("reading the cluster", "failure", [finding]), *rest]
     return checks + [await _check(name, *each) for name, each in sources.items()]
 
 
@@ -58,5 +57,5 @@ async def _check(name: str, *sources: AsyncIterator[Finding]) -> Check:
         except ApiError as error:
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
-            found.append(Finding(f"not checked: {error}", _AS_ADMINISTRATOR, "warning"))
+            found.append(unchecked(str(error)))
     return Check(name, min((finding.level for finding in found), default="ok"), found)

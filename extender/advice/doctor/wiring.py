@@ -1,19 +1,27 @@
 """Compares a scheduler configuration with the one that we ship."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
 from importlib import resources
 
 import durationpy
+from yarl import URL
 
+from extender.advice.doctor import plugins
+from extender.advice.doctor.versions import Version
+from extender.advice.installations import Serving
 from extender.kube.fields import Fields
+from extender.pods.findings import Level
 from extender.yaml_files import mapping_in
 
-Version = tuple[int, ...]
-
+DEFAULT = "default-scheduler"
 EARLY_RETRIES_FROM = (1, 33)
 """From this version on, an idle kube-scheduler takes refused pods out of backoff."""
 DEFAULT_BACKOFF = 10
 
+_EXITS = "kube-scheduler does not start"
+_VERBS = ("filterVerb", "prioritizeVerb", "preemptVerb", "bindVerb")
 _WHY = {
     "filterVerb": "pods can land away from their data",
     "prioritizeVerb": "emptier and cheaper nodes are not preferred",
@@ -25,92 +33,164 @@ _WHY = {
 }
 
 
-def differences(config: Fields, profiles: frozenset[str]) -> Iterator[tuple[str, object, str]]:
-    """Each setting that is off, what it should be, and what follows. Raises ValueError."""
+@dataclass(frozen=True, slots=True)
+class Departure:
+    setting: str
+    should: str
+    otherwise: str
+    level: Level = "failure"
+
+    def __str__(self) -> str:
+        return f"{self.setting} should {self.should}; otherwise {self.otherwise}"
+
+
+@cache
+def _shipped() -> Fields:
     file = resources.files("extender") / "scheduler-config.yaml"
-    shipped = Fields(mapping_in(file.read_bytes(), "the shipped configuration"))
+    return Fields(mapping_in(file.read_bytes(), "the shipped configuration"))
+
+
+def _named(config: Fields) -> list[tuple[str, Fields]]:
+    profiles = config.children("profiles") or [Fields({})]
+    return [(each.text("schedulerName") or DEFAULT, each) for each in profiles]
+
+
+def profiles_of(config: Fields) -> list[str]:
+    return [name for name, _ in _named(config)]
+
+
+def departures(
+    config: Fields, version: Version, names: frozenset[str], beside: Serving
+) -> Iterator[Departure]:
+    """`beside` is the extender in the scheduler's own pod, if any. Raises ValueError."""
+    shipped, profiles = _shipped(), profiles_of(config)
+    # A cluster's main scheduler is tuned for more than our pods.
+    tuning: Level = "warning" if DEFAULT in profiles else "failure"
     for key in ("apiVersion", "kind"):
         if config.text(key) != shipped.text(key):
-            yield key, shipped.text(key), "kube-scheduler does not start"
+            yield Departure(key, f"be {shipped.text(key)}", _EXITS)
     for key in ("qps", "burst"):
-        least, given = (
-            shipped.child("clientConnection").integer(key),
-            config.child("clientConnection").data.get(key),
-        )
+        least = shipped.child("clientConnection").integer(key)
+        given = config.child("clientConnection").data.get(key)
         if not isinstance(given, int | float) or 0 <= given < least:
-            yield f"clientConnection.{key}", least, "a burst's writes to claims queue up"
-    served = {
-        each.text("schedulerName") or "default-scheduler": each
-        for each in config.children("profiles")
-    }
-    election = config.child("leaderElection")
-    shares_lease = election.text("resourceName") in ("", "kube-scheduler")
-    if (
-        election.data.get("leaderElect", True)
-        and shares_lease
-        and served
-        and "default-scheduler" not in served
-    ):
-        name = shipped.child("leaderElection").text("resourceName")
-        yield "leaderElection.resourceName", name, "it competes with the cluster's own scheduler"
-    if not profiles & served.keys():
-        yield (
-            "profiles",
-            f"include {' or '.join(sorted(profiles))}",
-            "none of our pods is scheduled",
-        )
-    for name, profile in served.items():
-        yield from _profile(f"profiles[{name}]", profile, config)
-    yield from _extender(config.children("extenders"), shipped.children("extenders")[0])
+            why = "a burst's writes to claims queue up"
+            yield Departure(f"clientConnection.{key}", f"be {least}", why, tuning)
+    yield from _election(config, beside)
+    yield from _backoff(config, version, tuning)
+    if len(set(profiles)) < len(profiles):
+        yield Departure("profiles", "have different names", _EXITS)
+    if DEFAULT not in profiles and names.isdisjoint(profiles):
+        wanted = " or ".join(sorted(names))
+        yield Departure("profiles", f"include {wanted}", "none of our pods is scheduled")
+    elif beside.port and (unknown := set(profiles) - names):
+        why = "its pods are not woken after a restart"
+        yield Departure("the extender's schedulerNames", f"include {min(unknown)}", why, "warning")
+    for name, profile in _named(config):
+        yield from _profile(f"profiles[{name}]", profile, tuning)
+        yield from _plugins(f"profiles[{name}]", profile.child("plugins"), version)
+    yield from _extenders(config, beside)
 
 
-def backoff_advice(config: Fields, version: Version) -> tuple[str, object, str] | None:
-    """As `differences` gives it, for the one setting that depends on kube-scheduler's version."""
+def _election(config: Fields, beside: Serving) -> Iterator[Departure]:
+    election, key = config.child("leaderElection"), "leaderElection.resourceName"
+    elects = election.data.get("leaderElect", True)
+    name = election.text("resourceName") or "kube-scheduler"
+    lease = f"{election.text('resourceNamespace') or 'kube-system'}/{name}"
+    if elects and lease == "kube-system/kube-scheduler" and DEFAULT not in profiles_of(config):
+        ours = _shipped().child("leaderElection").text("resourceName")
+        yield Departure(key, f"be {ours}", "it competes with the cluster's own scheduler")
+    elif beside.lease and not (elects and lease == beside.lease):
+        should = f"be on, with the extender's Lease {beside.lease}"
+        yield Departure("leaderElection", should, "the extender stays on standby")
+
+
+def _backoff(config: Fields, version: Version, tuning: Level) -> Iterator[Departure]:
     key = "podMaxBackoffSeconds"
     longest = config.integer(key) or DEFAULT_BACKOFF
-    if version < EARLY_RETRIES_FROM:
-        return None if longest == 1 else (key, 1, "a woken pod waits out a longer backoff")
-    if longest < DEFAULT_BACKOFF:
-        return key, "left out", "a crowd of refused pods starves those of lower priority"
-    return None
+    if version and version < EARLY_RETRIES_FROM:
+        if longest != 1:
+            yield Departure(key, "be 1", "a woken pod waits out a longer backoff", tuning)
+    elif longest < DEFAULT_BACKOFF:
+        # Earlier releases shipped the short backoff for every version, and it still works.
+        why = "a crowd of refused pods starves those of lower priority"
+        yield Departure(key, "be left out", why, "warning")
 
 
-def _profile(where: str, profile: Fields, config: Fields) -> Iterator[tuple[str, object, str]]:
+def samples(config: Fields) -> bool:
+    """Whether some profile offers us only a part of a large cluster. Raises ValueError."""
     key = "percentageOfNodesToScore"
-    if (profile if profile.has(key) else config).integer(key) != 100:
-        setting = f"{where}.{key}" if profile.has(key) else key
-        yield setting, 100, "the node with a pod's data may not be offered"
+    return any((each if each.has(key) else config).integer(key) < 100 for _, each in _named(config))
+
+
+def _profile(where: str, profile: Fields, tuning: Level) -> Iterator[Departure]:
     arguments = {each.text("name"): each.child("args") for each in profile.children("pluginConfig")}
     key = "minCandidateNodesPercentage"
     if arguments.get("DefaultPreemption", Fields({})).integer(key) != 100:
-        yield (
-            f"{where}: DefaultPreemption's {key}",
-            100,
-            "preemption may miss the node with the data",
-        )
-    plugins = profile.child("plugins")
-    for point in ("multiPoint", "preFilter", "filter", "reserve", "preBind"):
+        why = "preemption may miss the node with the data"
+        yield Departure(f"{where}: DefaultPreemption's {key}", "be 100", why, tuning)
+
+
+def _plugins(where: str, points: Fields, version: Version) -> Iterator[Departure]:
+    for point in points.data:
         off, on = (
-            {each.text("name") for each in plugins.child(point).children(k)}
-            for k in ("disabled", "enabled")
+            {each.text("name") for each in points.child(point).children(key)}
+            for key in ("disabled", "enabled")
         )
-        if off & {"VolumeBinding", "*"} and "VolumeBinding" not in on:
-            yield f"{where}: VolumeBinding at {point}", "enabled", "no claim gets its node"
+        for name in sorted(on):
+            if level := plugins.lack_of(name, version):
+                verb = "does" if level == "failure" else "may"
+                why = f"an unmodified kube-scheduler {verb} not start"
+                yield Departure(f"{where}: the plugin {name}", "be removed", why, level)
+        needed = point in ("multiPoint", "preFilter", "filter", "reserve", "preBind")
+        if needed and off & {"VolumeBinding", "*"} and "VolumeBinding" not in on:
+            why = "no claim gets its node"
+            yield Departure(f"{where}: VolumeBinding at {point}", "be enabled", why)
 
 
-def _extender(extenders: list[Fields], shipped: Fields) -> Iterator[tuple[str, object, str]]:
-    if not extenders:
-        yield "extenders", "include ours", "the extender is never asked"
+def our_entry(config: Fields, beside: Serving) -> Fields | None:
+    """Other products use verbs like ours too, so it needs our address, or more of a likeness."""
+    shipped = _shipped().children("extenders")[0]
+    port = beside.port or URL(shipped.text("urlPrefix")).port
+    by_address, by_likeness = [], []
+    for entry in config.children("extenders"):
+        url = URL(entry.text("urlPrefix"))
+        same = sum(entry.text(verb) == shipped.text(verb) for verb in _VERBS)
+        other = sum(bool(entry.text(verb)) for verb in _VERBS) - same
+        if url.path.strip("/"):
+            continue
+        if url.port == port and same > other:
+            by_address.append(entry)
+        elif same >= len(_VERBS) - 1 and not entry.children("managedResources"):
+            by_likeness.append(entry)
+    return next(iter(by_address + by_likeness), None)
+
+
+def _extenders(config: Fields, beside: Serving) -> Iterator[Departure]:
+    binders = [each for each in config.children("extenders") if each.text("bindVerb")]
+    if len(binders) > 1:
+        both = " and ".join(each.text("urlPrefix") for each in binders)
+        yield Departure(f"only one of the extenders {both}", "have a bindVerb", _EXITS)
+    if not (ours := our_entry(config, beside)):
+        yield Departure("extenders", "include ours", "the extender is never asked")
         return
-    # Of several, ours is the one that is most like it.
-    ours = max(
-        extenders, key=lambda each: sum(each.data.get(k) == v for k, v in shipped.data.items())
-    )
+    shipped, url = _shipped().children("extenders")[0], URL(ours.text("urlPrefix"))
+    scheme = "https" if beside.tls else "http"
+    if beside.port and (url.scheme, url.port) != (scheme, beside.port):
+        should = f"be {scheme}://127.0.0.1:{beside.port}"
+        yield Departure("the extender's urlPrefix", should, "no call reaches it")
     for key, why in _WHY.items():
         if (ours.data.get(key) or False) != shipped.data[key]:
-            yield f"the extender's {key}", str(shipped.data[key]).lower(), why
+            gave_way = key == "bindVerb" and binders and not ours.text(key)
+            should = f"be {str(shipped.data[key]).lower()}"
+            if gave_way:
+                should += ", in a scheduler where no other extender binds"
+            yield Departure(
+                f"the extender's {key}", should, why, "warning" if gave_way else "failure"
+            )
     if ours.children("managedResources"):
-        yield "the extender's managedResources", "empty", "only pods that request them are checked"
+        why = "only pods that request them are checked"
+        yield Departure("the extender's managedResources", "be empty", why)
     least = shipped.text("httpTimeout")
     if durationpy.from_str(ours.text("httpTimeout") or "5s") < durationpy.from_str(least):
-        yield "the extender's httpTimeout", least, "a slow bind fails without its cause"
+        why = "a slow bind fails without its cause"
+        yield Departure("the extender's httpTimeout", f"be {least}", why)

@@ -9,7 +9,7 @@ from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, EVENTS
 from extender.pods.claims import read_claim
-from extender.pods.findings import Finding, kubectl, list_if_any
+from extender.pods.findings import Finding, kubectl, list_if_any, unchecked
 from extender.pods.plugin import Blocked
 from extender.pods.policies import topology
 from extender.pods.policies.directory import PROVIDER_LABEL
@@ -18,10 +18,17 @@ from extender.pods.volumes.stalls import STALLED
 CONNECT_TIMEOUT = 3.0
 
 
+async def crds(inspection: Inspection) -> AsyncIterator[Finding]:
+    missing = inspection.service.context.cache.undefined()
+    if len(missing & {"ConstraintPolicy", "ConstraintPolicyOffer"}) == 1:
+        message = "only one of the ConstraintPolicy and ConstraintPolicyOffer CRDs is installed"
+        yield Finding(message, "kubectl apply -f PATH-TO-TURNBUCKLE/config/crd/bases", "warning")
+
+
 async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
     volumes = inspection.service.volumes
     for name, storage_class in sorted(volumes.storage.classes.items()):
-        if not (driver := volumes.planner.driver_for(storage_class.provisioner)):
+        if not (driver := volumes.planner.driver_of_class(name, storage_class)):
             continue
         # A class cannot be edited in place.
         file = shlex.quote(f"{name}.yaml")
@@ -72,7 +79,7 @@ async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
 
 async def _unreachable(inspection: Inspection, address: str) -> Finding | None:
     host, _, port = address.rpartition(":")
-    if host.endswith(f".svc.{inspection.service.context.options.cluster_domain}"):
+    if host.endswith((".svc", f".svc.{inspection.service.context.options.cluster_domain}")):
         # We may be outside the cluster, where the name means nothing.
         name, namespace = host.split(".")[:2]
         subsets = await list_if_any(
@@ -87,7 +94,10 @@ async def _unreachable(inspection: Inspection, address: str) -> Finding | None:
             _, writer = await asyncio.open_connection(host.strip("[]"), port)
     except OSError as error:
         fix = "extender doctor --provider RULE=HOST:PORT  # once it runs, or with its right address"
-        return Finding(f"cannot connect to {address} from here: {error or 'no answer'}", fix)
+        message = f"cannot connect to {address} from here: {error or 'no answer'}"
+        # The extender's pods may well reach what a workstation cannot.
+        installed = any(address in each.serving.providers for each in inspection.installations)
+        return unchecked(message, fix) if installed else Finding(message, fix)
     writer.close()
     return None
 

@@ -32,6 +32,9 @@ class IronCoreSettings(BaseModel):
     max_cache_age: Duration = setting(
         "60s", "DURATION", "stop placing when cut off from the API server for this long", ge=4
     )
+    separate_stocks: bool = setting(
+        False, "BOOL", "a pool has hardware of its own for each class, not one host for all"
+    )
     log_level: Level = setting("info", "LEVEL", "debug, info, warning or error")
 
 
@@ -57,5 +60,8 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
     explain.add_argument("machine", metavar="MACHINE", help="NAME or NAMESPACE/NAME")
     explain.add_argument("--kubeconfig", metavar="FILE")
     explain.add_argument("--context", metavar="NAME")
+    explain.add_argument(
+        "--separate-stocks", action="store_const", const="true", help="if `serve` has that setting"
+    )
     explain.add_argument("-n", "--namespace", metavar="NAME")
     explain.add_argument("-o", "--output", choices=["table", "json"], default="table")

@@ -28,7 +28,7 @@ def run(settings: IronCoreSettings, arguments: argparse.Namespace) -> None:
         raise CommandError(str(error)) from error
     name = arguments.machine.removeprefix("machine/").removeprefix("machines/")
     machine = _find(fleet, name if "/" in name else f"{arguments.namespace or namespace}/{name}")
-    rules = Rules(fleet)
+    rules = Rules(fleet, separate_stocks=settings.separate_stocks)
     decision = rules.decide(machine)
     verdicts, best = rules.verdicts(decision), decision.best(fleet.candidates)
     if arguments.output == "json":
@@ -38,7 +38,7 @@ def run(settings: IronCoreSettings, arguments: argparse.Namespace) -> None:
     where = f" (on {machine.pool})" if machine.pool else " (being deleted)" * machine.deleting
     headline = f"Machine {machine.key}{where}: {tally(verdicts, 'pools')}"
     if best and machine.waiting:
-        headline += f", and {best} has most room"
+        headline += f", and {best} comes first"
     say(headline + "\n", "bold green" if best else "bold red")
     if not verdicts:
         say("There are no machine pools.")
@@ -49,7 +49,7 @@ def run(settings: IronCoreSettings, arguments: argparse.Namespace) -> None:
 
 
 async def _look(settings: IronCoreSettings, context: str | None) -> tuple[Fleet, str]:
-    async with connect(settings.kubeconfig, context) as client:
+    async with connect(settings.kubeconfig, context, as_a_person=True) as client:
         fleet = Fleet(client, Pacing(), time.monotonic, Faults())
         await fleet.cache.fill_once()
         return fleet, client.namespace

@@ -18,6 +18,12 @@ def run(settings: IronCoreSettings, _arguments: argparse.Namespace) -> None:
 async def _serve(settings: IronCoreSettings) -> None:
     async with connect(settings.kubeconfig) as client:
         lease = settings.lease if "/" in settings.lease else f"{client.namespace}/{settings.lease}"
-        service = IronCoreService(client, lease, settings.lease_duration, settings.max_cache_age)
+        service = IronCoreService(
+            client,
+            lease,
+            settings.lease_duration,
+            settings.max_cache_age,
+            separate_stocks=settings.separate_stocks,
+        )
         app = make_probe_app(service.not_ready, service.metrics)
         await daemon.until_stopped(service.run, [listening(app, *settings.listen)])

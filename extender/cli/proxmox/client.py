@@ -53,6 +53,8 @@ async def _service(
 ) -> AsyncIterator[Service]:
     if arguments.url and settings.server:
         raise CommandError("--url would bypass the holds of the server that is set; give only one")
+    if arguments.maintenance_nodes and settings.server:
+        raise CommandError("--maintenance-nodes is the server's setting; give it to `serve`")
     if settings.server:
         token = secret(settings.bearer_token, settings.bearer_token_file, "the bearer token")
         async with aiohttp.ClientSession() as session:
@@ -68,7 +70,7 @@ def _request(arguments: argparse.Namespace) -> Request:
     keys = (str(each.alias) for each in Request.model_fields.values())
     flags = {key: vars(arguments)[f"request.{key}"] for key in keys}
     flags["name"] = flags["name"] or arguments.name
-    fields = {key: value for key, value in flags.items() if value is not None}
+    fields = {k: ",".join(v) if type(v) is list else v for k, v in flags.items() if v is not None}
     if arguments.output == "terraform" and not flags["name"] and not sys.stdin.isatty():
         fields = fields_in(read_file("-", "Terraform's query")) | fields
     return read_request(fields)
@@ -87,8 +89,12 @@ async def _place(service: Service, request: Request, form: str, dry_run: bool) -
             raise CommandError(str(refused)) from refused
         reasons = "; ".join(f"{node}: {reason}" for node, reason in body["nodes"].items())
         raise CommandError(f"{refused} ({reasons})" if reasons else str(refused)) from refused
+    for note in answer.notes if form != "json" else ():
+        print(f"note: {text(note).plain}", file=sys.stderr)
     if form == "terraform":  # Its external data source takes only strings.
-        output.print_json({k: str(v) for k, v in answer_body(answer, explained=False).items()})
+        output.print_json(
+            {"node": answer.node, "vmid": str(answer.vmid), "storage": answer.storage}
+        )
     elif form == "json":
         output.print_json(answer_body(answer, explained=dry_run))
     else:

@@ -48,7 +48,7 @@ class Remote:
         body = request.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         reply = await self._call("POST", "", body, dryRun="true" if dry_run else None)
         where = reply.required_text("node"), reply.integer("vmid"), reply.text("storage")
-        return Answer(*where, _verdicts(reply))
+        return Answer(*where, _verdicts(reply), list(reply.texts("notes")))
 
     async def release(self, name: str, cluster: str | None) -> None:
         await self._call("DELETE", f"/{quote(name, safe='')}", None, cluster=cluster)

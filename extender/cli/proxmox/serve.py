@@ -46,6 +46,8 @@ def _policy(settings: ClusterSettings) -> Policy:
         memory_overcommit=settings.memory_overcommit,
         memory_adjustment=settings.memory_adjustment,
         allowed_nodes=tuple(settings.allowed_nodes),
+        maintenance_nodes=tuple(settings.maintenance_nodes),
+        vmid_rest=settings.vmid_rest,
         disabled=disabled_plugins(settings.scheduler_plugin_config),
     )
 
@@ -56,8 +58,8 @@ async def service_of(
 ) -> AsyncIterator[ProxmoxService]:
     if not (clusters := settings.by_cluster()):
         raise CommandError("there is no cluster: give --url, or list clusters in the settings file")
-    # Proxmox has few workers, and one cluster that hangs must leave connections for the others.
-    connector = aiohttp.TCPConnector(limit=0, limit_per_host=16)
+    # One cluster that hangs must leave connections for the others.
+    connector = aiohttp.TCPConnector(limit=0, limit_per_host=64)
     async with aiohttp.ClientSession(connector=connector) as session:
         parts = [(name, _api(session, name, own), _policy(own)) for name, own in clusters.items()]
         state = StateFile(_state_path(settings))

@@ -27,6 +27,7 @@ from extender.cli.setting_types import (
 from extender.engine.spelling import suggestion
 from extender.machines.proxmox.request import Name
 from extender.machines.proxmox.service import DEFAULT_CLUSTER
+from extender.machines.proxmox.state import LONGEST_REST
 
 PREFIX = "EXTENDER_PROXMOX_"
 API_PATH = "/api2/json"
@@ -74,6 +75,10 @@ class ClusterSettings(BaseModel):
         100, "PERCENT", "spread: how much of a node's memory is reservable", ge=0, le=10_000
     )
     allowed_nodes: Names = setting("", "NAMES", "the nodes for a request that lists none")
+    maintenance_nodes: Names = setting("", "NAMES", "nodes that take nothing new")
+    vmid_rest: Duration = setting(
+        "10m", "DURATION", "how long a freed vmid is not given out", ge=0, le=LONGEST_REST
+    )
 
 
 class ListedCluster(ClusterSettings):

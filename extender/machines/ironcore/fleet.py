@@ -1,5 +1,7 @@
 """The pools and their machines, kept in the ledger."""
 
+from collections import Counter
+
 from extender.engine.ledger import Ledger, Supply
 from extender.engine.nodes import Candidates, NodeIndex
 from extender.engine.signals import Clock, Signals
@@ -31,6 +33,10 @@ class Fleet:
         self.cache = Cache(client, self.signals.emit, pacing, clock, faults)
         self.machines = self.cache.watch(MACHINES, read_machine)
         self.pools = self.cache.watch(POOLS, read_pool)
+        self.classes: set[str] = set()
+        """Those that a pool has offered, or has had a machine of."""
+        self.waiting = Counter[str]()
+        """How many machines of each class have no pool."""
         self._candidates: Candidates | None = None
         self.machines.subscribe(self._on_machine)
         self.pools.subscribe(self._on_pool)
@@ -45,15 +51,19 @@ class Fleet:
 
     def _on_pool(self, name: str, _old: Pool | None, new: Pool | None) -> None:
         slots = new.slots if new else {}
+        self.classes.update(slots)
         self.ledger.report(name, {each: Supply(count) for each, count in slots.items()})
         self._candidates = None
         self.signals.emit(ANY_POOL)
 
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
+        self.waiting.update(each.machine_class for each in [new] if each and each.waiting)
+        self.waiting -= Counter(each.machine_class for each in [old] if each and each.waiting)
         if old and not (new and new.uid == old.uid):
             self.ledger.discharge(old.uid)
             self.ledger.release(old.uid)
         if new and new.pool:
+            self.classes.add(new.machine_class)
             self.ledger.charge(new.uid, {new.machine_class: 1}, [new.pool])
             self.ledger.release(new.uid)
         elif new:

@@ -99,7 +99,7 @@ def read_pool(pool: Fields) -> Pool:
     metadata, status = pool.child("metadata"), pool.child("status")
     conditions = {each.text("type"): each.text("status") for each in status.children("conditions")}
     return Pool(
-        ready=conditions.get("Ready") == "True",
+        ready=conditions["Ready"] == "True" if "Ready" in conditions else _by_state(status),
         deleting=metadata.has("deletionTimestamp"),
         labels=metadata.text_map("labels"),
         taints=tuple(
@@ -109,6 +109,11 @@ def read_pool(pool: Fields) -> Pool:
         # The agent takes bound machines off allocatable, late. We count them, so capacity wins.
         slots=_slots(status, "allocatable") | _slots(status, "capacity"),
     )
+
+
+def _by_state(status: Fields) -> bool:
+    """Up to v0.4.3 the pool's agent writes no conditions."""
+    return status.text("state") == "Ready"
 
 
 def _slots(status: Fields, field: str) -> dict[str, int]:

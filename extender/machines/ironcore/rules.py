@@ -1,17 +1,16 @@
-"""Which pools can take a machine, and which has most room."""
+"""Which pools can take a machine."""
 
 from collections.abc import Callable
-from functools import partial
 
 from cachetools import LRUCache
 
 from extender.engine.decision import Decision
-from extender.engine.ledger import Room, fewer_holds, more_room
-from extender.engine.nodes import Mask, some
+from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.machines.ironcore.fleet import ANY_POOL, Fleet
 from extender.machines.ironcore.records import Machine, Pool
+from extender.machines.ironcore.slots import Slots
 
 ADVICE: Advice = {
     "unreadable": ("the pool to be mended", "correct the field that is named"),
@@ -20,7 +19,7 @@ ADVICE: Advice = {
     "taint": ("a pool whose taints it tolerates", "add a toleration, or remove the taint"),
     "selector": ("a pool with those labels", "label a pool, or change machinePoolSelector"),
     "class": ("a pool that offers its class", "check the class's name, and the pool's agent"),
-    "capacity": ("a free slot", "delete a machine of that class, or add capacity"),
+    "capacity": ("a free slot", "delete a machine that takes it, or add capacity"),
 }
 
 
@@ -77,35 +76,11 @@ class Suitability(Plugin[Machine]):
         ]
 
 
-def _slot_figures(room: Room, at: int) -> str:
-    return f"{room.reported[at] - room.after_charges[at]} of {room.reported[at]} slots taken"
-
-
-class Slots(Plugin[Machine]):
-    def __init__(self, fleet: Fleet) -> None:
-        self._ledger = fleet.ledger
-
-    def assess(self, machine: Machine, offered: Mask) -> Assessment:
-        wanted = machine.machine_class
-        room = self._ledger.room({machine.uid: {wanted: 1}}, priority=0)[wanted]
-        free, spare = room.fits(room.after_charges), room.fits(room.after_holds)
-        full = Refusal("capacity", f"no room for class {wanted}")
-        held = Refusal("held", "the room is held for machines that are being placed")
-        assessment = Assessment(ranking=room.after_holds)
-        assessment.conditions += [
-            Condition(free, full, figures=partial(_slot_figures, room)),
-            Condition(spare, held, provisional=True),
-        ]
-        assessment.depends_on.add(more_room(wanted))
-        if some(free & ~spare):
-            assessment.depends_on.add(fewer_holds(wanted))
-        return assessment
-
-
 class Rules:
-    def __init__(self, fleet: Fleet) -> None:
+    def __init__(self, fleet: Fleet, *, separate_stocks: bool) -> None:
         self._fleet = fleet
-        self._plugins: list[Plugin[Machine]] = [Suitability(fleet), Slots(fleet)]
+        slots = Slots(fleet, separate_stocks=separate_stocks)
+        self._plugins: list[Plugin[Machine]] = [Suitability(fleet), slots]
 
     def decide(self, machine: Machine) -> Decision:
         offered = self._fleet.candidates.mask()

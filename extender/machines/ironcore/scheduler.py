@@ -49,6 +49,7 @@ class Scheduler:
         self,
         client: KubeClient,
         fleet: Fleet,
+        rules: Rules,
         events: EventPoster,
         metrics: CollectorRegistry,
         hold_timeout: float,
@@ -59,7 +60,7 @@ class Scheduler:
         self._events = events
         self._hold_timeout = hold_timeout
         self._clock = clock
-        self._rules = Rules(fleet)
+        self._rules = rules
         self._waiting = RequeueMap[Machine](REMINDER, MOST_WAITING, clock, lambda _: None)
         self._bucket = TokenBucket(PATCH_RATE, PATCH_RATE, clock)
         self.worker = Worker(self._waiting, self, self._bucket, clock, at_once=PATCHES_AT_ONCE)

@@ -13,6 +13,7 @@ from extender.kube.events import EventPoster
 from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.machines.ironcore.fleet import Fleet
+from extender.machines.ironcore.rules import Rules
 from extender.machines.ironcore.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -29,6 +30,8 @@ class IronCoreService:
         lease_duration: float,
         max_cache_age: float,
         clock: Clock = time.monotonic,
+        *,
+        separate_stocks: bool = False,
     ) -> None:
         self.metrics = CollectorRegistry()
         self.events = EventPoster(client, clock, REPORTER)
@@ -37,8 +40,9 @@ class IronCoreService:
         self.fleet = Fleet(client, Pacing.within(max_cache_age), clock, faults)
         # We act only on a cache within the age limit, so by then it shows any patch that landed.
         hold_timeout = 2 * max_cache_age
+        rules = Rules(self.fleet, separate_stocks=separate_stocks)
         self.scheduler = Scheduler(
-            client, self.fleet, self.events, self.metrics, hold_timeout, clock
+            client, self.fleet, rules, self.events, self.metrics, hold_timeout, clock
         )
         self._election = Election(client, lease, lease_duration, clock)
         self._max_cache_age = max_cache_age

@@ -1,5 +1,6 @@
-"""The only two calls that we make to Proxmox."""
+"""The calls that we make to Proxmox. They only read."""
 
+import contextlib
 import ssl
 from http import HTTPStatus
 from typing import Any
@@ -8,15 +9,18 @@ import aiohttp
 import orjson
 from yarl import URL
 
+from extender.kube.fields import Fields, Json
 from extender.machines.proxmox.errors import Unavailable
-from extender.machines.proxmox.inventory import Inventory, read_inventory
+from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID
+from extender.machines.proxmox.inventory import Guest, Inventory, read_inventory
 
 CALL_TIMEOUT = 15.0
 LARGEST_REPLY = 64 * 2**20
+_RANGE_FULL = "unable to get any free VMID"
 
 
 class ProxmoxApi:
-    """Every call raises Unavailable."""
+    """A call raises Unavailable, unless it says what it does instead."""
 
     def __init__(
         self, session: aiohttp.ClientSession, url: URL, token: str, tls: ssl.SSLContext
@@ -27,28 +31,54 @@ class ProxmoxApi:
         self._tls = tls
 
     async def inventory(self) -> Inventory:
-        return read_inventory(self._data(*await self._get("resources")))
+        return read_inventory(self._data(*await self._get("cluster/resources")))
 
-    async def next_id(self) -> int:
-        """The lowest id that no guest has, within the datacenter's range. It reserves nothing."""
-        found = str(self._data(*await self._get("nextid")))
-        if not (found.isdecimal() and len(found) < 10):
-            raise Unavailable(f"the reply to /cluster/nextid is not a vmid: {found[:40]!r}")
+    async def next_id(self) -> int | None:
+        """The lowest free id in the datacenter's range, if it has one. It reserves nothing."""
+        response, body = await self._get("cluster/nextid")
+        if not response.ok and _RANGE_FULL in f"{response.reason} {body!r}":
+            return None
+        found = str(self._data(response, body))
+        if not (found.isdecimal() and len(found) < 10 and int(found) >= FIRST_ID):
+            raise Unavailable(
+                f"the reply to /cluster/nextid is not a vmid from {FIRST_ID} to {LAST_ID}: "
+                f"{found[:40]!r}"
+            )
         return int(found)
+
+    async def id_limit(self) -> int:
+        """The first id above the datacenter's range, or above all ids if Proxmox shows none."""
+        with contextlib.suppress(Unavailable, ValueError):
+            options = Fields(self._data(*await self._get("cluster/options")))
+            return int(str(options.child("next-id").data.get("upper")))
+        return LAST_ID + 1
+
+    async def may_hide_guests(self) -> bool:
+        """False if it does not say: one that fails to answer needs no further calls."""
+        with contextlib.suppress(Unavailable, ValueError):
+            by_path = Fields(self._data(*await self._get("access/permissions", path="/vms")))
+            return not by_path.child("/vms").data.get("VM.Audit")  # 1 if it propagates.
+        return False
+
+    async def config(self, guest: Guest) -> Json:
+        found = self._data(*await self._get(f"nodes/{guest.node}/{guest.type}/{guest.vmid}/config"))
+        if not isinstance(found, dict):
+            raise Unavailable(f"the configuration of {guest.vmid} is not an object")
+        return found
 
     async def is_taken(self, vmid: int) -> bool:
         """Unlike the inventory, this knows of guests that the token may not see."""
-        response, body = await self._get("nextid", vmid=vmid)
+        response, body = await self._get("cluster/nextid", vmid=vmid)
         if response.status == HTTPStatus.BAD_REQUEST:
             return True
         self._data(response, body)
         return False
 
-    async def _get(self, name: str, **query: int) -> tuple[aiohttp.ClientResponse, bytearray]:
+    async def _get(self, call: str, **query: int | str) -> tuple[aiohttp.ClientResponse, bytearray]:
         body = bytearray()
         try:
             async with self._session.get(
-                self._url / "cluster" / name,
+                self._url / call,
                 params=query,
                 headers=self._headers,
                 ssl=self._tls,

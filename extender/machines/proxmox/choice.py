@@ -1,6 +1,5 @@
 """Chooses a node, a storage and a vmid. It reads memory and changes nothing."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from extender.engine.decision import Decision
@@ -8,16 +7,23 @@ from extender.engine.nodes import Candidates, Mask
 from extender.engine.plugins import Assessment, Plugin
 from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
+from extender.machines.proxmox.drives import Drives
 from extender.machines.proxmox.errors import Refused, lacking
-from extender.machines.proxmox.id_patterns import LAST_ID
-from extender.machines.proxmox.request import Request, id_pattern, id_range, matcher
+from extender.machines.proxmox.groups import Groups
+from extender.machines.proxmox.request import Request, matcher
 from extender.machines.proxmox.snapshot import ClusterSnapshot
 from extender.machines.proxmox.storages import Storages
 from extender.machines.proxmox.strategies import LeastLoaded, Spread
+from extender.machines.proxmox.templates import Cloning, template_of
+from extender.machines.proxmox.vmids import Vmids
 
 ADVICE: Advice = {
     "offline": ("the node to be online", "bring it back"),
-    "maintenance": ("the maintenance to end", "disable the node's HA maintenance mode"),
+    "maintenance": ("the maintenance to end", "end it in HA, or in maintenanceNodes"),
+    "cpu-count": ("a node with that many CPUs", "request fewer cores or sockets"),
+    "template": ("a node that can clone it", "put it on shared storage, or copy it to the node"),
+    "apart": ("a node without a member", "add a node, or release a member"),
+    "together": ("its group's node to take it", "make room there, or move the group"),
     "cpu": ("free CPUs", "stop a VM, request fewer, or raise cpuOvercommit"),
     "memory": ("free memory", "remove a guest, request less, or allow more overcommit"),
     "held": ("other placements to be built", "release those that will not be"),
@@ -32,10 +38,12 @@ class Answer:
     vmid: int
     storage: str
     verdicts: list[Verdict] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What had to be assumed, or looks like a mistake."""
 
     @property
     def is_repeat(self) -> bool:
-        """No node was judged, since the name has a placement already."""
+        """No node was judged, since the name has a placement or a guest already."""
         return not self.verdicts
 
 
@@ -64,12 +72,23 @@ class Eligibility(Plugin[Request]):
             add(require(lambda node: matches(node.node), "node-regex", "does not match nodeRegex"))
         add(require(lambda node: node.online, "offline", "offline"))
         add(require(lambda node: node.hastate != "maintenance", "maintenance", "in maintenance"))
+        listed, nodes = self._snapshot.policy.maintenance_nodes, self._snapshot.inventory.nodes
+        why = "in maintenance, by maintenanceNodes"
+        add(require(lambda node: node.node not in listed, "maintenance", why))
+        assessment.notes = lambda: [
+            f"maintenanceNodes: there is no node {name}{suggestion(name, nodes)}"
+            for name in listed
+            if name not in nodes
+        ]
         add(require(lambda node: node.has_figures, "hidden", f"no figures: {lacking('Sys.Audit')}"))
+        why = f"fewer CPUs than the VM's {request.cpus} vCPUs, so it cannot start there"
+        add(require(lambda node: node.maxcpu >= request.cpus, "cpu-count", why))
         return assessment
 
 
-def choose(request: Request, snapshot: ClusterSnapshot, next_id: int) -> Answer:
-    """Raises Refused."""
+def choose(request: Request, snapshot: ClusterSnapshot, vmids: Vmids, drives: Drives) -> Answer:
+    """`drives` are the template's. Raises Refused."""
+    template = template_of(request, snapshot.inventory)
     nodes = snapshot.inventory.nodes
     # Ties go by the order of allowedNodes, and else by name.
     listed = (name for name in _allowed(request, snapshot) if name in nodes)
@@ -77,36 +96,20 @@ def choose(request: Request, snapshot: ClusterSnapshot, next_id: int) -> Answer:
     offered = candidates.mask()
     plugins: list[Plugin[Request]] = [
         Eligibility(snapshot),
+        *([Cloning(snapshot, template, drives)] if template else []),
+        Groups(snapshot),
         Spread(snapshot) if request.spreads else LeastLoaded(snapshot),
     ]
     storages = Storages(snapshot).assess(request, offered)
     decision = Decision(offered, [*(each.assess(request, offered) for each in plugins), storages])
     verdicts = verdicts_of(decision, candidates, snapshot.index, ADVICE)
     if node := decision.best(candidates):
-        vmid = _free_vmid(request, snapshot, next_id, verdicts)
-        return Answer(node, vmid, storages.choice_on(node), verdicts)
+        try:
+            vmid = vmids.choose(request, snapshot, _disabled(request, snapshot))
+        except Refused as refused:
+            raise Refused(str(refused), verdicts) from None
+        notes = [note for each in decision.assessments for note in each.notes()]
+        return Answer(node, vmid, storages.choice_on(node), verdicts, notes)
     named = [request.node] if request.node else _allowed(request, snapshot)
     unknown = (f": there is no node {n}{suggestion(n, nodes)}" for n in named if n not in nodes)
     raise Refused(f"no node can take {request.name}{next(unknown, '')}", verdicts)
-
-
-def _free_vmid(
-    request: Request, snapshot: ClusterSnapshot, next_id: int, verdicts: list[Verdict]
-) -> int:
-    users = {each.vmid: f"placement {each.name}" for each in snapshot.placements}
-    users |= {vmid: f"guest {g.type}/{vmid}" for vmid, g in snapshot.inventory.guests.items()}
-    disabled = _disabled(request, snapshot)
-    ids: Iterable[int]
-    if request.vmid:
-        ids, none = [request.vmid], f"vmid {request.vmid} belongs to {users.get(request.vmid)}"
-    elif request.vmid_range and "Range" not in disabled:
-        ids, none = id_range(request.vmid_range), f"vmidRange {request.vmid_range} has no free vmid"
-    elif request.vmid_regex and "Regex" not in disabled:
-        ids = id_pattern(request.vmid_regex).ids_from(next_id)
-        none = f"no free vmid from {next_id} up matches vmidRegex"
-    else:
-        ids, none = range(next_id, LAST_ID + 1), f"there is no free vmid from {next_id} up"
-    for vmid in ids:
-        if vmid not in users:
-            return vmid
-    raise Refused(none, verdicts)

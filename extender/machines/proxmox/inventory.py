@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_v
 from extender.engine.messages import first_fault
 from extender.machines.proxmox.errors import Unavailable, lacking
 
-_LARGEST = 2**56
+LARGEST = 2**56
 
 
 def _words(value: Any) -> frozenset[str]:
@@ -18,7 +18,9 @@ def _words(value: Any) -> frozenset[str]:
 
 
 # Any number may come as a string, and a count of CPUs may be fractional.
-Figure = Annotated[float, Field(ge=0, le=_LARGEST)]
+Figure = Annotated[float, Field(ge=0, le=LARGEST)]
+DiskSize = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+"""s3fs reports 16 EiB."""
 Cpus = Annotated[float, Field(ge=0, le=2**20)]
 Words = Annotated[frozenset[str], BeforeValidator(_words)]
 
@@ -35,6 +37,7 @@ class _Row(BaseModel, frozen=True, coerce_numbers_to_str=True):
 
 class Node(_Row, frozen=True):
     hastate: str = ""
+    arch: str = Field("x86_64", alias="host-arch")
     cpu: Figure = 0
     """The share in use."""
     maxcpu: Cpus = 0
@@ -55,10 +58,11 @@ class Guest(_Row, frozen=True):
 
     type: str
     vmid: int
+    name: str = ""
     template: bool = False
     maxcpu: Cpus = 0
     maxmem: Figure = 0
-    maxdisk: Figure = 0
+    maxdisk: DiskSize = 0
     tags: Words = frozenset()
 
     @property
@@ -66,16 +70,26 @@ class Guest(_Row, frozen=True):
         return self.type == "lxc"
 
     @property
-    def is_running_vm(self) -> bool:
-        return not self.is_container and self.status == "running"
+    def is_started_vm(self) -> bool:
+        """The status is QEMU's own, and in all of those, paused too, a VM holds its memory."""
+        return not (self.is_container or self.template) and self.status != "stopped"
 
 
 class Storage(_Row, frozen=True):
     storage: str
     content: Words = frozenset()
     shared: bool = False
-    disk: Figure = 0
-    maxdisk: Figure = 0
+    disk: DiskSize = 0
+    maxdisk: DiskSize = 0
+
+    @property
+    def free(self) -> int:
+        return int(min(max(self.maxdisk - self.disk, 0), LARGEST))
+
+    @property
+    def is_boundless(self) -> bool:
+        """Its size is a placeholder."""
+        return self.maxdisk >= LARGEST
 
 
 @dataclass
@@ -108,13 +122,21 @@ def read_inventory(rows: Any) -> Inventory:
                     guest = Guest.model_validate(row)
                     inventory.guests[guest.vmid] = guest
                 case "storage":
-                    inventory.storages.append(Storage.model_validate(row))
+                    inventory.storages.append(_storage(row))
         except ValidationError as error:
             path, cause = first_fault(error)
             where = f"{path[0]} of {row.get('id', row['type'])}"
             raise Unavailable(f"cannot read {where} in /cluster/resources: {cause}") from error
     _check_privileges(inventory)
     return inventory
+
+
+def _storage(row: dict[str, Any]) -> Storage:
+    """One with senseless sizes is out of use, which stops no placement on the others."""
+    try:
+        return Storage.model_validate(row)
+    except ValidationError:
+        return Storage.model_validate(row | {"disk": 0, "maxdisk": 0, "status": "unknown"})
 
 
 def _check_privileges(inventory: Inventory) -> None:

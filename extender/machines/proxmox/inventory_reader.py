@@ -1,7 +1,9 @@
 """Reads a cluster, and brings its placements up to date."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Callable, Coroutine, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from extender.engine.signals import Clock
 from extender.machines.proxmox.api import ProxmoxApi
@@ -11,13 +13,24 @@ from extender.machines.proxmox.inventory import Inventory
 from extender.machines.proxmox.placement import Placement
 from extender.machines.proxmox.state import PlacementTable, StateFile
 
+T = TypeVar("T")
+
 
 @dataclass(frozen=True, slots=True)
 class Survey:
     inventory: Inventory
-    next_id: int
+    next_id: int | None
+    id_limit: int
     placements: list[Placement]
     """As of the inventory. The state file may be further on by now, and then does not match it."""
+    _calls: dict[Hashable, asyncio.Task[Any]] = field(default_factory=dict)
+
+    async def once(self, key: Hashable, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
+        """A further call that all who share this survey share too. It must not raise."""
+        if key not in self._calls:
+            self._calls[key] = asyncio.create_task(call())
+        result: T = await asyncio.shield(self._calls[key])
+        return result
 
 
 class InventoryReader:
@@ -55,24 +68,32 @@ class InventoryReader:
 
     async def _survey(self) -> Survey:
         # Read first, so that none of them was moved on by an inventory later than ours.
-        earlier = await self._state.use(self._cluster, PlacementTable.all)
+        earlier, in_use = await self._state.use(
+            self._cluster, lambda t: (t.all(), t.vmids.in_use())
+        )
         moment = self._unix_time()
-        next_id = await self._api.next_id()
+        next_id, id_limit = await asyncio.gather(self._api.next_id(), self._api.id_limit())
         inventory = await self._api.inventory()
         changes = [(each, each.after(inventory, moment)) for each in earlier]
 
         # Without VM.Audit guests are left out silently. An id that nextid skipped gives that away.
         known = inventory.guests.keys() | {each.vmid for each in earlier}
-        skipped = next((n for n in range(next_id - 1, FIRST_ID - 1, -1) if n not in known), None)
-        vanished = (old.vmid for old, new in changes if not new)
-        for vmid in (skipped, *vanished):
-            if vmid and vmid not in inventory.guests and await self._api.is_taken(vmid):
-                raise HiddenGuest(vmid)
+        below = range((next_id or FIRST_ID) - 1, FIRST_ID - 1, -1)
+        skipped = next(([vmid] for vmid in below if vmid not in known), [])
+        dropped = {old.vmid for old, new in changes if not new} - inventory.guests.keys()
+        await asyncio.gather(*map(self._expect_free, [*skipped, *dropped]))
+        appeared, freed = inventory.guests.keys() - in_use, in_use - inventory.guests.keys()
 
         def advance(table: PlacementTable) -> None:
             for old, new in changes:
                 table.advance(old, new)
+            table.vmids.mark(appeared, None)
+            table.vmids.mark(freed | dropped, moment)
 
-        if any(old != new for old, new in changes):
+        if appeared or freed or any(old != new for old, new in changes):
             await self._state.use(self._cluster, advance)
-        return Survey(inventory, next_id, [new for _, new in changes if new])
+        return Survey(inventory, next_id, id_limit, [new for _, new in changes if new])
+
+    async def _expect_free(self, vmid: int) -> None:
+        if await self._api.is_taken(vmid):
+            raise HiddenGuest(vmid)

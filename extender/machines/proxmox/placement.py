@@ -50,8 +50,11 @@ class Placement:
 
     def node_with(self, guest: Guest | None) -> str:
         """A clone may start out on its template's node, and be moved here afterwards."""
-        settled = guest and (self.stage is Stage.BUILT or guest.maxmem == self.memory)
-        return guest.node if guest and settled else self.node
+        if not guest:
+            return self.node
+        started = guest.is_started_vm and guest.maxmem
+        settled = self.stage is Stage.BUILT or guest.maxmem == self.memory or started
+        return guest.node if settled else self.node
 
     def after(self, inventory: Inventory, moment: float) -> Self | None:
         """What it becomes, given an inventory asked for at that moment. None if it is forgotten."""
@@ -61,6 +64,7 @@ class Placement:
         if guest.is_container:  # Somebody else took the id.
             return None
         # Only then do both strategies count it, so a request of either kind is safe.
-        counted = guest.is_running_vm and guest.maxmem >= self.memory and guest.maxcpu >= self.cpus
-        done = counted or expired or self.stage is Stage.BUILT
-        return replace(self, stage=Stage.BUILT if done else Stage.BUILDING)
+        counted = guest.is_started_vm and guest.maxmem >= self.memory and guest.maxcpu >= self.cpus
+        if counted or expired or self.stage is Stage.BUILT:
+            return replace(self, stage=Stage.BUILT, node=guest.node)
+        return replace(self, stage=Stage.BUILDING)

@@ -14,5 +14,7 @@ class Policy:
     memory_overcommit: float
     memory_adjustment: int
     allowed_nodes: tuple[str, ...]
+    maintenance_nodes: tuple[str, ...]
+    vmid_rest: float
     disabled: frozenset[str]
     """Plugins of least-loaded."""

@@ -16,6 +16,8 @@ from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID, IdPattern
 
 LARGEST_REQUEST = 64 * 2**10
+APART_TAG, TOGETHER_TAG, PIN_TAG = "plb_anti_affinity_", "plb_affinity_", "plb_pin_"
+"""ProxLB's."""
 
 id_pattern = lru_cache(maxsize=8)(IdPattern)
 
@@ -55,6 +57,12 @@ def _listed(value: Any) -> Any:
     return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+def _group_names(given: tuple[str, ...]) -> tuple[str, ...]:
+    """As tags do, they ignore letter case. The whole tag will do for its name."""
+    names = {each.lower().removeprefix(APART_TAG).removeprefix(TOGETHER_TAG) for each in given}
+    return tuple(sorted(names))
+
+
 def _plain(name: str) -> None:
     if not name.isprintable() or not name.strip("."):
         raise ValueError("must be printable, and more than dots")
@@ -63,6 +71,9 @@ def _plain(name: str) -> None:
 # Terraform and Ansible send numbers and lists as strings.
 Whole = Annotated[int, BeforeValidator(_not_a_flag)]
 Name = Annotated[str, Field(min_length=1, max_length=253), _accepted_by(_plain)]
+Groups = Annotated[
+    tuple[Name, ...], Field(max_length=32), BeforeValidator(_listed), AfterValidator(_group_names)
+]
 Regex = Annotated[str, Field(max_length=256), _accepted_by(matcher)]
 
 
@@ -90,8 +101,13 @@ class Request(
     vmid_regex: Annotated[Regex, _accepted_by(id_pattern)] | None = _field(
         None, "REGEX", "else the lowest free vmid from Proxmox's next one that matches"
     )
+    template: Whole | None = _field(
+        None, "ID", "only where this template can be cloned to", ge=FIRST_ID, le=LAST_ID
+    )
     storage: Name | None = _field(None, "NAME", "only this storage")
     group: Name | None = _field(None, "TAG", "keep it away from the other members")
+    apart: Groups = _field((), "GROUPS", "never on a node with another member")
+    together: Groups = _field((), "GROUPS", "only on a node with another member, if there is one")
     strategy: Literal["least-loaded", "spread"] | None = _field(
         None, "NAME", "least-loaded, or spread, which is the default with a group"
     )

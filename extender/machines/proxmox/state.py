@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 APPLICATION_ID = int.from_bytes(b"kpex")
 LOCK_TIMEOUT = 10.0
+LONGEST_REST = 30 * 86_400
 MIGRATIONS = [
     """CREATE TABLE placements (
         serial INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -30,9 +31,37 @@ MIGRATIONS = [
         stage TEXT NOT NULL,
         UNIQUE (cluster, name),
         UNIQUE (cluster, vmid)
-    )"""
+    )""",
+    """CREATE TABLE vmids (
+        cluster TEXT NOT NULL,
+        vmid INTEGER NOT NULL,
+        freed REAL, -- Null while a guest has it.
+        PRIMARY KEY (cluster, vmid)
+    )""",
 ]
 """A file's schema version is how many of these it has had. Append, and never edit."""
+
+
+class VmidTable:
+    """The vmids that are or lately were in use, so that we know which to rest."""
+
+    def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
+        self._database = database
+        self._cluster = cluster
+
+    def in_use(self) -> set[int]:
+        query = "SELECT vmid FROM vmids WHERE cluster = ? AND freed IS NULL"
+        return {vmid for (vmid,) in self._database.execute(query, [self._cluster])}
+
+    def used_since(self, moment: float) -> set[int]:
+        query = "SELECT vmid FROM vmids WHERE cluster = ? AND (freed IS NULL OR freed > ?)"
+        return {vmid for (vmid,) in self._database.execute(query, [self._cluster, moment])}
+
+    def mark(self, vmids: Iterable[int], freed: float | None) -> None:
+        rows = [(self._cluster, vmid, freed) for vmid in vmids]
+        self._database.executemany("REPLACE INTO vmids VALUES (?, ?, ?)", rows)
+        if freed is not None:
+            self._database.execute("DELETE FROM vmids WHERE freed < ?", [freed - LONGEST_REST])
 
 
 class PlacementTable:
@@ -41,6 +70,7 @@ class PlacementTable:
     def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
         self._database = database
         self._cluster = cluster
+        self.vmids = VmidTable(database, cluster)
 
     def all(self) -> list[Placement]:
         rows = self._database.execute(
@@ -73,17 +103,19 @@ class PlacementTable:
 
     def advance(self, old: Placement, new: Placement | None) -> None:
         """Does nothing if someone with a later view has moved it on meanwhile."""
-        unchanged, values = "WHERE serial = ? AND stage = ?", [old.serial, old.stage]
+        unchanged = "WHERE serial = ? AND stage = ? AND node = ?"
+        values = [old.serial, old.stage, old.node]
         if not new:
             self._database.execute(f"DELETE FROM placements {unchanged}", values)
-        elif new.stage is not old.stage:
-            self._database.execute(
-                f"UPDATE placements SET stage = ? {unchanged}", [new.stage, *values]
-            )
+        elif new != old:
+            change = f"UPDATE placements SET stage = ?, node = ? {unchanged}"
+            self._database.execute(change, [new.stage, new.node, *values])
 
-    def remove(self, name: str) -> bool:
-        query = "DELETE FROM placements WHERE cluster = ? AND name = ?"
-        return bool(self._database.execute(query, [self._cluster, name]).rowcount)
+    def remove(self, name: str, now: float) -> bool:
+        query = "DELETE FROM placements WHERE cluster = ? AND name = ? RETURNING vmid"
+        freed = [vmid for (vmid,) in self._database.execute(query, [self._cluster, name])]
+        self.vmids.mark(freed, now)
+        return bool(freed)
 
 
 class StateFile:

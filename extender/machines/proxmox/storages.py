@@ -9,7 +9,7 @@ from extender.machines.proxmox.request import Request
 from extender.machines.proxmox.snapshot import ClusterSnapshot, ScratchLedger
 
 
-def _fault(storage: Storage | None) -> str:
+def _own_fault(storage: Storage | None) -> str:
     if not storage:
         return "is not on the node"
     if storage.status != "available":
@@ -21,6 +21,7 @@ class StorageAssessment(Assessment):
     def __init__(self, request: Request, snapshot: ClusterSnapshot, rooms: dict[str, Room]) -> None:
         super().__init__()
         self._request, self._snapshot, self._rooms = request, snapshot, rooms
+        self._template = snapshot.inventory.guests.get(request.template or 0)
         which = f"storage {request.storage}" if request.storage else "storage"
         unusable = (
             f"{which} cannot be used" if request.storage else "no available storage takes images"
@@ -41,20 +42,41 @@ class StorageAssessment(Assessment):
         ]
 
     def choice_on(self, node: str) -> str:
-        """The usable storage with most room, if there is one."""
+        """The usable storage with most room, if there is one. A boundless one comes last."""
         at, storages = self._snapshot.index.add(node), self._snapshot.inventory.storages_on[node]
         names = [self._request.storage] if self._request.storage else sorted(storages)
-        usable = (name for name in names if not _fault(storages.get(name)))
-        return max(usable, key=lambda name: self._rooms[name].after_holds[at], default="")
+
+        def merit(name: str) -> tuple[bool, bool, int]:
+            room = self._rooms[name]
+            free = room.after_holds[at]
+            return room.wanted[at] <= free, not storages[name].is_boundless, free
+
+        return max((each for each in names if not self._fault(node, each)), key=merit, default="")
+
+    def _fault(self, node: str, name: str) -> str:
+        storages_on = self._snapshot.inventory.storages_on
+        fault = _own_fault(storages_on[node].get(name))
+        if fault or not self._template or node == self._template.node:
+            return fault
+        if not storages_on[node][name].shared:
+            return "is not shared, so a clone from another node cannot use it"
+        at_home = storages_on.get(self._template.node, {}).get(name)
+        return "is not available on the template's node" if _own_fault(at_home) else ""
 
     def _fits_on(self, node: str) -> bool:
         room = self._rooms.get(self.choice_on(node))
         return bool(room and room.fits(room.after_holds)[self._snapshot.index.add(node)])
 
     def _fault_on(self, at: int) -> str:
-        storages = self._snapshot.inventory.storages_on[self._snapshot.index.names[at]]
-        fault = self._request.storage and _fault(storages.get(self._request.storage))
-        return f"it {fault}" if fault else ""
+        node = self._snapshot.index.names[at]
+        if self._request.storage:
+            fault = self._fault(node, self._request.storage)
+            return f"it {fault}" if fault else ""
+        storages = self._snapshot.inventory.storages_on[node].items()
+        otherwise_usable = (
+            [] if self.choice_on(node) else [n for n, s in storages if not _own_fault(s)]
+        )
+        return "; ".join(f"{name} {self._fault(node, name)}" for name in otherwise_usable)
 
     def _figures(self, at: int) -> str:
         name = self.choice_on(self._snapshot.index.names[at])
@@ -75,7 +97,7 @@ class Storages(Plugin[Request]):
         inventory = snapshot.inventory
         for node in inventory.nodes:
             storages = inventory.storages_on[node].items()
-            ledger.report(node, {name: Supply(int(s.maxdisk - s.disk)) for name, s in storages})
+            ledger.report(node, {name: Supply(s.free) for name, s in storages})
         shared = {each.storage for each in inventory.storages if each.shared}
         for each in snapshot.promised():
             placement, guest = each.placement, each.guest

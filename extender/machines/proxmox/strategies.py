@@ -90,7 +90,7 @@ class LeastLoaded(_Strategy):
         return assessment
 
     def _counts(self, guest: Guest) -> bool:
-        return guest.is_running_vm
+        return guest.is_started_vm
 
     def _limits(self, node: Node) -> dict[str, int]:
         policy = self._snapshot.policy

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -74,6 +75,14 @@ class _Failed(Exception):
     """There is nobody to ask, or they failed."""
 
 
+def _no_peers(constraints: list[Constraint]) -> list[str]:
+    return [
+        f"no peer matches {' or '.join(str(target.selector) for target in each.peers)}, "
+        f"so the rules of {each.origin} hold the pod near nothing"
+        for each in constraints
+    ]
+
+
 class PolicyAssessment(Assessment):
     def __init__(self, pod: Pod, offered: Mask, pricers: Pricers) -> None:
         super().__init__()
@@ -88,6 +97,8 @@ class PolicyAssessment(Assessment):
         self._unanswered: list[Question[Any]] = []
         self._used: list[Call[Any]] = []
         self._paths: list[dict[str, Path]] = []
+        self._peerless: list[Constraint] = []
+        self.notes = partial(_no_peers, self._peerless)
 
     def add(self, constraint: Constraint, work: WorkLimit) -> None:
         """Raises Blocked."""
@@ -99,6 +110,8 @@ class PolicyAssessment(Assessment):
             return
         work.spend(len(constraint.rules) * len(peers.nodes) // NODES_PER_TERM, "peers")
         nodes = tuple(sorted(peers.nodes))
+        if constraint.peers and not nodes:
+            self._peerless.append(constraint)
         # An underlay path can stand in for providers' rules, but it moves no node to another zone.
         fixed, provided = [], []
         for rule in constraint.rules:

@@ -91,6 +91,8 @@ class Caller:
             ["result"],
             registry=context.metrics,
         )
+        for result in ("answer", "failure"):  # So that a rate shows the first.
+            self._count.labels(result)
 
     def calls(self, question: Question[T]) -> list[Call[T]]:
         """Those under way and those whose outcome is still good, oldest first."""

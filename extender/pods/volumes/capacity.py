@@ -38,22 +38,37 @@ class Capacity:
         if within is not None and np.count_nonzero(within) >= max(v.replicas for v in volumes):
             masks.append(within)
         self._suitable: Mask = reduce(operator.and_, masks)
+        self.headroom: dict[str, Values] = {}
+        """By resource. A volume that has its node already may use it."""
+        if storage.context.options.headroom:
+            unplaced = (v for v in volumes if not (v.claim.selected_node or v.claim.volume_name))
+            self.headroom = {
+                v.pool.resource: storage.headroom[v.pool.resource].values for v in unplaced
+            }
         self.after_charges = self._all(
-            room.fits(room.after_charges) for room in self.rooms.values()
+            self._fits(k, r.after_charges) for k, r in self.rooms.items()
         )
-        self.after_holds = self._all(room.fits(room.after_holds) for room in self.rooms.values())
+        self.after_holds = self._all(self._fits(k, r.after_holds) for k, r in self.rooms.items())
 
     @cached_property
     def by_status(self) -> Mask:
         """Where the driver, which sees only node status, may put a replica."""
         return self._all(room.fits(room.reported) for room in self.rooms.values())
 
+    @cached_property
     def scores(self) -> Values:
-        """The mean over pools of the share of free space that would remain."""
+        """The mean over pools of what would stay free, as a share of the most that any node has.
+
+        A hold counts again where it is likely to land, or a whole burst would have one best node.
+        """
         rooms = [self.rooms[pool.resource] for pool in self.by_pool]
-        shares = [share_left(room.after_holds >> 20, room.wanted >> 20) for room in rooms]
+        shares = [share_left((r.after_holds - r.expected) >> 20, r.wanted >> 20) for r in rooms]
         mean: Values = np.sum(shares, axis=0) // len(shares) if shares[1:] else shares[0]
         return mean
+
+    def _fits(self, resource: str, free: Values) -> Mask:
+        kept = self.headroom.get(resource)
+        return self.rooms[resource].fits(free if kept is None else free - kept)
 
     def _all(self, masks: Iterable[Mask]) -> Mask:
         return reduce(operator.and_, masks, self._suitable)

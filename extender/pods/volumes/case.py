@@ -1,23 +1,39 @@
 """One pod's volumes, as the rules see them."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from extender.engine.budget import Awaited
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Verb
+from extender.engine.plugins import Assessment, Condition
 from extender.engine.signals import Topic
+from extender.pods.claims import Claim
 from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Lookup
 from extender.pods.pod import Pod
+from extender.pods.rules import Rule
+from extender.pods.volumes.arrivals import Arrivals
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.demand import Demand
 from extender.pods.volumes.hold_limits import HoldLimits
+from extender.pods.volumes.leads import Leads
+from extender.pods.volumes.preparation import Preparation
+from extender.pods.volumes.reasons import not_yet
 from extender.pods.volumes.storage import Storage
+from extender.pods.wishes import wishes_of
 
-Request = Callable[[Verb], list[Awaited]]
+
+@dataclass(frozen=True, slots=True)
+class Traffic:
+    """What is remembered of the pods that are being placed."""
+
+    hold_limits: HoldLimits
+    arrivals: Arrivals
+    leads: Leads
 
 
 class VolumeCase:
@@ -27,10 +43,12 @@ class VolumeCase:
         demand: Demand,
         assessment: Assessment,
         storage: Storage,
-        hold_limits: HoldLimits,
+        traffic: Traffic,
+        offered: Mask | None,
         *,
         starting: bool,
     ) -> None:
+        """bind offers no nodes."""
         self.pod = pod
         self.demand = demand
         self.assessment = assessment
@@ -38,12 +56,15 @@ class VolumeCase:
         self.storage = storage
         self.context = storage.context
         self.index = storage.index
-        self.hold_limits = hold_limits
+        self.traffic = traffic
+        self.binding = offered is None
+        self.offered = storage.index.nowhere() if offered is None else offered
         self.starting = starting
         self.replicas_within: Mask | None = None
         """A rule before the stage ROOM may confine the new volumes' replicas to some nodes."""
-        self.requests: list[Request] = []
-        """What a verb is to start for the unanswered conditions. They must not keep the case."""
+        self.settling: list[Awaited] = []
+        """Beyond the holds: what may end a provisional condition within moments."""
+        self.preparation: Preparation | None = None
 
     @cached_property
     def capacity(self) -> Capacity | None:
@@ -56,6 +77,23 @@ class VolumeCase:
     @cached_property
     def work(self) -> WorkLimit:
         return WorkLimit(self.context.deferred, self.assessment, self.pod.namespace)
+
+    def prepare(self) -> Preparation:
+        """For a rule to add to. Nothing in it may keep the case. Raises Blocked."""
+        if not self.preparation:
+            wishes = wishes_of(self.pod, self.context.node_verdicts, self.work)
+            self.preparation = Preparation(wishes)
+        return self.preparation
+
+    def until_prepared(
+        self, rule: Rule[Any], claims: Sequence[Claim], why: str, ready: Sequence[str] = ()
+    ) -> Condition:
+        """`ready` is the nodes for which that is done already."""
+        writer, uses = self.storage.writer, self.pod.claims
+        if failure := next(filter(None, (writer.failure(use.key) for use in uses)), ""):
+            why += f", which failed: {failure}"
+        passes = self.index.only(() if any(writer.is_writing(use.key) for use in uses) else ready)
+        return Condition(passes, not_yet(rule, claims, why), preparatory=True)
 
     def wake_on(self, *topics: Topic) -> None:
         """For what a rule reads other than through `lookup`."""

@@ -1,40 +1,26 @@
 """Follows each volume from its claim's selected node to its nodes' status, in the ledger."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from extender.engine.ledger import Amounts, Hold, HoldKind
+from extender.engine.ledger import Hold, HoldKind
 from extender.engine.plugins import Assessment
 from extender.kube.events import Notice
 from extender.kube.quantity import format_bytes
 from extender.kube.resources import CLAIMS
-from extender.pods.claims import Claim
+from extender.pods.claims import Claim, volume_for
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.demand import Planner
 from extender.pods.volumes.hold_limits import HoldLimits
-from extender.pods.volumes.records import StorageClass
-from extender.pods.volumes.stalls import Stall
+from extender.pods.volumes.promises import CHARGE_LIMIT, Promise, Promises
+from extender.pods.volumes.stalls import late_replicas, stalled_claim, stalled_volume
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import NewVolume, PlacedVolume
 
 WATCH_SKEW = 0.5
 """How long to wait for one watch to report what another implies."""
-CHARGE_LIMIT = 3
-"""In holdTimeouts: how long room is kept on a chosen node for a volume that does not come."""
-
-
-@dataclass(slots=True)
-class _Promise:
-    """A volume that has its nodes, but that the driver has not placed yet."""
-
-    volume: NewVolume | PlacedVolume
-    amounts: Amounts
-    nodes: tuple[str, ...]
-    ends: float
-    lapsed: bool = False
-    counted: bool = False
 
 
 class Charges:
@@ -46,67 +32,69 @@ class Charges:
         self._planner = planner
         self._limits = limits
         self._ledger = context.ledger
-        self._limit = CHARGE_LIMIT * context.options.hold_timeout
+        self._promises = Promises(storage)
         # By volume name: claims that have a selected node and are not yet bound.
         self._selected: dict[str, Claim] = {}
         # Those kept past binding or deletion, until their volume shows or this moment.
         self._lingering: dict[str, float] = {}
-        self._promises: dict[str, _Promise] = {}
-        self._promised_on: dict[str, dict[str, None]] = {}
-        # What a withdrawn promise had left, so that naming a node again by hand renews nothing.
-        self._time_left: dict[str, float] = {}
-        # Those whose node someone else chose. They count only while its status has room.
-        self._foreign: set[str] = set()
+        # The nodes of those that are charged for scratch space, which a report can take over.
+        self._with_scratch: dict[str, str] = {}
         self.inheriting = True
         """Any node may have been chosen by our predecessor."""
         self.last_selection = float("-inf")
         storage.claims.subscribe(self._on_claim)
-        storage.classes.subscribe(self._on_class)
+        storage.claims.subscribe(self._on_helper)
+        storage.on_class.append(self._on_class)
         storage.on_volume.append(self._on_volume)
-        storage.on_report.append(self._on_node)
+        storage.on_report.append(self._on_report)
 
     def start(self) -> None:
         """A claim may have been listed before its source, which decides its pool."""
-        self._foreign.clear()
+        self._promises.foreign.clear()
         for name, claim in self._selected.items():
             with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
                 self._settle(name)
 
     def awaiting_volumes(self) -> list[NewVolume]:
         """What the claims that have a node, but no volume yet, would become."""
-        promises = (each for name, each in self._promises.items() if name not in self._lingering)
+        promises = (each for name, each in self._promises if name not in self._lingering)
         return [each.volume for each in promises if isinstance(each.volume, NewVolume)]
 
     def is_selected(self, name: str) -> bool:
         return name in self._selected
 
-    def stalls(self) -> Iterator[Stall]:
-        for name, promise in self._promises.items():
-            if not promise.counted and (claim := self._selected.get(name)):
-                node = promise.nodes[0]
-                if not self._storage.could_make(promise.volume, node):
-                    yield Stall(claim, f"{node} has no pool or disk for {format_bytes(claim.size)}")
+    def stalls(self) -> Iterator[Notice]:
+        for name, promise in self._promises:
+            if promise.counted:
+                continue
+            volume = promise.volume
+            if claim := self._selected.get(name):
+                node, size = promise.nodes[0], format_bytes(claim.size)
+                if not self._storage.could_make(volume, node):
+                    yield stalled_claim(claim, f"{node} has no pool or disk for {size}")
                 elif promise.lapsed:
                     limit = f"{CHARGE_LIMIT} holdTimeouts"
-                    yield Stall(claim, f"no volume was made on {node} within {limit}")
+                    yield stalled_claim(claim, f"no volume was made on {node} within {limit}")
+            elif promise.lapsed and isinstance(volume, PlacedVolume) and volume.unmade:
+                yield stalled_volume(self._storage.resource_of(name), name, volume.unmade.uid)
+
+    def late_replicas(self) -> Iterator[Notice]:
+        """Of those whose nodes we chose. The others are told when their wide hold ends."""
+        now = self._context.clock()
+        for _, promise in self._promises:
+            volume, late = promise.volume, promise.counted and self._peers_due(promise) <= now
+            if late and isinstance(volume, NewVolume) and volume.targets:
+                yield late_replicas(volume.claim, promise.nodes)
 
     def tick(self) -> None:
         now = self._context.clock()
         for name in [name for name, until in self._lingering.items() if until <= now]:
             self._finish(name)
-        for name, promise in self._promises.items():
-            if promise.ends <= now and not promise.lapsed:
-                promise.lapsed = True
-                self._count(name, promise)
+        self._promises.tick()
 
     def replica_hold_expired(self, name: str) -> None:
         if claim := self._selected.get(name):
-            message = (
-                f"The driver has not named the nodes for this claim's replicas. Room is now "
-                f"kept only on {claim.selected_node}; check the driver's controller."
-            )
-            notice = Notice(CLAIMS, claim.key, claim.uid, "ReplicaHoldExpired", message)
-            self._context.events.warn(notice)
+            self._context.events.warn(late_replicas(claim, [claim.selected_node]))
 
     def _on_claim(self, _key: str, old: Claim | None, new: Claim | None) -> None:
         if old and not (new and new.uid == old.uid):
@@ -121,13 +109,21 @@ class Charges:
             self._finish(name)
             return
         if new.selected_node != (old.selected_node if old else ""):
-            first = old is not None and not old.selected_node and name not in self._time_left
+            first = old and not old.selected_node and name not in self._promises.time_left
             self._select(name, new)
             # Only such a write can be one that our predecessor's holds covered.
             if first and (promise := self._promises.get(name)) and promise.counted:
                 self.last_selection = self._context.clock()
+        elif old and name in self._selected and new.annotations != old.annotations:
+            self._selected[name] = new
+            self._settle(name)
         if new.volume_name:
             self._wind_down(name, self._context.options.hold_timeout)
+
+    def _on_helper(self, _key: str, old: Claim | None, new: Claim | None) -> None:
+        for name in {volume_for(each.helps) for each in (old, new) if each and each.helps}:
+            if name in self._selected and self._selected[name].populated:
+                self._settle(name)
 
     def _select(self, name: str, claim: Claim) -> None:
         held = self._ledger.holds.get(name)
@@ -140,50 +136,52 @@ class Charges:
             return
         self._selected[name] = claim
         if ours := bool(held and held.owners) or not self._context.acting:
-            self._withdraw(name)
-            self._time_left.pop(name, None)
+            self._promises.withdraw(name)
+            self._promises.time_left.pop(name, None)
             self._limits.forget(name)
         if ours or self.inheriting:
-            self._foreign.discard(name)
+            self._promises.foreign.discard(name)
         else:
-            self._foreign.add(name)
+            self._promises.foreign.add(name)
         self._settle(name)
 
     def _on_volume(self, name: str, had_nodes: bool) -> None:
-        has_nodes = self._storage.placed_volume(name) is not None
+        has_nodes = self._exists(name)
+        # One that is still held for its peers may have named the rest of its nodes.
+        held = name in self._ledger.holds and name in self._selected
         if has_nodes and name in self._lingering:
             self._finish(name)
-        elif had_nodes != has_nodes and (has_nodes or name in self._selected):
+        elif held or (had_nodes != has_nodes and (has_nodes or name in self._selected)):
             self._settle(name)
         else:
             self._recharge(name)
 
-    def _on_class(self, key: str, _old: StorageClass | None, _new: StorageClass | None) -> None:
+    def _on_class(self, key: str) -> None:
         for name, claim in self._selected.items():
             if claim.storage_class == key:
                 with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
                     self._settle(name)
 
-    def _on_node(self, node: str) -> None:
-        for name in self._promised_on.get(node, ()):
-            promise = self._promises[name]
-            counted = promise.counted
-            self._count(name, promise)
-            if promise.counted and not counted:
-                self._hold_for_replicas(name)
-        # A node that becomes a candidate can still be picked for a replica.
-        at = self._storage.index.add(node)
+    def _on_report(self, nodes: Sequence[str]) -> None:
+        for name in self._promises.recount(nodes):
+            self._hold_for_replicas(name)
+        for name in [name for name, at in self._with_scratch.items() if at in nodes]:
+            self._recharge(name)
         for name, hold in list(self._ledger.holds.items()):
-            if hold.kind is HoldKind.PEERS_CHOSEN and not (at < len(hold.nodes) and hold.nodes[at]):
-                awaited = self._promises.get(name)
-                if awaited and self._storage.has_room_for(name, awaited.volume, node):
-                    nodes = self._storage.index.only([node])
-                    nodes[: len(hold.nodes)] |= hold.nodes
-                    self._ledger.hold(name, replace(hold, nodes=nodes))
+            if hold.kind is HoldKind.PEERS_CHOSEN and (awaited := self._promises.get(name)):
+                self._widen(name, hold, awaited.volume, nodes[0])
+
+    def _widen(self, name: str, hold: Hold, volume: NewVolume | PlacedVolume, node: str) -> None:
+        """A node that becomes a candidate can still be picked for a replica."""
+        at = self._storage.index.add(node)
+        if not hold.nodes[at : at + 1].any() and self._storage.has_room_for(name, volume, node):
+            nodes = self._storage.index.only([node])
+            nodes[: len(hold.nodes)] |= hold.nodes
+            self._ledger.hold(name, replace(hold, nodes=nodes))
 
     def _wind_down(self, name: str, limit: float) -> None:
         """The claim has nothing more to say, but its volume may still be on the way to us."""
-        if name in self._selected and not self._storage.placed_volume(name):
+        if name in self._selected and not self._exists(name):
             self._lingering[name] = self._context.clock() + limit
         else:
             self._finish(name)
@@ -191,9 +189,9 @@ class Charges:
     def _finish(self, name: str) -> None:
         self._selected.pop(name, None)
         self._lingering.pop(name, None)
-        self._foreign.discard(name)
+        self._promises.foreign.discard(name)
         self._recharge(name)
-        self._time_left.pop(name, None)
+        self._promises.time_left.pop(name, None)
         self._ledger.release(name)
         self._limits.forget(name)
 
@@ -208,9 +206,8 @@ class Charges:
         promise = self._promises.get(name)
         if not promise or not promise.counted:
             return False
-        planned = promise.volume
-        expires = promise.ends - self._limit + self._context.options.hold_timeout
-        if not isinstance(planned, NewVolume) or not self._storage.needs_peers(planned):
+        planned, expires = self._planned(name), self._peers_due(promise)
+        if not planned or planned.targets or not self._storage.needs_peers(planned):
             return False
         if expires <= self._context.clock():
             return False
@@ -223,68 +220,55 @@ class Charges:
         self._ledger.hold(name, hold)
         return True
 
+    def _exists(self, name: str) -> bool:
+        return name in self._storage.counted or self._storage.placed_volume(name) is not None
+
+    def _peers_due(self, promise: Promise) -> float:
+        return promise.ends - self._promises.limit + self._context.options.hold_timeout
+
     def _recharge(self, name: str) -> None:
         placed, planned = self._storage.placed_volume(name), self._planned(name)
+        if planned and planned.scratch:
+            self._with_scratch[name] = planned.claim.selected_node
+        else:
+            self._with_scratch.pop(name, None)
         if placed and not placed.deleted:
-            amounts = planned.amounts if planned and planned.scratch else placed.amounts
-            if placed.confirmed:
-                self._withdraw(name)
-                self._ledger.charge(name, amounts, placed.nodes)
-            else:
-                self._promise(name, placed, amounts, placed.nodes)
+            self._charge_placed(name, placed, planned)
         elif planned:
-            self._promise(name, planned, planned.amounts, (planned.claim.selected_node,))
+            nodes = dict.fromkeys((planned.claim.selected_node, *planned.targets))
+            self._promises.make(name, planned, planned.amounts, tuple(nodes))
         else:
-            self._withdraw(name)
+            self._promises.withdraw(name)
             self._ledger.discharge(name)
 
-    def _promise(
-        self,
-        name: str,
-        volume: NewVolume | PlacedVolume,
-        amounts: Amounts,
-        nodes: tuple[str, ...],
-    ) -> None:
-        now = self._context.clock()
-        ends = earlier.ends if (earlier := self._withdraw(name)) else None
-        left = self._time_left.pop(name, self._limit)
-        ends = now + left if ends is None else ends
-        promise = self._promises[name] = _Promise(volume, amounts, nodes, ends, lapsed=ends <= now)
-        for node in nodes:
-            self._promised_on.setdefault(node, {})[name] = None
-        self._count(name, promise)
-
-    def _withdraw(self, name: str) -> _Promise | None:
-        if promise := self._promises.pop(name, None):
-            if isinstance(promise.volume, NewVolume):
-                self._time_left[name] = promise.ends - self._context.clock()
-            for node in set(promise.nodes):
-                del self._promised_on[node][name]
-                if not self._promised_on[node]:
-                    del self._promised_on[node]
-        return promise
-
-    def _count(self, name: str, promise: _Promise) -> None:
-        """Only what can be made takes room from others."""
-        storage, volume = self._storage, promise.volume
-        nodes = [node for node in promise.nodes if storage.could_make(volume, node)]
-        if name in self._foreign:
-            nodes = [at for at in nodes if storage.has_room_for(name, volume, at)]
-        promise.counted = bool(nodes) and not promise.lapsed
-        if promise.counted:
-            self._ledger.charge(name, promise.amounts, nodes)
+    def _charge_placed(self, name: str, placed: PlacedVolume, planned: NewVolume | None) -> None:
+        amounts = planned.amounts if planned and planned.scratch else placed.amounts
+        if placed.unmade and name not in self._selected:
+            # No claim awaits it, and our restarts must not renew its time.
+            age = self._context.unix_time() - placed.unmade.created
+            self._promises.make(name, placed, amounts, placed.nodes, age)
+        elif placed.confirmed:
+            self._promises.withdraw(name)
+            self._ledger.charge(name, amounts, placed.nodes)
         else:
-            self._ledger.discharge(name)
+            to_come = planned.targets if planned and self._storage.needs_peers(planned) else ()
+            nodes = dict.fromkeys((*placed.nodes, *to_come))
+            self._promises.make(name, placed, amounts, tuple(nodes))
 
     def _planned(self, name: str) -> NewVolume | None:
         claim = self._selected.get(name)
         storage_class = claim and self._storage.classes.get(claim.storage_class)
-        if not claim or not storage_class:
+        if (
+            not claim
+            or not storage_class
+            or name in self._storage.counted
+            or self._storage.helper_of(claim)
+        ):
             return None
         planned = None
         # With a bad class the driver makes nothing. With a bad source it keeps trying.
         with suppress(Blocked):
-            if driver := self._planner.driver_for(storage_class.provisioner):
+            if driver := self._planner.driver_of_class(claim.storage_class, storage_class):
                 planned = driver.plan(claim, storage_class)
                 planned = driver.follow_source(planned, Lookup(Assessment()))
         return planned

@@ -6,13 +6,18 @@ from typing import Any
 
 from extender.engine.ledger import Amounts
 from extender.engine.messages import some_of
+from extender.engine.nodes import Mask
+from extender.engine.plugins import Assessment
 from extender.pods.claims import Claim
+from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import ClaimUse, Pod
 from extender.pods.rereads import UNSEEN
 from extender.pods.rules import Rule
+from extender.pods.volumes.available import AVAILABLE, Available
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.reasons import blocked, not_yet
+from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import ExistingVolume, NewVolume
 
@@ -32,6 +37,10 @@ CLASS: Rule[Any] = Rule(
 
 @dataclass(slots=True)
 class Demand:
+    claims: list[Claim] = field(default_factory=list)
+    """All of the pod's, whoever provisions them."""
+    matched: dict[str, Claim] = field(default_factory=dict)
+    """By the name of the Available volume that each is to get. These count as existing."""
     existing: list[ExistingVolume] = field(default_factory=list)
     new: list[NewVolume] = field(default_factory=list)
     drivers: set[Driver[Any]] = field(default_factory=set)
@@ -44,33 +53,72 @@ class Demand:
 class Planner:
     def __init__(self, storage: Storage, drivers: Sequence[Driver[Any]]) -> None:
         self._storage = storage
-        self.drivers = drivers
+        self.drivers = sorted(drivers, key=lambda each: each.generic)
+        self.available = Available(storage)
 
     def driver_for(self, provisioner: str) -> Driver[Any] | None:
         return next((each for each in self.drivers if each.owns(provisioner)), None)
 
-    def demand(self, pod: Pod, lookup: Lookup) -> Demand:
-        """Raises Blocked."""
-        demand = Demand()
-        for claim in self._find_claims(pod, lookup):
+    def driver_of_class(self, name: str, storage_class: StorageClass) -> Driver[Any] | None:
+        driver = self.driver_for(storage_class.provisioner)
+        return driver if driver and driver.takes(name) else None
+
+    def demand(self, pod: Pod, assessment: Assessment, offered: Mask | None = None) -> Demand:
+        """Claims are matched to Available volumes only if nodes are offered. Raises Blocked."""
+        lookup = Lookup(assessment)
+        demand = Demand(self._find_claims(pod, lookup))
+        pending: list[tuple[Claim, StorageClass, Driver[Any]]] = []
+        for own in demand.claims:
+            claim = own if own.volume_name else self._storage.helper_of(own, lookup) or own
             if claim.volume_name:
-                provisioner, handle = self._bound_volume(claim, lookup)
-                if driver := self._driver_of(claim, provisioner):
-                    if not handle:
-                        why = f"PersistentVolume {claim.volume_name} has no volumeHandle"
-                        raise blocked(CLAIM, claim, why)
-                    demand.existing.append(ExistingVolume(claim, handle, provisioner))
-                    demand.drivers.add(driver)
-            elif claim.storage_class:
+                self._add_existing(demand, own, claim.volume_name, lookup)
+            elif claim.storage_class and claim.future_volume not in self._storage.counted:
                 storage_class = lookup.expect(self._storage.classes, claim.storage_class)
-                if storage_class and (driver := self._driver_of(claim, storage_class.provisioner)):
+                if storage_class and (
+                    driver := self.driver_of_class(claim.storage_class, storage_class)
+                ):
+                    _check_phase(claim)
                     if claim.phase != "Pending":
                         raise blocked(CLAIM, claim, f"it is {claim.phase} but names no volume")
-                    demand.new.append(
-                        driver.follow_source(driver.plan(claim, storage_class), lookup)
-                    )
-                    demand.drivers.add(driver)
+                    pending.append((claim, storage_class, driver))
+        if pending and offered is not None:
+            work = WorkLimit(self._storage.context.deferred, assessment, pod.namespace)
+            static = self._match([each for each, _, _ in pending], demand, offered, lookup, work)
+            pending = [each for each in pending if each[0].key not in static]
+        for claim, storage_class, driver in pending:
+            demand.new.append(driver.follow_source(driver.plan(claim, storage_class), lookup))
+            demand.drivers.add(driver)
         return demand
+
+    def _match(
+        self, claims: list[Claim], demand: Demand, offered: Mask, lookup: Lookup, work: WorkLimit
+    ) -> set[str]:
+        """Returns the keys of those that will not be provisioned."""
+        static = set()
+        for claim in sorted(claims, key=lambda each: each.size):
+            if claim.selected_node:
+                continue
+            matches = self.available.matches(claim, lookup, work)
+            if claim.selector and not matches:
+                why = "no Available volume matches, and a claim with a selector is not provisioned"
+                raise blocked(AVAILABLE, claim, why)
+            if name := self.available.pick(claim, matches, offered, demand.matched):
+                demand.matched[name] = claim
+                self._add_existing(demand, claim, name, lookup)
+            if name or claim.selector:
+                static.add(claim.key)
+        return static
+
+    def _add_existing(self, demand: Demand, claim: Claim, volume: str, lookup: Lookup) -> None:
+        found = self._bound_volume(claim, volume, lookup)
+        if found and (driver := self.driver_for(found.driver)):
+            _check_phase(claim)
+            if not found.handle:
+                raise blocked(CLAIM, claim, f"PersistentVolume {volume} has no volumeHandle")
+            demand.existing.append(
+                ExistingVolume(claim, found.handle, found.driver, found.topology)
+            )
+            demand.drivers.add(driver)
 
     def _find_claims(self, pod: Pod, lookup: Lookup) -> list[Claim]:
         # All are looked up before any miss is raised, so that one round of reads fetches them all.
@@ -90,18 +138,17 @@ class Planner:
             lookup.mark_for_refresh(self._storage.claims, use.key)
         return None if foreign else claim
 
-    def _bound_volume(self, claim: Claim, lookup: Lookup) -> tuple[str, str]:
-        """The provisioner and handle of a claim's volume."""
-        if volume := lookup.expect(self._storage.persistent_volumes, claim.volume_name):
-            return volume.driver, volume.handle
+    def _bound_volume(self, claim: Claim, name: str, lookup: Lookup) -> PersistentVolume | None:
+        """None if it has not been seen, and is no concern of ours."""
+        if volume := lookup.expect(self._storage.persistent_volumes, name):
+            return volume
         storage_class = lookup.find(self._storage.classes, claim.storage_class)
         if storage_class and not self.driver_for(storage_class.provisioner):
-            return storage_class.provisioner, ""
-        why = f"its PersistentVolume {claim.volume_name} has not been seen"
+            return None
+        why = f"its PersistentVolume {name} has not been seen"
         raise Blocked(not_yet(UNSEEN, claim, why), provisional=True)
 
-    def _driver_of(self, claim: Claim, provisioner: str) -> Driver[Any] | None:
-        driver = self.driver_for(provisioner)
-        if driver and claim.phase not in ("Pending", "Bound"):
-            raise blocked(CLAIM, claim, f"it is {claim.phase}")
-        return driver
+
+def _check_phase(claim: Claim) -> None:
+    if claim.phase not in ("Pending", "Bound"):
+        raise blocked(CLAIM, claim, f"it is {claim.phase}")

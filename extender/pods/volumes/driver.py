@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from extender.pods.claims import Claim
 from extender.pods.findings import Finding
@@ -28,9 +28,16 @@ class Driver(ABC, Generic[DriverCase]):
     rules: Sequence[Rule[DriverCase]] = ()
     """Beyond those for any driver. They apply to the pods that have a volume of this one."""
 
+    generic = False
+    """It gets only what no other driver owns."""
+
     @abstractmethod
     def owns(self, provisioner: str) -> bool:
         """Whether the claims of that CSI driver are this one's."""
+
+    def takes(self, name: str) -> bool:
+        """Whether it plans the new claims of this StorageClass of a provisioner that it owns."""
+        return True
 
     @abstractmethod
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
@@ -44,9 +51,15 @@ class Driver(ABC, Generic[DriverCase]):
         """What its rules are given."""
         return cast(DriverCase, case)
 
+    def detach_from(self, node: str) -> None:
+        """Pretend that the node's pods have stopped."""
+
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         """For doctor, by the name of the check."""
         return {}
+
+    def rebuild(self, ahead: Sequence["Driver[Any]"], *, inspecting: bool) -> None:
+        """The caches are filled, for `serve` or for one look. Those `ahead` get claims first."""
 
     def start(self) -> None:
         """The caches are filled and we lead, for the first time or again."""

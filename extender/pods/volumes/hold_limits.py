@@ -35,6 +35,7 @@ class _Limit:
     rests_until: float = -math.inf
     lapsed: bool = False
     orphaned: bool = False
+    prepared: bool = False
 
 
 class HoldLimits:
@@ -57,13 +58,13 @@ class HoldLimits:
             return False
         return errored or limit.lapsed
 
-    def grant(self, claim: Claim) -> float:
+    def grant(self, claim: Claim, *, preparing: bool = False) -> float:
         """It is about to hold room. Returns the moment at which that must end."""
         now, name = self._clock(), claim.future_volume
         limit = self._by_volume.setdefault(name, _Limit(claim, self._timeout, now))
         self.pause(name)
-        limit.attempts += 1
-        limit.orphaned = False
+        limit.attempts += preparing or not limit.prepared  # Its pod's return is the same attempt.
+        limit.orphaned, limit.prepared = False, preparing
         limit.held_until = now + limit.left
         return limit.held_until
 

@@ -1,24 +1,30 @@
 """Holds room for a pod's new volumes, from our answer until a node is chosen."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from extender.engine.ledger import Hold, HoldKind
-from extender.engine.nodes import Mask
+from extender.engine.nodes import UNKNOWN, Mask
 from extender.engine.plugins import Assessment, Verb
+from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.claims import Claim
-from extender.pods.plugin import Blocked, Lookup
+from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
 from extender.pods.volumes.capacity import Capacity
-from extender.pods.volumes.charges import CHARGE_LIMIT, WATCH_SKEW, Charges
+from extender.pods.volumes.charges import WATCH_SKEW, Charges
 from extender.pods.volumes.demand import Demand, Planner
 from extender.pods.volumes.hold_limits import HoldLimits
-from extender.pods.volumes.stalls import Stall
+from extender.pods.volumes.promises import CHARGE_LIMIT
+from extender.pods.volumes.stalls import stalled_claim
 from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.volume import NewVolume
 
 # kube-scheduler writes the nomination straight after preempt, unless it drops the preemption.
 NOMINATION_LIMIT = 5.0
+OWN_WRITE_LIMIT = 1.0
 
 
 @dataclass(slots=True)
@@ -45,7 +51,7 @@ class Holds:
         """By claim: the UIDs of the nominees that use it."""
         context.pods.subscribe(self._on_pod)
         storage.claims.subscribe(self._on_claim)
-        storage.classes.subscribe(lambda *_: self.renominate())
+        storage.on_class.append(lambda _: self.renominate())
 
     def release(self, pod: Pod) -> None:
         """The pod is being scheduled again, so its last attempt has no write still to come."""
@@ -58,20 +64,45 @@ class Holds:
     def take(
         self, pod: Pod, demand: Demand, capacity: Capacity | None, nodes: Mask, verb: Verb
     ) -> None:
-        preempting, now = verb is Verb.PREEMPT, self._context.clock()
-        kind = HoldKind.NOMINATED if preempting else HoldKind.CHOSEN
-        for volume in demand.new:
-            shared = self._ledger.holds.get(volume.name)
-            if preempting and shared:
-                continue  # Another pod with this claim is ahead, and its write may be under way.
-            owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
-            expires = self._limits.grant(volume.claim)
-            if preempting:
-                expires = min(expires, now + NOMINATION_LIMIT)
-            hold = Hold(volume.amounts, nodes, owners, expires, kind, since=now)
-            if capacity and self._storage.needs_peers(volume) and not preempting:
-                hold = replace(hold, nodes=nodes | capacity.by_status, kind=HoldKind.PEERS_CHOSEN)
-            self._ledger.hold(volume.name, hold)
+        kind = HoldKind.NOMINATED if verb is Verb.PREEMPT else HoldKind.CHOSEN
+        several = capacity and np.count_nonzero(nodes) > 1
+        best = (
+            int(np.where(nodes, capacity.scores, -1).argmax()) if capacity and several else UNKNOWN
+        )
+        for volume in self._own(pod, demand):
+            if verb is Verb.PREEMPT:
+                # Else another pod with this claim is ahead, and its write may be under way.
+                if volume.name not in self._ledger.holds:
+                    self._hold(pod, volume, nodes, kind)
+            elif not capacity or not self._storage.needs_peers(volume):
+                self._hold(pod, volume, nodes, kind, best)
+            elif volume.targets:
+                self._hold(
+                    pod, volume, self._storage.index.only(volume.targets), HoldKind.CONFIRMED
+                )
+            else:
+                self._hold(pod, volume, nodes | capacity.by_status, HoldKind.PEERS_CHOSEN)
+
+    def prepare(
+        self,
+        pod: Pod,
+        demand: Demand,
+        capacity: Capacity | None,
+        node: str,
+        targets: Mapping[str, Sequence[str]],
+        *,
+        renew: bool,
+    ) -> None:
+        """`targets` is by volume. `renew` says that the pod has made progress."""
+        for volume in self._own(pod, demand):
+            if volume.claim.selected_node:
+                continue
+            if renew:
+                self._limits.forget(volume.name)
+            nodes = self._storage.index.only(targets.get(volume.name, [node]))
+            if capacity and volume.name not in targets and self._storage.needs_peers(volume):
+                nodes |= capacity.by_status
+            self._hold(pod, volume, nodes, HoldKind.PREPARED)
 
     def renominate(self) -> None:
         for nominee in list(self._nominees.values()):
@@ -90,17 +121,34 @@ class Holds:
                 nominee.lapsed = True
                 self._ledger.withdraw(uid)
 
-    def stalls(self) -> Iterator[Stall]:
+    def stalls(self) -> Iterator[Notice]:
         for claim in self._limits.lapsed():
             if not self._charges.is_selected(claim.future_volume):
                 why = "kube-scheduler gave it no node within holdTimeout; its pod's Events say why"
-                yield Stall(claim, why)
+                yield stalled_claim(claim, why)
         for nominee in self._nominees.values():
             if nominee.lapsed:
                 why = (
                     f"the pods that were evicted for it have not left {nominee.pod.nominated_node}"
                 )
-                yield from (Stall(claim, why) for claim in nominee.claims)
+                yield from (stalled_claim(claim, why) for claim in nominee.claims)
+
+    def _own(self, pod: Pod, demand: Demand) -> list[NewVolume]:
+        """Without a populator's helper, which is charged already."""
+        keys = {use.key for use in pod.claims}
+        return [volume for volume in demand.new if volume.claim.key in keys]
+
+    def _hold(
+        self, pod: Pod, volume: NewVolume, nodes: Mask, kind: HoldKind, best: int = UNKNOWN
+    ) -> None:
+        shared, now = self._ledger.holds.get(volume.name), self._context.clock()
+        owners = shared.owners | {pod.uid} if shared else frozenset([pod.uid])
+        expires = self._limits.grant(volume.claim, preparing=kind is HoldKind.PREPARED)
+        if kind is HoldKind.NOMINATED:
+            expires = min(expires, now + NOMINATION_LIMIT)
+        self._ledger.hold(
+            volume.name, Hold(volume.amounts, nodes, owners, expires, kind, now, best)
+        )
 
     def _end(self, name: str) -> None:
         self._ledger.release(name)
@@ -120,8 +168,12 @@ class Holds:
             self._withdraw(old)
             # kube-scheduler's write to the claim may still be queued, and will land.
             for name, hold in self._undecided_holds(old):
-                if hold.kind is not HoldKind.NOMINATED and (end := self._limits.extend(name)):
+                if hold.kind is HoldKind.PREPARED:  # Only a write of our own can be under way.
+                    self._limits.forget(name)
+                    end = min(hold.expires, self._context.clock() + OWN_WRITE_LIMIT)
                     self._ledger.hold(name, replace(hold, expires=end))
+                elif hold.kind is not HoldKind.NOMINATED and (later := self._limits.extend(name)):
+                    self._ledger.hold(name, replace(hold, expires=later))
         if not new or not new.claims:
             return
         if new.waiting and new.nominated_node:
@@ -131,7 +183,7 @@ class Holds:
         if new.node:
             # Its claims are settled by now. If a hold remains, the claim watch is just behind.
             for name, hold in self._undecided_holds(new):
-                if hold.kind is not HoldKind.PEERS_CHOSEN:
+                if hold.kind not in (HoldKind.PEERS_CHOSEN, HoldKind.CONFIRMED):
                     hold = replace(hold, nodes=self._storage.index.only([new.node]))
                 expires = min(hold.expires, self._context.clock() + WATCH_SKEW)
                 self._ledger.hold(name, replace(hold, expires=expires))
@@ -152,7 +204,7 @@ class Holds:
     def _keep_room(self, nominee: _Nominee) -> None:
         pod, node = nominee.pod, nominee.pod.nominated_node
         try:
-            pending = self._planner.demand(pod, Lookup(Assessment())).new
+            pending = self._planner.demand(pod, Assessment(), self._storage.index.only([node])).new
         except Blocked:
             pending = []
         if not all(self._storage.could_make(each, node) for each in pending):

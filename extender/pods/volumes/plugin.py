@@ -1,54 +1,30 @@
 """Puts the drivers, the volume rules and the promises of room behind the pod pipeline."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from extender.engine.budget import Awaited
-from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import Assessment, Verb
+from extender.engine.nodes import Mask
+from extender.engine.plugins import Assessment
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
-from extender.pods.rules import Check, Rule
-from extender.pods.volumes.capacity import Capacity
-from extender.pods.volumes.case import Request, VolumeCase
+from extender.pods.rules import Rule
+from extender.pods.volumes.arrivals import Arrivals
+from extender.pods.volumes.assessment import Keepers, VolumeAssessment
+from extender.pods.volumes.case import Traffic, VolumeCase
 from extender.pods.volumes.charges import Charges
 from extender.pods.volumes.demand import Demand, Planner
 from extender.pods.volumes.driver import Driver
+from extender.pods.volumes.freed import FreedClaims
+from extender.pods.volumes.growth import Growth
 from extender.pods.volumes.hold_limits import HoldLimits
 from extender.pods.volumes.holds import Holds
+from extender.pods.volumes.leads import Leads
+from extender.pods.volumes.preparer import Preparer
 from extender.pods.volumes.reports import Reports
 from extender.pods.volumes.rules.progress import STARTED
 from extender.pods.volumes.storage import Storage
-
-_Checks = Sequence[tuple[Driver[Any] | None, Check[Any]]]
-"""Each with the driver whose rule it is, if any."""
-
-
-class _VolumeAssessment(Assessment):
-    def __init__(self, pod: Pod, storage: Storage, holds: Holds) -> None:
-        super().__init__()
-        self._pod = pod
-        self._ledger = storage.ledger
-        self._holds = holds
-        self.demand = Demand()
-        self.capacity: Capacity | None = None
-        self.requests: Sequence[Request] = ()
-
-    def scores(self) -> Values | None:
-        return self.capacity.scores() if self.capacity else None
-
-    def ask(self, verb: Verb) -> list[Awaited]:
-        self.retry_on_timer |= bool(self.requests)  # So that a failure reaches the pod's reason.
-        return [awaited for request in self.requests for awaited in request(verb)]
-
-    def settling(self, contended: Mask) -> list[Awaited]:
-        return self._ledger.settling(self.demand.needs, contended)
-
-    def hold(self, passed: Mask, verb: Verb) -> None:
-        self._holds.release(self._pod)
-        if some(passed):
-            self._holds.take(self._pod, self.demand, self.capacity, passed, verb)
 
 
 class VolumePlugin(PodPlugin):
@@ -61,8 +37,23 @@ class VolumePlugin(PodPlugin):
         self._limits = HoldLimits(self._context)
         self._charges = Charges(storage, self.planner, self._limits)
         self._holds = Holds(storage, self.planner, self._charges, self._limits)
+        self._traffic = traffic = Traffic(self._limits, Arrivals(storage), Leads(self._context))
+        preparer = Preparer(storage, self._holds, traffic.leads)
+        self._keepers = Keepers(
+            storage.ledger, self._holds, preparer, traffic.arrivals, self.planner.available
+        )
         self.reports = Reports(storage, self._charges, self._holds)
         self._starting_since: float | None = None
+        self._timers = [
+            self._charges.tick,
+            self._holds.tick,
+            Growth(storage).tick,
+            FreedClaims(storage, self.planner).tick,
+            storage.writer.tick,
+            traffic.arrivals.tick,
+            traffic.leads.tick,
+            self.planner.available.tick,
+        ]
 
         owned: list[tuple[Driver[Any] | None, Rule[Any]]] = [(None, each) for each in rules]
         owned += ((driver, each) for driver in drivers for each in driver.rules)
@@ -71,8 +62,11 @@ class VolumePlugin(PodPlugin):
         self._checks = [(driver, each.check) for driver, each in owned if each.check]
         self._bind_checks = [(d, each.check) for d, each in owned if each.check and each.at_bind]
 
-    def rebuild_charges(self) -> None:
+    def rebuild_charges(self, *, inspecting: bool = False) -> None:
         """The caches are filled."""
+        drivers = self.planner.drivers
+        for at, driver in enumerate(drivers):
+            driver.rebuild(drivers[:at], inspecting=inspecting)
         self._charges.start()
         self._holds.renominate()
 
@@ -86,12 +80,13 @@ class VolumePlugin(PodPlugin):
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self.storage.writer.worker.run())
             for driver in self.planner.drivers:
                 tasks.create_task(driver.run())
 
     def tick(self) -> None:
-        self._charges.tick()
-        self._holds.tick()
+        for tick in self._timers:
+            tick()
         self._end_quiet_period()
         self.reports.tick()
         for driver in self.planner.drivers:
@@ -100,13 +95,12 @@ class VolumePlugin(PodPlugin):
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
         if not pod.claims:
             return None
-        assessment = _VolumeAssessment(pod, self.storage, self._holds)
+        assessment = VolumeAssessment(pod, self._keepers)
         try:
-            assessment.demand = self.planner.demand(pod, Lookup(assessment))
-            case = self._apply(self._checks, pod, assessment.demand, assessment)
+            demand = self.planner.demand(pod, assessment, offered)
+            assessment.adopt(self._apply(pod, demand, assessment, offered))
         except Blocked as blocked:
             return blocked.apply_to(assessment, self.storage.index)
-        assessment.capacity, assessment.requests = case.capacity, case.requests
         return assessment if assessment.conditions or assessment.unconfirmed else None
 
     def assess_binding(self, pod: Pod, node: str) -> Assessment | None:
@@ -114,7 +108,7 @@ class VolumePlugin(PodPlugin):
         assessment, storage = Assessment(), self.storage
         lookup = Lookup(assessment)
         try:
-            demand = self.planner.demand(pod, lookup)
+            demand = self.planner.demand(pod, assessment)
             for new in demand.new:
                 if new.claim.selected_node != node:
                     lookup.mark_for_refresh(storage.claims, new.claim.key)
@@ -125,21 +119,36 @@ class VolumePlugin(PodPlugin):
                 if (each.claim.selected_node, each.claim.future_volume) != (node, each.name)
                 or storage.placed_volume(each.name)
             ]
-            self._apply(self._bind_checks, pod, demand, assessment)
+            self._apply(pod, demand, assessment, None)
         except Blocked as blocked:
             return blocked.apply_to(assessment, storage.index)
         return assessment
 
+    @asynccontextmanager
+    async def binding(self, pod: Pod, node: str) -> AsyncIterator[None]:
+        """A pod that shares a claim may be bound before the watch shows this one's node."""
+        arrivals = self._traffic.arrivals
+        with suppress(Blocked):
+            demand = self.planner.demand(pod, Assessment())
+            arrivals.expect(pod, demand, self.storage.index.only([node]), binding=True)
+        try:
+            yield
+        except BaseException:
+            arrivals.forget(pod.uid)
+            raise
+
     def _apply(
-        self, checks: _Checks, pod: Pod, demand: Demand, assessment: Assessment
+        self, pod: Pod, demand: Demand, assessment: Assessment, offered: Mask | None
     ) -> VolumeCase:
         """Raises Blocked."""
         starting = self._starting_since is not None
-        case = VolumeCase(pod, demand, assessment, self.storage, self._limits, starting=starting)
+        case = VolumeCase(
+            pod, demand, assessment, self.storage, self._traffic, offered, starting=starting
+        )
         if demand.drivers:
             cases: dict[Driver[Any] | None, object] = {d: d.case(case) for d in demand.drivers}
             cases[None] = case
-            for driver, check in checks:
+            for driver, check in self._bind_checks if case.binding else self._checks:
                 if driver in cases:
                     assessment.conditions += check(cases[driver])
         return case

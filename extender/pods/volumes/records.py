@@ -1,13 +1,16 @@
 """What we read of Kubernetes' own storage objects."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from extender.kube.fields import Fields
+from extender.kube.quantity import parse_quantity
 from extender.kube.resources import Resource
+from extender.kube.selectors import Topology, read_labels, read_topology
+from extender.pods.claims import CLASS_ANNOTATION, SNAPSHOT_GROUP, Terms, read_terms
 
-SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 SNAPSHOTS = Resource("VolumeSnapshot", f"{SNAPSHOT_GROUP}/v1", "volumesnapshots", custom=True)
 SNAPSHOT_CONTENTS = Resource(
     "VolumeSnapshotContent", f"{SNAPSHOT_GROUP}/v1", "volumesnapshotcontents", custom=True
@@ -17,9 +20,37 @@ DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True, slots=True)
+class Vacancy:
+    """What more it takes to match a PersistentVolume to a Pending claim."""
+
+    terms: Terms
+    labels: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
 class PersistentVolume:
     driver: str
     handle: str
+    storage_class: str
+    size: int
+    topology: Topology | None
+    """Its node affinity."""
+    claim_key: str
+    claim_uid: str
+    created: float
+    """Unix time."""
+    retained: bool
+    """Its space outlasts it."""
+    vacancy: Vacancy | None
+    """Read only while it is Available."""
+
+
+@dataclass(frozen=True, slots=True)
+class SnapshotContent:
+    handle: str
+    source_handle: str
+    """Its volume's. Empty if it was made by hand."""
+    topology: Topology | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +58,8 @@ class StorageClass:
     provisioner: str
     parameters: Mapping[str, str]
     waits_for_pod: bool
+    topology: Topology | None
+    """Its allowedTopologies."""
     default_since: str
     """If it is a default class, its creation time: the newest one wins."""
 
@@ -35,30 +68,76 @@ class StorageClass:
 class Snapshot:
     ready: bool
     content: str
+    restore_size: int
+    deleting: bool
 
 
 def read_persistent_volume(volume: Fields) -> PersistentVolume:
-    csi = volume.child("spec").child("csi")
-    return PersistentVolume(sys.intern(csi.text("driver")), csi.text("volumeHandle"))
+    metadata, spec = volume.child("metadata"), volume.child("spec")
+    csi, claim = spec.child("csi"), spec.child("claimRef")
+    storage_class = metadata.child("annotations").text(CLASS_ANNOTATION)
+    vacant = volume.child("status").text("phase") == "Available"
+    return PersistentVolume(
+        driver=sys.intern(csi.text("driver")),
+        handle=csi.text("volumeHandle"),
+        storage_class=sys.intern(storage_class or spec.text("storageClassName")),
+        size=parse_quantity(spec.child("capacity").text("storage") or "0"),
+        topology=_read_affinity(spec.child("nodeAffinity").child("required")),
+        claim_key=f"{claim.text('namespace')}/{claim.text('name')}" if claim else "",
+        claim_uid=claim.text("uid"),
+        created=metadata.moment("creationTimestamp"),
+        retained=spec.text("persistentVolumeReclaimPolicy") != "Delete",
+        vacancy=_read_vacancy(volume) if vacant else None,
+    )
+
+
+def _read_affinity(required: Fields) -> Topology | None:
+    """matchFields is left out, as no driver writes it, so the result may admit more nodes."""
+    terms = required.children("nodeSelectorTerms")
+    return _shared(read_topology(terms)) if terms else None
+
+
+@functools.lru_cache(maxsize=8192)
+def _shared(topology: Topology) -> Topology:
+    """So that a node's volumes have one copy."""
+    return topology
+
+
+def _read_vacancy(volume: Fields) -> Vacancy | None:
+    leaving = volume.child("metadata").has("deletionTimestamp")
+    return None if leaving else Vacancy(read_terms(volume.child("spec")), read_labels(volume))
 
 
 def read_storage_class(storage_class: Fields) -> StorageClass:
     metadata = storage_class.child("metadata")
     is_default = metadata.child("annotations").text(DEFAULT_CLASS) == "true"
+    allowed = storage_class.children("allowedTopologies")
     created = str(metadata.data.get("creationTimestamp") or "not yet")
     return StorageClass(
         storage_class.text("provisioner"),
         storage_class.text_map("parameters"),
         waits_for_pod=storage_class.text("volumeBindingMode") == "WaitForFirstConsumer",
+        topology=read_topology(allowed, "matchLabelExpressions") or None,
         default_since=created if is_default else "",
     )
 
 
 def read_snapshot(snapshot: Fields) -> Snapshot:
     status = snapshot.child("status")
-    return Snapshot(status.flag("readyToUse"), status.text("boundVolumeSnapshotContentName"))
+    size = status.data.get("restoreSize") or 0  # The schema allows a bare number.
+    return Snapshot(
+        status.flag("readyToUse"),
+        status.text("boundVolumeSnapshotContentName"),
+        parse_quantity(str(size)),
+        snapshot.child("metadata").has("deletionTimestamp"),
+    )
 
 
-def read_snapshot_handle(content: Fields) -> str:
-    given = content.child("spec").child("source").text("snapshotHandle")
-    return content.child("status").text("snapshotHandle") or given
+def read_snapshot_content(content: Fields) -> SnapshotContent:
+    spec = content.child("spec")
+    source, terms = spec.child("source"), spec.children("nodeAffinity")
+    return SnapshotContent(
+        content.child("status").text("snapshotHandle") or source.text("snapshotHandle"),
+        source.text("volumeHandle"),
+        read_topology(terms, "matchLabelExpressions") or None,
+    )

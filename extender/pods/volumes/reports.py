@@ -7,7 +7,6 @@ from extender.kube.resources import CLAIMS
 from extender.pods.volumes.charges import Charges
 from extender.pods.volumes.holds import Holds
 from extender.pods.volumes.pinned import Pinned, pinned_claims
-from extender.pods.volumes.stalls import Stall
 from extender.pods.volumes.storage import Storage
 
 PINNED_CHECK_INTERVAL = 30.0
@@ -34,7 +33,7 @@ class Reports:
             registry=self._context.metrics,
         ).set_function(lambda: len(self.stalls()))
 
-    def stalls(self) -> list[Stall]:
+    def stalls(self) -> list[Notice]:
         return [*self._charges.stalls(), *self._holds.stalls()]
 
     def pinned_claims(self) -> list[Pinned]:
@@ -51,8 +50,8 @@ class Reports:
         """For as long as they last: Events expire, and doctor reads them."""
         stalls = self.stalls()
         self._next_stall_check = now + max(STALL_CHECK_INTERVAL, len(stalls) / STALLS_A_SECOND)
-        for stall in stalls:
-            self._context.events.warn(stall.notice)
+        for stall in (*stalls, *self._charges.late_replicas()):
+            self._context.events.warn(stall)
 
     def _report_pinned(self, now: float) -> None:
         self._next_pinned_check = now + PINNED_CHECK_INTERVAL

@@ -1,18 +1,24 @@
 """Kubernetes' storage objects, and what the drivers report: pools, and volumes that are placed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from extender.engine.ledger import Supply
-from extender.engine.nodes import Column
+from extender.engine.nodes import Column, Mask, some
 from extender.kube import resources
+from extender.kube.indexes import Index
+from extender.kube.resources import Resource
+from extender.kube.selectors import Topology
 from extender.kube.store import Store
+from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.plugin import Lookup
 from extender.pods.volumes import records
+from extender.pods.volumes.claim_writer import ClaimWriter
+from extender.pods.volumes.users import Users
 from extender.pods.volumes.volume import READY, NewVolume, PlacedVolume, Pool, PoolKind
 
 T = TypeVar("T")
@@ -29,25 +35,36 @@ class Storage:
         self.ledger = context.ledger
 
         self.claims = context.claims
+        self.users = Users(context)
+        self.writer = ClaimWriter(context)
+        self._helpers = Index(
+            self.claims, "helped", lambda _, c: [c.helps] if c.helps else (), context.signals.emit
+        )
         self.persistent_volumes = watch(
             resources.PERSISTENT_VOLUMES, records.read_persistent_volume
         )
         self.classes = watch(resources.STORAGE_CLASSES, records.read_storage_class)
         self.snapshots = watch(records.SNAPSHOTS, records.read_snapshot)
-        self.snapshot_handles = watch(records.SNAPSHOT_CONTENTS, records.read_snapshot_handle)
+        self.snapshot_contents = watch(records.SNAPSHOT_CONTENTS, records.read_snapshot_content)
 
         self.largest_volume: dict[str, Column[np.int64]] = defaultdict(
             lambda: Column(index, np.int64)
         )
         """By a pool's resource; zero where a node lacks the pool."""
         self.ready: dict[str, Column[np.bool_]] = defaultdict(lambda: Column(index, np.bool_))
+        self.headroom: dict[str, Column[np.int64]] = defaultdict(lambda: Column(index, np.int64))
         self._pools: dict[str, dict[str, Mapping[PoolKind, Pool]]] = defaultdict(dict)
         """By reporter and node."""
         self._volumes: list[tuple[Store[Any], Callable[[Any], PlacedVolume | None]]] = []
-        self.on_report: list[Callable[[str], None]] = []
-        """They get the node."""
+        self.on_report: list[Callable[[Sequence[str]], None]] = []
+        """They get the nodes."""
         self.on_volume: list[Callable[[str, bool], None]] = []
         """They get its name, and whether it was placed before."""
+        self.on_class: list[Callable[[str], None]] = []
+        """They get its name when it changes, or when a driver takes it or lets it go."""
+        self.classes.subscribe(lambda name, _old, _new: self.reconsider(name))
+        self.counted: set[str] = set()
+        """Volumes that their pool's report accounts for, by their claim's `future_volume`."""
 
     def report(
         self,
@@ -67,6 +84,7 @@ class Storage:
             self._pools[reporter][node] = pools
         for kind in {*earlier, *pools}:
             now = pools.get(kind)
+            self.headroom[kind.resource].values[at] = self.headroom_of(kind, now)
             shape = (now.limit, now.state == READY) if now else (0, False)
             limits, ready = (
                 self.largest_volume[kind.resource].values,
@@ -76,7 +94,43 @@ class Storage:
                 limits[at], ready[at] = shape
                 self.context.signals.emit(NODE_STATES)
         for listener in self.on_report:
-            listener(node)
+            listener([node])
+
+    def report_pool(self, nodes: Sequence[str], kind: PoolKind, pool: Pool | None) -> None:
+        """Instead of `report`, for one Ready pool that these nodes share, or for none."""
+        positions, by_node = self.index.positions(nodes), self._pools[kind.resource]
+        self.ledger.report_common(kind.resource, positions, pool.free if pool else 0)
+        if pool:
+            by_node.update(dict.fromkeys(nodes, {kind: pool}))  # noqa: RUF024
+        else:
+            for node in nodes:
+                by_node.pop(node, None)
+        self.headroom[kind.resource].values[positions] = self.headroom_of(kind, pool)
+        limit, limits = pool.limit if pool else 0, self.largest_volume[kind.resource].values
+        if some(limits[positions] != limit):
+            limits[positions], self.ready[kind.resource].values[positions] = limit, bool(pool)
+            self.context.signals.emit(NODE_STATES)
+        for listener in self.on_report:
+            listener(nodes)
+
+    def headroom_of(self, kind: PoolKind, pool: Pool | None) -> int:
+        """A volume that takes a whole disk cannot grow."""
+        return self.context.options.headroom.of(pool.total) if pool and not kind.whole_disks else 0
+
+    def count(self, volume: str, *, counted: bool) -> None:
+        """Instead of `follow`, for a driver whose reports account for each volume that is made."""
+        was_counted = volume in self.counted
+        (self.counted.add if counted else self.counted.discard)(volume)
+        for listener in self.on_volume if counted != was_counted else ():
+            listener(volume, was_counted)
+
+    def reconsider(self, storage_class: str) -> None:
+        self.context.signals.emit((self.classes.resource.kind, storage_class))
+        for listener in self.on_class:
+            listener(storage_class)
+
+    def within(self, topology: Topology) -> Mask:
+        return self.index.only(self.context.node_labels.within(topology))
 
     def follow(self, volumes: Store[T], placed: Callable[[T], PlacedVolume | None]) -> None:
         """The store has a driver's volumes, by their volumeHandle."""
@@ -101,9 +155,27 @@ class Storage:
                 return placed(record)
         return None
 
+    def resource_of(self, volume: str) -> Resource:
+        return next(store.resource for store, _ in self._volumes if store.get(volume) is not None)
+
+    def helper_of(self, claim: Claim, lookup: Lookup | None = None) -> Claim | None:
+        """The claim whose volume a populator fills, and then hands over to this one."""
+        if not claim.populated or not claim.selected_node:
+            return None
+        helpers = lookup.all(self._helpers, claim.uid) if lookup else self._helpers[claim.uid]
+        for helper in helpers.values():
+            alike = helper.storage_class == claim.storage_class and helper.size >= claim.size
+            there = helper.volume_name or helper.selected_node == claim.selected_node
+            if alike and there and not helper.populated:
+                return helper
+        return None
+
     def needs_peers(self, volume: NewVolume) -> bool:
-        """Whether the driver has yet to pick other nodes for its replicas."""
-        return volume.replicas > 1 and not self.placed_volume(volume.name)
+        """Whether the driver has yet to name the nodes of all its replicas."""
+        if volume.replicas == 1:
+            return False
+        placed = self.placed_volume(volume.name)
+        return not placed or not (placed.confirmed or len(placed.nodes) >= volume.replicas)
 
     def could_make(self, volume: NewVolume | PlacedVolume, node: str) -> bool:
         """Whether it would fit there if the node had nothing else."""

@@ -1,13 +1,17 @@
 """Pools and volumes, as any driver describes them."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from extender.engine.ledger import Amounts
 from extender.engine.plugins import Refusal
+from extender.kube.selectors import Topology
 from extender.pods.claims import Claim
 
 READY = "Ready"
+LARGEST_FIGURE = 2**52
+"""Far above any real pool, and low enough that no sum or score overflows 64 bits."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,10 +41,14 @@ class Pool:
     state: str = READY
     free_disks: tuple[int, ...] = ()
     """Their sizes, if volumes take whole disks."""
+    ceiling: int = 0
+    """If `total` is an estimate that can dip: the limit instead."""
+    nodes: int = 1
+    """How many draw on it."""
 
     @property
     def limit(self) -> int:
-        return min(self.largest_volume or self.total, self.total)
+        return self.ceiling or min(self.largest_volume or self.total, self.total)
 
 
 # Cached so that the many volumes of one size share one mapping.
@@ -55,6 +63,8 @@ class ExistingVolume:
     name: str
     """Its volumeHandle."""
     provisioner: str
+    topology: Topology | None = None
+    """Its PersistentVolume's node affinity."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,8 +78,10 @@ class NewVolume:
     replicas: int = 1
     scratch: int = 0
     """Bytes needed only while it is being made."""
-    source_nodes: tuple[tuple[tuple[str, ...], Refusal], ...] = ()
+    source_nodes: tuple[tuple[Sequence[str], Refusal], ...] = ()
     """Sets of nodes that its source confines it to, each with the refusal for the others."""
+    targets: tuple[str, ...] = ()
+    """The nodes that its claim confines its replicas to. If none, the driver picks any."""
 
     @property
     def name(self) -> str:
@@ -78,6 +90,15 @@ class NewVolume:
     @property
     def amounts(self) -> Amounts:
         return _amounts(self.pool, self.size + self.scratch)
+
+
+@dataclass(frozen=True, slots=True)
+class Unmade:
+    """The object of a volume that takes no space yet. It can outlive its claim."""
+
+    uid: str
+    created: float
+    """Unix time."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,6 +112,11 @@ class PlacedVolume:
     """False while those nodes are only requested. Its room is then a promise, which can end."""
     deleted: bool = False
     pins_pod: bool = True
+    """If not, it is a cache, which gains a copy on any node that attaches it."""
+    attached: bool = False
+    unmade: Unmade | None = None
+    growth: int = 0
+    """The part of `size` that an expansion has yet to allocate."""
 
     @property
     def amounts(self) -> Amounts:

@@ -9,6 +9,14 @@ configMapGenerator:
     behavior: merge
     files:
       - scheduler-config.yaml
+patches:
+  # kube-scheduler has no /readyz before 1.31.
+  - target:
+      kind: Deployment
+    patch: |-
+      - op: replace
+        path: /spec/template/spec/containers/1/readinessProbe/httpGet/path
+        value: /healthz
 images:
   # Keep this at your API server's minor version, or one below.
   - name: registry.k8s.io/kube-scheduler

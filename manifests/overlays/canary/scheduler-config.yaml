@@ -18,7 +18,6 @@ leaderElection:
   leaderElect: true
   resourceName: kube-placement-extender-canary
   resourceNamespace: kube-system
-percentageOfNodesToScore: 100
 profiles:
 - pluginConfig:
   - args:

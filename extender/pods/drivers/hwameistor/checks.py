@@ -17,6 +17,8 @@ _KINDS_NEEDED_BY = {
     DISK_DRIVER: ("LocalDiskNode", "LocalDiskVolume"),
 }
 _ENDED = ("Completed", "Aborted", "Failed")
+_DELETE = '{"spec":{"delete":true}}'
+MOST_REPLICATED = 1000
 
 
 async def crds(state: HwameiStorState) -> AsyncIterator[Finding]:
@@ -58,3 +60,25 @@ async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
                 f"volume {name} is marked as migrating, but its migration was aborted or is gone"
             )
             yield Finding(message, kubectl("annotate", "localvolume", name, f"{MIGRATE_STATE}-"))
+
+
+async def volumes(state: HwameiStorState) -> AsyncIterator[Finding]:
+    context = state.storage.context
+    awaited = {claim.future_volume for claim in context.claims}
+    awaited |= {each.handle for each in state.storage.persistent_volumes}
+    for name, volume in sorted(state.volumes.items()):
+        unmade = volume.unmade and not volume.doomed and not volume.dataset
+        if unmade and name.startswith("pvc-") and name not in awaited:
+            message = (
+                f"LocalVolume {name} was never made, and its claim is gone. "
+                "The controller goes on trying, and would take the room from another claim"
+            )
+            fix = kubectl("patch", "localvolume", name, "--type=merge", "-p", _DELETE)
+            yield Finding(message, fix, "warning")
+    count = sum(volume.replicas > 1 or volume.convertible for volume in state.volumes)
+    if count >= MOST_REPLICATED * 0.95:
+        message = (
+            f"there are {count:,} replicated or convertible volumes, "
+            f"and HwameiStor makes no more than {MOST_REPLICATED:,}"
+        )
+        yield Finding(message, kubectl("get", "localvolumes"), "warning")

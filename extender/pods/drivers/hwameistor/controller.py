@@ -4,38 +4,28 @@ This is the controller's reading of affinity and tolerations, with its departure
 A placement that it disagrees with leaves the claim pinned, so here its reading is the right one.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
 import orjson
-from cachetools import LRUCache
 
-from extender.engine.nodes import UNKNOWN, Column, Mask
+from extender.engine.nodes import Column, Mask
+from extender.engine.signals import Topic
 from extender.kube.fields import Fields
+from extender.kube.indexes import Index
 from extender.kube.selectors import Requirement, read_requirement, read_selector
-from extender.pods.affinity import AffinityAndTolerations
+from extender.pods.affinity import REQUIRED, AffinityAndTolerations
 from extender.pods.context import Context
-from extender.pods.deferred import Steps, WorkLimit
+from extender.pods.deferred import WorkLimit
+from extender.pods.drivers.hwameistor.claim_annotations import HOSTNAME
 from extender.pods.matches import NODES_PER_TERM, MatchTracker
+from extender.pods.node_verdicts import CHARACTERS_PER_TERM, Judge
 from extender.pods.nodes import Node, Taint
 from extender.pods.pod import Pod
+from extender.pods.wishes import node_affinity
 
-NODES_CHANGED = ("node labels and taints", "")
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
-CHARACTERS_PER_TERM = 30
 _WHAT = "affinity terms and tolerations"
-
-
-@dataclass(slots=True)
-class _Verdicts:
-    """By labels and taints alone."""
-
-    accepted: Column[np.bool_]
-    judged: int = 0
-    """The positions below this are done, but for those that have changed since."""
-    changed: set[int] = field(default_factory=set)
 
 
 def spend_on(texts: AffinityAndTolerations, work: WorkLimit) -> None:
@@ -44,28 +34,34 @@ def spend_on(texts: AffinityAndTolerations, work: WorkLimit) -> None:
 
 
 class ControllerView:
+    """Its methods raise Blocked, and ValueError on malformed JSON."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._verdicts: LRUCache[int, _Verdicts] = LRUCache(256)
         # It looks at the pods of all namespaces.
         self._pods = MatchTracker(context, "pods matching", lambda _: context.pods)
+        self.nameable = Column(context.index, np.bool_)
+        """It knows a node only by its labels, so these are those with a hostname of their own."""
+        self.cordoned = Column(context.index, np.bool_)
         context.nodes.subscribe(self._on_node)
+        self._by_hostname = Index(context.nodes, "hostname", _hostname, self._on_hostname)
         context.pods.subscribe(self._on_pod)
 
     def accepts(self, texts: AffinityAndTolerations, namespace: str, work: WorkLimit) -> Mask:
-        """Raises Blocked, and ValueError on malformed JSON."""
+        text, verdicts = texts.affinity, self._context.node_verdicts
+        labels = verdicts.of(("controller", text), partial(_by_labels, text), work, len(text))
+        return (labels > 0) & self.tolerates(texts, work) & self.by_pods(texts, namespace, work)
+
+    def tolerates(self, texts: AffinityAndTolerations, work: WorkLimit) -> Mask:
+        text, verdicts = texts.tolerations, self._context.node_verdicts
+        return verdicts.of(("tolerations", text), partial(_by_taints, text), work, len(text)) > 0
+
+    def by_pods(self, texts: AffinityAndTolerations, namespace: str, work: WorkLimit) -> Mask:
         index = self._context.index
         spend_on(texts, work)
-        work.assessment.depends_on.add(NODES_CHANGED)
-        affinity = Fields(orjson.loads(texts.affinity or "{}"), "affinity")
-        key = hash(texts)
-        verdicts = self._verdicts.setdefault(key, _Verdicts(Column(index, np.bool_)))
-        if verdicts.changed or verdicts.judged < len(index):
-            judge = partial(self._judge, texts, verdicts)
-            work.finish(("node verdicts", str(key)), "matching its affinity to the nodes", judge)
-        accepted = verdicts.accepted.values.copy()
+        affinity, accepted = Fields(orjson.loads(texts.affinity or "{}"), "affinity"), index.known()
         for kind, wanted in (("podAffinity", True), ("podAntiAffinity", False)):
-            for term in affinity.child(kind).children(_REQUIRED):
+            for term in affinity.child(kind).children(REQUIRED):
                 selector = read_selector(term.child("labelSelector"))
                 if term.has("labelSelector") and not selector.problem:
                     # It looks at the node itself, whatever the topologyKey.
@@ -74,46 +70,48 @@ class ControllerView:
                     accepted &= index.only(nodes) == wanted
         return accepted
 
+    def hostnames(self, names: Iterable[str]) -> dict[str, str]:
+        nodes = ((name, self._context.nodes.get(name)) for name in names)
+        return {name: node.labels.get(HOSTNAME, name) if node else name for name, node in nodes}
+
     def tick(self) -> None:
         self._pods.tick()
 
-    def _judge(self, texts: AffinityAndTolerations, verdicts: _Verdicts) -> Steps:
-        yield sum(map(len, texts)) // CHARACTERS_PER_TERM
-        listed = Fields({"tolerations": orjson.loads(texts.tolerations or "[]")})
-        tolerations = listed.children("tolerations")
-        # It requires every term, not any, and looks for matchFields among the labels.
-        affinity = Fields(orjson.loads(texts.affinity or "{}"), "affinity")
-        terms = affinity.child("nodeAffinity").child(_REQUIRED).children("nodeSelectorTerms")
-        requirements = [
-            read_requirement(expression)
-            for term in terms
-            for expression in (*term.children("matchExpressions"), *term.children("matchFields"))
-        ]
-
-        def accepted(node: Node) -> bool:
-            return all(_meets(node.labels, each) for each in requirements) and all(
-                any(_tolerates(each, taint) for each in tolerations) for taint in node.taints
-            )
-
-        index, nodes = self._context.index, self._context.nodes
-        while verdicts.changed or verdicts.judged < len(index):
-            yield 2 + len(requirements) + len(tolerations)
-            at = next(iter(verdicts.changed), verdicts.judged)
-            node = nodes.get(index.names[at]) or Node({}, ())
-            verdicts.accepted.values[at] = at != UNKNOWN and accepted(node)
-            verdicts.changed.discard(at)
-            verdicts.judged = max(verdicts.judged, at + 1)
-
-    def _on_node(self, name: str, _old: Node | None, _new: Node | None) -> None:
+    def _on_node(self, name: str, _old: Node | None, new: Node | None) -> None:
         at = self._context.index.add(name)
-        for verdicts in list(self._verdicts.values()):
-            if at < verdicts.judged:
-                verdicts.changed.add(at)
-        self._context.signals.emit(NODES_CHANGED)
+        self.nameable.values[at] = False
+        self.cordoned.values[at] = bool(new and new.cordoned)
+
+    def _on_hostname(self, topic: Topic) -> None:
+        names = self._by_hostname[topic[1]]
+        self.nameable.values[self._context.index.positions(list(names))] = len(names) == 1
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         for namespace in self._pods.tracked:
             self._pods.move(namespace, old, new)
+
+
+def _hostname(_name: str, node: Node) -> list[str]:
+    return [node.labels[HOSTNAME]] if HOSTNAME in node.labels else []
+
+
+def _by_labels(text: str) -> tuple[Judge, int]:
+    """It requires every term, not any, and looks for matchFields among the labels."""
+    requirements = [
+        read_requirement(expression)
+        for term in node_affinity(text).child(REQUIRED).children("nodeSelectorTerms")
+        for expression in (*term.children("matchExpressions"), *term.children("matchFields"))
+    ]
+    return lambda _, node: all(_meets(node.labels, r) for r in requirements), len(requirements)
+
+
+def _by_taints(text: str) -> tuple[Judge, int]:
+    tolerations = Fields({"tolerations": orjson.loads(text or "[]")}).children("tolerations")
+
+    def judge(_name: str, node: Node) -> int:
+        return all(any(_tolerates(each, taint) for each in tolerations) for taint in node.taints)
+
+    return judge, len(tolerations)
 
 
 def _meets(labels: Mapping[str, str], requirement: Requirement) -> bool:

@@ -1,6 +1,7 @@
 """HwameiStor behind the driver interface."""
 
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import replace
 
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import checks, planning, sources
@@ -24,7 +25,7 @@ class HwameiStor(Driver[HwameiStorCase]):
 
     def __init__(self, storage: Storage) -> None:
         self.state = HwameiStorState(storage)
-        self.annotator = Annotator(storage.context, self.state)
+        self._annotator = Annotator(self.state)
         self._controller = ControllerView(storage.context)
 
     def owns(self, provisioner: str) -> bool:
@@ -42,20 +43,24 @@ class HwameiStor(Driver[HwameiStorCase]):
         return volume
 
     def case(self, case: VolumeCase) -> HwameiStorCase:
-        return HwameiStorCase(case, self.state, self.annotator, self._controller)
+        return HwameiStorCase(case, self.state, self._controller)
+
+    def detach_from(self, node: str) -> None:
+        for name, volume in list(self.state.volumes.items()):
+            if volume.published_node == node:
+                self.state.volumes.pretend(name, replace(volume, published_node=""))
 
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         return {
             "CRDs": checks.crds(self.state),
             "pods on the default scheduler": checks.stray_pods(self.state),
             "migrations": checks.migrations(self.state),
+            "volumes": checks.volumes(self.state),
         }
 
     def start(self) -> None:
-        self.annotator.start()
+        self._annotator.start()
 
     def tick(self) -> None:
         self._controller.tick()
-
-    async def run(self) -> None:
-        await self.annotator.worker.run()
+        self._annotator.tick()

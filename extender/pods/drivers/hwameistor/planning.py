@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
-from extender.pods.drivers.hwameistor import pools
+from extender.pods.drivers.hwameistor import claim_annotations, pools
+from extender.pods.drivers.hwameistor.claim_annotations import MOST_REPLICAS
 from extender.pods.plugin import Blocked
 from extender.pods.volumes.demand import CLASS
 from extender.pods.volumes.reasons import blocked
@@ -13,8 +14,8 @@ from extender.pods.volumes.records import StorageClass
 from extender.pods.volumes.rules import room
 from extender.pods.volumes.volume import NewVolume
 
-MOST_REPLICAS = 4
 LARGEST_CLAIM = 2**50
+_ONE_NODE = frozenset(["ReadWriteOnce", "ReadWriteOncePod"])
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,17 +42,22 @@ def plan_volume(claim: Claim, storage_class: StorageClass) -> NewLvmVolume:
     if thin and parameters.get("convertible", "").lower() == "true":
         raise _bad_parameter(claim, storage_class, "convertible", "with thin it must be false")
     _check_size(claim, pools.EXTENT)
-    return NewLvmVolume(claim, pools.lvm_pool(pool, thin), pools.rounded(claim.size), replicas)
+    size, targets = pools.rounded(claim.size), claim_annotations.targets(claim, replicas)
+    return NewLvmVolume(claim, pools.lvm_pool(pool, thin), size, replicas, targets=targets)
 
 
 def plan_disk(claim: Claim, storage_class: StorageClass) -> NewDisk:
     """Raises Blocked if the disk driver would refuse the class or the size."""
     disk_class = _pool_class(claim, storage_class, "diskType")
-    smallest = _whole_number(storage_class.parameters.get("minCap", "0"))
-    if smallest is None or smallest > LARGEST_CLAIM:
-        expected = f"it must be a plain number of bytes, up to {LARGEST_CLAIM}"
+    # The driver takes anything but a plain number, even 10Gi, to be 0.
+    smallest = _whole_number(storage_class.parameters.get("minCap", "")) or 0
+    if smallest > LARGEST_CLAIM:
+        expected = f"it must be at most {LARGEST_CLAIM}"
         raise _bad_parameter(claim, storage_class, "minCap", expected)
     _check_size(claim, 1)
+    if claim.terms and (modes := claim.terms.access_modes - _ONE_NODE):
+        why = f"it asks for {min(modes)}, and a raw disk is only ReadWriteOnce"
+        raise blocked(CLASS, claim, why)
     return NewDisk(claim, pools.disk_pool(disk_class), max(claim.size, smallest))
 
 

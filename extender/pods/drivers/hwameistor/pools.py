@@ -53,15 +53,21 @@ def rounded(size: int) -> int:
 
 
 def placed_lvm_volume(volume: LocalVolume) -> PlacedVolume | None:
+    pool, size = lvm_pool(volume.pool, volume.thin), rounded(volume.size)
+    deleted = volume.state == "Deleted" or (volume.doomed and not volume.replica_nodes)
+    if volume.dataset:
+        return PlacedVolume(volume.replica_nodes, pool, size, deleted=deleted, pins_pod=False)
     if not volume.nodes:
         return None
     return PlacedVolume(
         volume.nodes,
-        lvm_pool(volume.pool, volume.thin),
-        rounded(volume.size),
+        pool,
+        size,
         confirmed=bool(volume.replica_nodes),
-        deleted=volume.state == "Deleted",
-        pins_pod=not volume.dataset,
+        deleted=deleted,
+        attached=bool(volume.published_node),
+        unmade=volume.unmade,
+        growth=max(size - rounded(volume.allocated), 0) if volume.allocated else 0,
     )
 
 

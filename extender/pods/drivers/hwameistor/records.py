@@ -1,5 +1,6 @@
 """What we read of HwameiStor's objects."""
 
+import math
 import re
 import sys
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from fractions import Fraction
 
 from extender.kube.fields import Fields
 from extender.kube.resources import Resource
+from extender.pods.volumes.volume import LARGEST_FIGURE, Unmade
 
 LVM_DRIVER = "lvm.hwameistor.io"
 DISK_DRIVER = "disk.hwameistor.io"
@@ -16,9 +18,6 @@ MIGRATE_STATE = "hwameistor.io/volume-migrate-state"
 DATASET = "hwameistor.io/acceleration-dataset"
 READY = "Ready"
 OFFLINE = "Offline"
-
-# Far above any real pool, and low enough that no sum or score overflows 64 bits.
-LARGEST_FIGURE = 2**52
 
 
 def _resource(kind: str) -> Resource:
@@ -68,11 +67,16 @@ class LocalVolume:
     published_node: str
     migrating: bool
     dataset: bool
+    allocated: int
+    convertible: bool
+    doomed: bool
+    """Its deletion has been asked for."""
+    unmade: Unmade | None
 
     @property
     def nodes(self) -> tuple[str, ...]:
         """Where it is, or else where it is going."""
-        return self.replica_nodes or self.accessible_nodes
+        return self.replica_nodes or self.accessible_nodes[: self.replicas or None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,7 +98,7 @@ class Replica:
 @dataclass(frozen=True, slots=True)
 class Group:
     claims: frozenset[str]
-    """Their keys. There may be more claims than it lists."""
+    """Their keys. It may have more volumes, but the driver finds it only by these."""
     nodes: tuple[str, ...]
 
 
@@ -162,7 +166,10 @@ def _thin_total(thin_pool: Fields) -> int:
 
 def read_local_volume(volume: Fields) -> LocalVolume:
     spec, status = volume.child("spec"), volume.child("status")
-    annotations = volume.child("metadata").child("annotations")
+    metadata = volume.child("metadata")
+    annotations = metadata.child("annotations")
+    allocated = _figure(status, "allocatedCapacityBytes")
+    made = allocated or status.text("state") == READY
     replicas = spec.child("config").children("replicas")
     return LocalVolume(
         pool=sys.intern(spec.text("poolName")),
@@ -176,7 +183,15 @@ def read_local_volume(volume: Fields) -> LocalVolume:
         published_node=sys.intern(status.text("publishedNode")),
         migrating=annotations.text(MIGRATE_STATE) == "migrateStarted",
         dataset=annotations.text(DATASET) == "true",
+        allocated=allocated,
+        convertible=spec.flag("convertible"),
+        doomed=spec.flag("delete"),
+        unmade=None if made else _unmade(metadata),
     )
+
+
+def _unmade(metadata: Fields) -> Unmade:
+    return Unmade(metadata.text("uid"), metadata.moment("creationTimestamp") or math.inf)
 
 
 def read_local_snapshot(snapshot: Fields) -> LocalSnapshot:

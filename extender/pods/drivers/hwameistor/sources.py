@@ -6,7 +6,6 @@ What the driver refuses must be refused here: afterwards the claim stays pinned 
 from dataclasses import replace
 from typing import Any
 
-from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import pools
 from extender.pods.drivers.hwameistor.planning import NewLvmVolume
@@ -27,12 +26,20 @@ def follow_source(new: NewLvmVolume, state: HwameiStorState, lookup: Lookup) -> 
     snapshot, clone = copies.snapshot_key(new.claim), copies.clone_key(new.claim)
     if not (snapshot or clone):
         return new
-    if clone and not new.pool.thin:
+    new = replace(new, targets=())
+    if clone and not new.pool.thin and not _has_its_snapshot(new, state):
         new = replace(new, scratch=CLONE_SNAPSHOT)
     begun = lookup.find(state.volumes, new.name)
     if begun and begun.nodes:  # The driver has accepted the source.
         return replace(new, pool=pools.lvm_pool(begun.pool, new.pool.thin), replicas=1)
     return _restore(new, snapshot, state, lookup) if snapshot else _clone(new, clone, state, lookup)
+
+
+def _has_its_snapshot(clone: NewLvmVolume, state: HwameiStorState) -> bool:
+    """Node status counts the temporary snapshot before it counts the clone."""
+    name = f"snapshot-for-{clone.name}"
+    node = state.nodes.get(clone.claim.selected_node)
+    return node is not None and any(name in pool.volumes for pool in node.pools.values())
 
 
 def _restore(new: NewLvmVolume, key: str, state: HwameiStorState, lookup: Lookup) -> NewLvmVolume:
@@ -47,7 +54,7 @@ def _restore(new: NewLvmVolume, key: str, state: HwameiStorState, lookup: Lookup
         _check_thin(
             new, copies.snapshot, what, snapshot.thin, source.pool if source else new.pool.name
         )
-        _check_size(claim, copies.snapshot, what, snapshot.size)
+        copies.check_size(claim, copies.snapshot, what, snapshot.size)
         return new
     what = f"the source volume {snapshot.source_volume} of {what}"
     if not source:
@@ -66,8 +73,12 @@ def _ready_snapshot(
     name = copies.ready_snapshot(claim, state.storage, lookup).content
     local = lookup.find(state.local_snapshots, name)
     # A content that was made by hand has a name of its own, and points at the snapshot.
-    if not local and (handle := lookup.find(state.storage.snapshot_handles, name)):
-        name, local = handle, lookup.find(state.local_snapshots, handle)
+    if (
+        not local
+        and (content := lookup.find(state.storage.snapshot_contents, name))
+        and content.handle
+    ):
+        name, local = content.handle, lookup.find(state.local_snapshots, content.handle)
     if not local:
         raise blocked(
             copies.snapshot, claim, f"its snapshot {key} has no LocalVolumeSnapshot {name}"
@@ -100,7 +111,9 @@ def _copy_of(new: NewLvmVolume, rule: Rule[Any], what: str, source: LocalVolume)
     if source.replicas > 1:
         why = f"{what} has {source.replicas} replicas, and the driver copies only volumes with one"
         raise blocked(rule, claim, why)
-    _check_size(claim, rule, what, source.size)
+    copies.check_size(
+        claim, rule, what, pools.rounded(source.size) if new.pool.thin else source.size
+    )
     nodes = (*new.source_nodes, (source.nodes, refusal(rule, claim, f"{what} is not there")))
     return replace(
         new, pool=pools.lvm_pool(source.pool, new.pool.thin), replicas=1, source_nodes=nodes
@@ -118,11 +131,3 @@ def _check_thin(
     if pool != new.pool.name:
         why = f"{what} is in the {pools.pool_class(pool)} pool, and thin {storage_class} is not"
         raise blocked(rule, new.claim, why)
-
-
-def _check_size(claim: Claim, rule: Rule[Any], what: str, size: int) -> None:
-    if claim.size < size:
-        why = (
-            f"it requests {format_bytes(claim.size)}, less than the {format_bytes(size)} of {what}"
-        )
-        raise blocked(rule, claim, why)

@@ -3,21 +3,25 @@
 from collections.abc import Sequence
 
 from extender.pods.rules import Rule
-from extender.pods.volumes import demand
+from extender.pods.volumes import available, demand
 from extender.pods.volumes.case import VolumeCase
-from extender.pods.volumes.rules import copies, location, progress, room
+from extender.pods.volumes.rules import copies, location, progress, room, sharing
 
 RULES: Sequence[Rule[VolumeCase]] = [
     demand.CLAIM,
     demand.CLASS,
+    available.AVAILABLE,
     location.replica,
     location.selected_node,
+    sharing.shared,
     copies.snapshot,
     copies.clone,
     progress.starting,
     progress.stalled,
     room.pool,
     room.capacity,
+    room.headroom,
+    sharing.room_for_copies,
     room.size,
     room.held,
     room.replica_count,

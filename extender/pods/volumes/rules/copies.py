@@ -1,14 +1,16 @@
 """A restore or a clone goes beside its source. Its driver says where that is."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from extender.engine.plugins import Condition
-from extender.pods.claims import Claim
+from extender.kube.quantity import format_exactly
+from extender.pods.claims import CLONE_SOURCE, SNAPSHOT_SOURCE, Claim
 from extender.pods.plugin import Lookup
-from extender.pods.rules import Stage, rule
+from extender.pods.rules import Rule, Stage, rule
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import blocked
-from extender.pods.volumes.records import SNAPSHOT_GROUP, PersistentVolume, Snapshot
+from extender.pods.volumes.records import PersistentVolume, Snapshot
 from extender.pods.volumes.storage import Storage
 
 
@@ -41,17 +43,14 @@ def _beside_sources(case: VolumeCase, name: str) -> Iterator[Condition]:
                 yield Condition(case.index.only(nodes), refusal)
 
 
-# Any other kind of source is a volume populator's, which fills an ordinary new volume.
-
-
 def snapshot_key(claim: Claim) -> str:
     """Empty unless it is a restore."""
-    return claim.source_of_kind(SNAPSHOT_GROUP, "VolumeSnapshot")
+    return claim.source_of_kind(*SNAPSHOT_SOURCE)
 
 
 def clone_key(claim: Claim) -> str:
     """Empty unless it is a clone."""
-    return claim.source_of_kind("", "PersistentVolumeClaim")
+    return claim.source_of_kind(*CLONE_SOURCE)
 
 
 def ready_snapshot(claim: Claim, storage: Storage, lookup: Lookup) -> Snapshot:
@@ -62,6 +61,9 @@ def ready_snapshot(claim: Claim, storage: Storage, lookup: Lookup) -> Snapshot:
         raise blocked(snapshot, claim, f"its snapshot {key} does not exist")
     if not found.ready or not found.content:
         raise blocked(snapshot, claim, f"its snapshot {key} is not ready")
+    if found.deleting:
+        raise blocked(snapshot, claim, f"its snapshot {key} is being deleted")
+    check_size(claim, snapshot, f"its snapshot {key}", found.restore_size)
     return found
 
 
@@ -71,7 +73,17 @@ def cloned_volume(claim: Claim, storage: Storage, lookup: Lookup) -> PersistentV
     source = lookup.find(storage.claims, key)
     if not source:
         raise blocked(clone, claim, f"its clone source {key} does not exist")
+    if source.terminating:
+        raise blocked(clone, claim, f"its clone source {key} is being deleted")
     bound = lookup.find(storage.persistent_volumes, source.volume_name)
     if not bound:
         raise blocked(clone, claim, f"its clone source {key} is not ready: it has no volume")
     return bound
+
+
+def check_size(claim: Claim, refusing: Rule[Any], source: str, least: int) -> None:
+    """The source's size is rounded up, and the request is not. Raises Blocked."""
+    if claim.size < least:
+        requested, needed = format_exactly(claim.size), format_exactly(least)
+        why = f"it requests {requested}, and {source} needs at least {needed}"
+        raise blocked(refusing, claim, why)

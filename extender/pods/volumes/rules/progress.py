@@ -35,9 +35,9 @@ def starting(case: VolumeCase) -> Iterator[Condition]:
 )
 def stalled(case: VolumeCase) -> Iterator[Condition]:
     for new in case.demand.new:
-        if case.hold_limits.is_suspect(new.name, errored=case.pod.errored):
+        if case.traffic.hold_limits.is_suspect(new.name, errored=case.pod.errored):
             case.assessment.one_node_only = True
-        if case.hold_limits.must_rest(new.name):
+        if case.traffic.hold_limits.must_rest(new.name):
             case.wake_on(rest_over(new.name))
             why = "the room that was held for it went unused, so other claims go first"
             yield Condition(case.index.nowhere(), refusal(stalled, new.claim, why))

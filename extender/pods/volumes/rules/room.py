@@ -6,8 +6,8 @@ from functools import partial
 import numpy as np
 
 from extender.engine.ledger import Room, fewer_holds, more_room
-from extender.engine.nodes import some
-from extender.engine.plugins import Condition
+from extender.engine.nodes import Values, some
+from extender.engine.plugins import Condition, Lack
 from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
 from extender.pods.rules import Stage, rule
@@ -58,7 +58,41 @@ def capacity(case: VolumeCase) -> Iterator[Condition]:
             space.fits(space.after_charges),
             refusal(capacity, [volume.claim for volume in volumes], why),
             figures=partial(_space_figures, space),
+            lack=Lack(
+                partial(_short_by, space, case.capacity.headroom.get(kind.resource, 0)),
+                format_bytes,
+            ),
         )
+
+
+def _short_by(room: Room, headroom: Values | int) -> Values:
+    return room.wanted + headroom - room.after_charges
+
+
+@rule(
+    "headroom",
+    requires="The pod's new claims leave each pool its `headroom`",
+    waits_for="free space beyond the headroom",
+    remedy="delete volumes, add disks, request less, or lower the setting",
+    stage=Stage.ROOM,
+)
+def headroom(case: VolumeCase) -> Iterator[Condition]:
+    for kind, claims in claims_by_pool(case):
+        if case.capacity and (kept := case.capacity.headroom.get(kind.resource)) is not None:
+            space, setting = case.capacity.rooms[kind.resource], case.context.options.headroom
+            why = (
+                f"it would leave less than the headroom of {setting} free in the {kind.label} pool"
+            )
+            yield Condition(
+                space.fits(space.after_charges - kept),
+                refusal(headroom, claims, why),
+                figures=partial(_headroom_figures, kept),
+                lack=Lack(partial(_short_by, space, kept), format_bytes),
+            )
+
+
+def _headroom_figures(kept: Values, at: int) -> str:
+    return f"{format_bytes(int(kept[at]))} is headroom"
 
 
 def _space_figures(room: Room, at: int) -> str:

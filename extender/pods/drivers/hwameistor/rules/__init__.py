@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
-from extender.pods.drivers.hwameistor.rules import disks, existing, groups, nodes, replicas
+from extender.pods.drivers.hwameistor.rules import (
+    disks,
+    existing,
+    groups,
+    nodes,
+    order,
+    replicas,
+    steering,
+)
 from extender.pods.rules import Rule
 
 RULES: Sequence[Rule[HwameiStorCase]] = [
@@ -11,6 +19,7 @@ RULES: Sequence[Rule[HwameiStorCase]] = [
     nodes.node,
     existing.migration,
     existing.volume,
+    groups.neighbour,
     existing.attached,
     existing.replica_state,
     groups.group,
@@ -19,6 +28,9 @@ RULES: Sequence[Rule[HwameiStorCase]] = [
     nodes.ready,
     nodes.thin_pool,
     nodes.volume_count,
+    groups.room_in_group,
+    order.order,
+    steering.steering,
     replicas.annotations,
     replicas.controller,
     replicas.peers_are_safe,

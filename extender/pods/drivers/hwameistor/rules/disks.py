@@ -14,6 +14,7 @@ from extender.kube.quantity import format_bytes
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.planning import NewDisk
 from extender.pods.drivers.hwameistor.pools import disk_class_of
+from extender.pods.drivers.hwameistor.rules.order import order
 from extender.pods.drivers.hwameistor.state import DISKS_CHANGED, HwameiStorState
 from extender.pods.rules import Stage, rule
 from extender.pods.volumes.reasons import not_yet, refusal
@@ -33,24 +34,33 @@ def disk(case: HwameiStorCase) -> Iterator[Condition]:
         return
     state, common = case.state, case.common
     needs = {each.name: each.amounts for each in case.new_disks}
+    own_names = {each.name for each in case.raw}
     by_pool: dict[PoolKind, list[NewDisk]] = defaultdict(list)
     for each in case.new_disks:
         by_pool[each.pool].append(each)
     for pool, own in by_pool.items():
         promises = list(common.storage.ledger.promises(pool.resource, needs, common.pod.priority))
         after_charges = _enough(state, own, [each for each in promises if each.firm])
-        after_holds = _enough(state, own, promises)
         common.wake_on(DISKS_CHANGED, more_room(pool.resource))
-        if some(after_charges & ~after_holds):
-            common.wake_on(fewer_holds(pool.resource))
         claims, sizes = [d.claim for d in own], ", ".join(format_bytes(d.size) for d in own)
         yield Condition(
             after_charges,
             refusal(disk, claims, f"not enough free {pool.label} for {sizes}"),
             figures=partial(_figures, state, disk_class_of(pool), sizes),
         )
+        if all(claim.selected_node for claim in claims):
+            continue
+        # Until the node lists a volume, the driver would give its disk to the next claim too.
+        unheld, all_listed = case.index.known(), case.index.known()
+        for promise in promises:
+            if not promise.nominated and promise.key not in own_names:
+                (all_listed if promise.firm else unheld)[promise.positions] = False
+        if some(after_charges & ~(unheld & all_listed)):
+            common.wake_on(fewer_holds(pool.resource))
         why = "the disks are held for other claims being placed"
-        yield Condition(after_holds, not_yet(held, claims, why), provisional=True)
+        yield Condition(unheld, not_yet(held, claims, why), provisional=True)
+        why = "the LocalDiskNode does not list the volume of an earlier claim"
+        yield Condition(all_listed, not_yet(order, claims, why), provisional=True, queues=True)
 
 
 def _figures(state: HwameiStorState, disk_class: str, wanted: str, at: int) -> str:

@@ -53,8 +53,11 @@ def volume(case: HwameiStorCase) -> tuple[()]:
     for each in case.existing:
         if not (found := case.lookup.find(case.state.volumes, each.name)):
             raise blocked(volume, each.claim, f"its LocalVolume {each.name} does not exist")
-        if not found.replica_nodes:
+        if not found.replica_nodes and not found.dataset:
             raise blocked(volume, each.claim, f"its volume {each.name} has not been placed yet")
+    for new in case.new:
+        if (earlier := case.lookup.find(case.state.volumes, new.name)) and earlier.doomed:
+            raise blocked(volume, new.claim, f"its earlier LocalVolume {new.name} is being deleted")
     for each in case.existing_disks:
         disk = case.lookup.find(case.state.disk_volumes, each.name)
         if not disk or not disk.nodes:

@@ -1,53 +1,82 @@
-"""A new volume with several replicas, whose other nodes the storage controller picks."""
+"""What the storage controller asks of a volume with several replicas, and those that it places."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from extender.engine.budget import AT_ONCE, Awaited
-from extender.engine.nodes import some
-from extender.engine.plugins import Condition, Verb
-from extender.engine.signals import Clock
-from extender.kube.resources import CLAIMS
+from extender.engine.nodes import Mask, some
+from extender.engine.plugins import Condition
+from extender.pods.affinity import AffinityAndTolerations
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import claim_annotations
-from extender.pods.drivers.hwameistor.annotator import Annotator
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.controller import spend_on
-from extender.pods.pod import Pod
+from extender.pods.plugin import Blocked
 from extender.pods.rules import Stage, rule
+from extender.pods.sharing import NOTHING
+from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
 from extender.pods.volumes.reasons import blocked, not_yet, refusal
 from extender.pods.volumes.rules.room import held
 
 
+def wanted_on(claim: Claim, case: HwameiStorCase) -> AffinityAndTolerations:
+    """What the claim must say before it is provisioned for this pod. Raises Blocked."""
+    has = claim_annotations.read(claim)
+    spend_on(has, case.common.work)
+    return has if claim.selected_node else case.common.pod.affinity.over(has)
+
+
+def annotate(
+    claim: Claim, real: AffinityAndTolerations, hostnames: Mapping[str, str] = NOTHING
+) -> Edit:
+    def changes(current: Claim) -> Changes:
+        if current.uid != claim.uid or current.selected_node or current.volume_name:
+            raise Overtaken
+        return claim_annotations.changes(current, real, hostnames)
+
+    return Edit(claim.key, changes)
+
+
+def malformed(claims: Sequence[Claim], error: ValueError) -> Blocked:
+    why = f"its affinity or tolerations annotation is malformed: {error}"
+    return blocked(controller, claims, why)
+
+
+def controller_refusals(
+    claims: Sequence[Claim], replicas: int, accepted: Mask, with_room: Mask
+) -> Iterator[Condition]:
+    cause = (
+        "by its own reading of the pod's affinity and tolerations; "
+        f"to have it ignore them, annotate the claim {claim_annotations.SKIP}=true"
+    )
+    why = f"HwameiStor's storage controller would not put a replica there, {cause}"
+    yield Condition(accepted, refusal(controller, claims, why))
+    enough = np.count_nonzero(with_room & accepted) >= replicas
+    why = (
+        f"HwameiStor's storage controller would find too few nodes for {replicas} replicas, {cause}"
+    )
+    yield Condition(accepted & enough, refusal(controller, claims, why))
+
+
 @rule(
     "annotations",
-    requires="A claim with several replicas has the pod's affinity and tolerations",
+    requires="A claim with several replicas names their nodes, and has the pod's tolerations",
     waits_for="the extender to write them",
     remedy="nothing, unless the reason says that the write failed",
-    self_solving=True,
 )
 def annotations(case: HwameiStorCase) -> Iterator[Condition]:
-    annotator, common = case.annotator, case.common
-    for claim in (each.claim for each in case.needing_peers):
+    for volume in case.unsteered:
+        claim = volume.claim
         if claim.selected_node or claim_annotations.are_skipped(claim):
             continue
-        has = claim_annotations.read(claim)
-        spend_on(has, common.work)
-        if annotator.wanted_on(claim, common.pod) != has:
-            write = partial(_write, annotator, claim, common.pod, common.context.clock)
-            common.requests.append(write)
-            why = "waiting for the pod's affinity and tolerations to be written to the claim"
-            if failure := annotator.failures.get(claim.key):
-                why += f", which failed: {failure}"
-            yield Condition(case.index.nowhere(), refusal(annotations, claim, why), unanswered=True)
-
-
-def _write(annotator: Annotator, claim: Claim, pod: Pod, clock: Clock, verb: Verb) -> list[Awaited]:
-    annotator.write_now(claim, pod)
-    # Passing filter just after a write would fail the cycle. preempt has no cycle to fail.
-    return [Awaited((CLAIMS.kind, claim.key), clock() + AT_ONCE)] if verb is Verb.PREEMPT else []
+        # Another pod with the claim has passed, and the write would fail its cycle.
+        hold = case.common.storage.ledger.holds.get(volume.name)
+        if hold and hold.owners - {case.common.pod.uid}:
+            continue
+        if claim_annotations.changes(claim, wanted := wanted_on(claim, case)):
+            case.common.prepare().edits.append(annotate(claim, wanted))
+            why = "the extender is writing the pod's affinity and tolerations to the claim"
+            yield case.common.until_prepared(annotations, [claim], why)
 
 
 @rule(
@@ -57,47 +86,36 @@ def _write(annotator: Annotator, claim: Claim, pod: Pod, clock: Clock, verb: Ver
     remedy="spell out the pod's tolerations and affinity, or opt the claim out",
 )
 def controller(case: HwameiStorCase) -> Iterator[Condition]:
-    common, pod = case.common, case.common.pod
-    # A group's nodes are inherited without a check.
-    if common.replicas_within is not None or not common.capacity:
-        return
-    for volume in case.needing_peers:
+    common = case.common
+    for volume in case.unsteered:
         claim = volume.claim
-        if claim_annotations.are_skipped(claim):
+        if claim_annotations.are_skipped(claim) or not common.capacity:
             continue
         try:
-            wanted = case.annotator.wanted_on(claim, pod)
-            accepted = case.controller.accepts(wanted, pod.namespace, common.work)
+            wanted = wanted_on(claim, case)
+            accepted = case.controller.accepts(wanted, common.pod.namespace, common.work)
         except ValueError as error:
-            why = f"its affinity or tolerations annotation is malformed: {error}"
-            raise blocked(controller, claim, why) from error
+            raise malformed([claim], error) from error
         case.accepted[volume.name] = accepted
-        cause = (
-            "by its own reading of the pod's affinity and tolerations; "
-            f"to have it ignore them, annotate the claim {claim_annotations.SKIP}=true"
+        yield from controller_refusals(
+            [claim], volume.replicas, accepted, common.capacity.after_charges
         )
-        why = f"HwameiStor's storage controller would not put a replica there, {cause}"
-        yield Condition(accepted, refusal(controller, claim, why))
-        enough = np.count_nonzero(common.capacity.after_charges & accepted) >= volume.replicas
-        too_few = f"too few nodes for {volume.replicas} replicas"
-        why = f"HwameiStor's storage controller would find {too_few}, {cause}"
-        yield Condition(accepted & enough, refusal(controller, claim, why))
 
 
 @held.checked_by(Stage.LAST)
 def peers_are_safe(case: HwameiStorCase) -> Iterator[Condition]:
     """The controller would overfill a node whose room we have promised away."""
     common, capacity = case.common, case.common.capacity
-    if not case.needing_peers or not capacity:
+    if not case.unsteered or not capacity:
         return
     # An older charge is stuck, and must not stop every replicated claim.
     since = common.context.clock() - common.context.options.hold_timeout
     stuck = ~capacity.after_charges & ~common.storage.ledger.charged_since(since)
     promised = capacity.by_status & ~capacity.after_holds & ~stuck
-    for volume in case.needing_peers:
+    for volume in case.unsteered:
         exposed = some(promised & case.accepted.get(volume.name, promised))
         # No signal tells of a charge that has grown old.
         common.assessment.retry_on_timer |= exposed and some(capacity.after_charges)
         why = "a replica could be put where the room is held for other claims"
         reason = not_yet(held, volume.claim, why)
-        yield Condition(common.everywhere(not exposed), reason, provisional=True)
+        yield Condition(common.everywhere(not exposed), reason, provisional=True, queues=True)

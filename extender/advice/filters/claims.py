@@ -1,0 +1,114 @@
+"""The filters that look at a pod's claims, whichever driver has them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from extender.advice.filters.census import Census
+from extender.engine.nodes import Mask
+from extender.engine.plugins import Assessment, Condition
+from extender.engine.spelling import suggestion
+from extender.kube.indexes import name_of, namespace_of
+from extender.pods.claims import Claim
+from extender.pods.deferred import WorkLimit
+from extender.pods.plugin import Lookup
+from extender.pods.pod import Pod
+from extender.pods.rereads import UNSEEN
+from extender.pods.rules import Rule
+from extender.pods.volumes.plugin import VolumePlugin
+
+NO_PROVISIONER = "kubernetes.io/no-provisioner"
+
+NO_CLASS: Rule[Any] = Rule(
+    "no-class",
+    "A Pending claim's StorageClass exists",
+    "its StorageClass to exist",
+    "create the class, or correct its name",
+)
+BINDING: Rule[Any] = Rule(
+    "binding",
+    "Each claim is bound or can be, its volume admits the node, and no pod has it to itself",
+    "a volume that it can use on the node",
+    "see the claim's Events, or let the pod run where its volume is",
+)
+
+
+class ClaimFilters:
+    def __init__(self, census: Census, volumes: VolumePlugin) -> None:
+        self._census = census
+        self._volumes = volumes
+        self._storage = volumes.storage
+        self.planned: set[str] = set()
+        """Claims that are yet to be created, and that an Immediate class would then provision."""
+        self.exclusive: set[str] = set()
+        """ReadWriteOncePod claims."""
+
+    def conditions(self, pod: Pod) -> Iterator[Condition]:
+        claims, nowhere = self._storage.claims, self._census.index.nowhere()
+        for use in pod.claims:
+            if not (claim := claims.get(use.key)):
+                if use.key not in claims.unreadable:
+                    known = (
+                        each.name for each in claims if namespace_of(each.key) == pod.namespace
+                    )
+                    hint = suggestion(name_of(use.key), known, most=None)
+                    yield Condition(nowhere, UNSEEN.refusal(f"there is no claim {use.key}{hint}"))
+                continue
+            for passes, rule, why in self._of_claim(claim):
+                yield Condition(passes, rule.refusal(f"claim {claim.name}: {why}"))
+
+    def static_match(self, claim: Claim, node: str) -> str:
+        """The Available volume that it gets there, if nothing is provisioned for it."""
+        at = self._census.index.find(node)
+        return next((name for name, nodes in self._static_volumes(claim) or () if nodes[at]), "")
+
+    def _of_claim(self, claim: Claim) -> Iterator[tuple[Mask, Rule[Any], str]]:
+        storage, index = self._storage, self._census.index
+        if claim.terminating:
+            yield index.nowhere(), BINDING, "it is being deleted"
+        if claim.key in self.exclusive and self._census.claim_users[claim.key]:
+            yield index.nowhere(), BINDING, "it is ReadWriteOncePod, and another pod uses it"
+        if claim.volume_name:
+            if not (volume := storage.persistent_volumes.get(claim.volume_name)):
+                yield index.nowhere(), UNSEEN, f"there is no PersistentVolume {claim.volume_name}"
+            elif volume.topology:
+                yield (
+                    storage.within(volume.topology),
+                    BINDING,
+                    "its volume's node affinity names other nodes",
+                )
+            return
+        name, storage_class = claim.storage_class, storage.classes.get(claim.storage_class)
+        if (static := self._static_volumes(claim)) is not None:
+            reach = index.nowhere()
+            for _, nodes in static:
+                reach |= nodes
+            if name and not storage_class and not static:
+                hint = suggestion(name, (each for each, _ in storage.classes.items()))
+                yield reach, NO_CLASS, f"there is no StorageClass {name}{hint}"
+            cause = f"StorageClass {name} provisions nothing" if name else "it has no StorageClass"
+            yield reach, BINDING, f"{cause}, and no Available volume there matches it"
+        elif storage_class and not storage_class.waits_for_pod and claim.key not in self.planned:
+            yield index.nowhere(), BINDING, f"StorageClass {name} has not provisioned it yet"
+        elif storage_class and storage_class.topology:
+            yield (
+                storage.within(storage_class.topology),
+                BINDING,
+                f"StorageClass {name} allows other nodes",
+            )
+        ours = storage_class and self._volumes.planner.driver_of_class(name, storage_class)
+        if claim.selected_node and storage_class and storage_class.waits_for_pod and not ours:
+            yield index.only([claim.selected_node]), BINDING, "another node is selected for it"
+
+    def _static_volumes(self, claim: Claim) -> list[tuple[str, Mask]] | None:
+        """Each with its nodes. None if the claim is bound, or would be provisioned."""
+        storage = self._storage
+        storage_class = storage.classes.get(claim.storage_class)
+        if claim.volume_name or (storage_class and storage_class.provisioner != NO_PROVISIONER):
+            return None
+        unused = Assessment()
+        work = WorkLimit(storage.context.deferred, unused, "")
+        found = []
+        for name in self._volumes.planner.available.matches(claim, Lookup(unused), work):
+            topology = volume.topology if (volume := storage.persistent_volumes.get(name)) else None
+            found.append((name, storage.within(topology) if topology else storage.index.known()))
+        return found

@@ -1,0 +1,1 @@
+"""The files that `kubectl apply -f` takes, and the pods that they would make."""

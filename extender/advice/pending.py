@@ -1,0 +1,86 @@
+"""The waiting pods, grouped by what they wait for."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from extender.advice.causes import Cause, causes_of
+from extender.advice.simulation import Judgement, Simulation
+from extender.engine.spelling import suggestion
+from extender.pods.pod import Pod
+from extender.pods.volumes.pinned import Pinned
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    pod: str
+    cause: str
+    causes: list[Cause]
+    """The first is the one that it is grouped by."""
+
+
+@dataclass(frozen=True, slots=True)
+class Group:
+    cause: str
+    waits_for: str
+    remedy: str
+    pods: list[str]
+
+
+async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
+    """Of all namespaces if none is given. Each is judged alone, against the cluster as it is."""
+    context, found = simulation.context, []
+    pods = [pod for pod in context.pods if pod.waiting and namespace in ("", pod.namespace)]
+    pinned = {each.claim.key: each for each in simulation.service.volumes.reports.pinned_claims()}
+    for number, pod in enumerate(sorted(pods, key=lambda pod: pod.key)):
+        simulation.inspection.progress.text = f"judging pod {number} of {len(pods)}"
+        with simulation.lifted(pod) as lifted:
+            judgement = await simulation.judge(lifted)
+        causes = [_pinned(pinned[use.key]) for use in pod.claims if use.key in pinned]
+        causes += [] if judgement.passes else causes_of(judgement, simulation)
+        causes = causes or [_though_it_fits(pod, judgement, simulation)]
+        found.append(Waiting(pod.key, causes[0].rule, causes))
+    return found
+
+
+def grouped(waiting: list[Waiting]) -> list[Group]:
+    """The largest first."""
+    by_cause = defaultdict(list)
+    for each in waiting:
+        by_cause[each.cause].append(each)
+    groups = [
+        Group(cause, pods[0].causes[0].waits_for, pods[0].causes[0].remedy, [p.pod for p in pods])
+        for cause, pods in by_cause.items()
+    ]
+    return sorted(groups, key=lambda group: (-len(group.pods), group.cause))
+
+
+def _pinned(claim: Pinned) -> Cause:
+    reason = f"{claim.message}; to free it: {claim.fix}"
+    return Cause(
+        "pinned", reason, 1, "", "its claim to be freed", "run the commands that doctor gives"
+    )
+
+
+def _though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> Cause:
+    context, count = simulation.context, int(judgement.decision.passed.sum())
+    known = {*context.options.scheduler_names, "default-scheduler"}
+    claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
+    if unmade := next((c for c in claims if c.selected_node and not c.volume_name), None):
+        reason = f"claim {unmade.name} is being provisioned on {unmade.selected_node}"
+        return Cause(
+            "provisioning", reason, count, "", "its volume to be made", "see the claim's Events"
+        )
+    if pod.scheduler not in known:
+        reason = f"it asks for {pod.scheduler}{suggestion(pod.scheduler, known, 0.8)}"
+        return Cause(
+            "scheduler",
+            reason,
+            count,
+            "",
+            "a scheduler of that name",
+            "start it, or correct the name",
+        )
+    reason = "nothing that was checked keeps it waiting"
+    return Cause(
+        "unknown", reason, count, "", "its turn, or something not checked", "see the pod's Events"
+    )

@@ -1,0 +1,47 @@
+"""`extender pending`."""
+
+import argparse
+from collections.abc import Callable
+from functools import partial
+
+from extender.advice.causes import in_words
+from extender.advice.inspection import Inspection
+from extender.advice.pending import Waiting, grouped, pending
+from extender.advice.simulation import Simulation
+from extender.cli import output
+from extender.cli.output import say, text
+
+MOST_ROWS = 5
+
+
+async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable[[], None]:
+    simulation = Simulation(inspection)
+    await simulation.fill()
+    namespace = "" if arguments.all_namespaces else inspection.namespace
+    waiting = await pending(simulation, namespace)
+    fields = {"pods": waiting, "groups": grouped(waiting), "notes": simulation.notes}
+    return output.answer(arguments.output, fields, partial(_show, namespace, waiting))
+
+
+def _show(namespace: str, waiting: list[Waiting]) -> None:
+    if not waiting:
+        say(
+            f"No pod waits in {namespace}; -A looks in all namespaces."
+            if namespace
+            else "No pod waits."
+        )
+    first_causes = {each.pod: each.causes[:1] for each in waiting}
+    for number, group in enumerate(grouped(waiting)):
+        count = len(group.pods)
+        headline = f"{count} {'pod waits' if count == 1 else 'pods wait'} for {group.waits_for}"
+        say(
+            "\n" * bool(number)
+            + f"{headline}. To free {'it' if count == 1 else 'them'}: {group.remedy}.\n",
+            "bold",
+        )
+        table = output.table("Pod", "Nearest miss")
+        for pod in group.pods[:MOST_ROWS]:
+            table.add_row(text(pod), text(in_words(first_causes[pod])))
+        if count > MOST_ROWS:
+            table.add_row(f"{count - MOST_ROWS} more", "-o json has each")
+        output.console().print(table)

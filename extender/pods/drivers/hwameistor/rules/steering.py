@@ -1,0 +1,122 @@
+"""New volumes with several replicas, all of whose nodes we choose.
+
+The storage controller picks only among the nodes that the claim's affinity annotation admits.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from extender.engine.ledger import hold_settled
+from extender.engine.nodes import Mask, some
+from extender.engine.plugins import Condition
+from extender.pods.affinity import AffinityAndTolerations
+from extender.pods.claims import Claim
+from extender.pods.drivers.hwameistor import claim_annotations
+from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.controller import ControllerView
+from extender.pods.drivers.hwameistor.rules.replicas import (
+    annotate,
+    annotations,
+    controller,
+    controller_refusals,
+    malformed,
+    wanted_on,
+)
+from extender.pods.rules import Stage
+from extender.pods.volumes.claim_writer import Edit
+from extender.pods.volumes.preparation import Steering
+from extender.pods.volumes.reasons import not_yet, refusal
+from extender.pods.volumes.rules.room import held
+from extender.pods.wishes import affinity_allows
+
+
+@annotations.checked_by(Stage.LAST)
+def steering(case: HwameiStorCase) -> Iterator[Condition]:
+    common, capacity = case.common, case.common.capacity
+    if not case.steered or not capacity:
+        return
+    claims = [each.claim for each in case.steered]
+    real = {claim.key: wanted_on(claim, case) for claim in claims}
+    count = max(each.replicas for each in case.steered)
+    fixed, origin = _fixed(case, count)
+    count, is_fixed = max(count, len(fixed)), case.index.only(fixed)
+    try:
+        tolerated, eligible = _eligible(case, set(real.values()))
+    except ValueError as error:
+        raise malformed(claims, error) from error
+
+    if some(is_fixed & ~tolerated):
+        why = f"a node of {origin} has a taint that the storage controller finds untolerated"
+        yield Condition(case.index.nowhere(), refusal(controller, claims, why))
+    elif np.count_nonzero(is_fixed & capacity.after_charges) < len(fixed):
+        why = f"a node of {origin} has no room for a replica"
+        yield Condition(case.index.nowhere(), refusal(controller, claims, why))
+    eligible |= is_fixed
+    yield from controller_refusals(claims, count, eligible, capacity.after_charges)
+
+    free = eligible & capacity.after_holds
+    enough = np.count_nonzero(free) >= count and not some(is_fixed & ~free)
+    why = "the room for its other replicas is held for other claims that are being placed"
+    yield Condition(common.everywhere(enough), not_yet(held, claims, why), provisional=True)
+
+    preparation, chosen = common.prepare(), case.steered[0].targets
+    is_chosen = case.index.only(chosen)
+    if _another_pod_holds(case):
+        preparation.gives_way = True
+        real, free = (
+            {claim.key: claim_annotations.read(claim) for claim in claims},
+            capacity.after_holds,
+        )
+    hostnames = case.controller.hostnames(chosen)
+    written = not any(claim_annotations.changes(c, real[c.key], hostnames) for c in claims)
+    if not written or np.count_nonzero(is_chosen & free) != count or some(is_fixed & ~is_chosen):
+        chosen = ()
+    edits = partial(_edits, case.controller, claims, real)
+    preparation.steering = Steering(case.steered, count, fixed, free, chosen, edits)
+    why = "the extender is choosing its replicas' nodes, and writing them to the claim"
+    yield common.until_prepared(annotations, claims, why, ready=chosen)
+
+
+def _fixed(case: HwameiStorCase, count: int) -> tuple[Sequence[str], str]:
+    """The nodes that the pod's other volumes have settled, and in words which those are."""
+    if case.groups and any(each in case.joining for each in case.steered):
+        return case.groups[0].nodes[:count], f"LocalVolumeGroup {case.groups[0].name}"
+    for each in case.joining:
+        if each.claim.selected_node and each.targets:
+            return each.targets, f"claim {each.claim.name}"
+    return (), ""
+
+
+def _eligible(case: HwameiStorCase, all_texts: set[AffinityAndTolerations]) -> tuple[Mask, Mask]:
+    """The nodes whose taints the controller allows, and those of them that suit the pod too."""
+    common, view = case.common, case.controller
+    # Once a claim has its node no other is offered, which must not undo the choice.
+    vouched_for = common.offered | case.index.only(case.steered[0].targets)
+    tolerated, suitable = (
+        case.index.known(),
+        view.nameable.values & (common.offered | ~view.cordoned.values),
+    )
+    for texts in all_texts:
+        tolerated &= view.tolerates(texts, common.work)
+        suitable &= affinity_allows(texts.affinity, common.context.node_verdicts, common.work)
+        suitable &= vouched_for | view.by_pods(texts, common.pod.namespace, common.work)
+    return tolerated, tolerated & suitable
+
+
+def _another_pod_holds(case: HwameiStorCase) -> bool:
+    """Pods that share a claim must not overwrite each other's choice for ever."""
+    holds, own = case.common.storage.ledger.holds, {case.common.pod.uid}
+    shared = [v.name for v in case.steered if v.name in holds and holds[v.name].owners - own]
+    case.common.wake_on(*map(hold_settled, shared))
+    return bool(shared)
+
+
+def _edits(
+    view: ControllerView,
+    claims: Sequence[Claim],
+    real: Mapping[str, AffinityAndTolerations],
+    nodes: Sequence[str],
+) -> list[Edit]:
+    return [annotate(claim, real[claim.key], view.hostnames(nodes)) for claim in claims]

@@ -1,0 +1,1 @@
+"""Any CSI driver that publishes CSIStorageCapacity objects."""

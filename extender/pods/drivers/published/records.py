@@ -1,0 +1,48 @@
+"""What we read of a CSIDriver and a CSIStorageCapacity."""
+
+import sys
+from dataclasses import dataclass
+
+from extender.kube.fields import Fields
+from extender.kube.quantity import parse_quantity
+from extender.kube.resources import Resource
+from extender.kube.selectors import Selector, read_selector
+from extender.pods.volumes.volume import LARGEST_FIGURE
+
+_STORAGE = "storage.k8s.io/v1"
+OFF = "no room is reserved for CSI drivers that publish their capacity"
+CSI_DRIVERS = Resource("CSIDriver", _STORAGE, "csidrivers", optional=OFF)
+FIGURES = Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", optional=OFF)
+
+
+@dataclass(frozen=True, slots=True)
+class Figure:
+    storage_class: str
+    nodes: Selector | None
+    """None matches no node."""
+    free: int
+    largest_volume: int
+    written: float
+    """Unix time, or 0."""
+
+
+def publishes_capacity(driver: Fields) -> bool:
+    return driver.child("spec").flag("storageCapacity")
+
+
+def read_figure(figure: Fields) -> Figure:
+    """As for kube-scheduler, either size stands in for the other."""
+    free, largest = figure.text("capacity"), figure.text("maximumVolumeSize")
+    nodes = read_selector(figure.child("nodeTopology")) if figure.has("nodeTopology") else None
+    writes = figure.child("metadata").children("managedFields")
+    return Figure(
+        sys.intern(figure.text("storageClassName")),
+        nodes if nodes and not nodes.problem else None,
+        _bytes(free or largest),
+        _bytes(largest or free),
+        max((each.moment("time") for each in writes), default=0),
+    )
+
+
+def _bytes(quantity: str) -> int:
+    return min(max(parse_quantity(quantity or "0"), 0), LARGEST_FIGURE)

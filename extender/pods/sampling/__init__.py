@@ -1,0 +1,1 @@
+"""On a large cluster kube-scheduler offers a sample of the nodes. We nominate those it misses."""

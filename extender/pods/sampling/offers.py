@@ -1,0 +1,42 @@
+"""Tells a sample from an offer of all the nodes that pass kube-scheduler's own filters."""
+
+from cachetools import TTLCache
+
+from extender.pods.context import Context
+
+SMALLEST_SAMPLE = 100
+REMEMBERED_FOR = 60.0
+PROFILES = 100
+
+
+def default_sample(nodes: int) -> int:
+    return max(nodes * max(50 - nodes // 125, 5) // 100, SMALLEST_SAMPLE)
+
+
+class Offers:
+    def __init__(self, context: Context) -> None:
+        self._nodes = context.nodes
+        self._largest: TTLCache[tuple[str, int], int] = TTLCache(
+            PROFILES, REMEMBERED_FOR, context.clock
+        )
+        """By profile and the cluster's size. A sample is never smaller than another offer."""
+
+    @property
+    def can_be_samples(self) -> bool:
+        return self._nodes.count > SMALLEST_SAMPLE
+
+    def note(self, scheduler: str, size: int) -> None:
+        key = scheduler, self._nodes.count
+        if size >= SMALLEST_SAMPLE and size >= self._largest.get(key, 0):
+            self._largest[key] = size
+
+    def may_be_sample(self, scheduler: str, size: int) -> bool:
+        nodes = self._nodes.count
+        if not SMALLEST_SAMPLE <= size < nodes:
+            return False
+        return size == default_sample(nodes) or size >= self._largest.get((scheduler, nodes), 0)
+
+    def are_whole(self, scheduler: str) -> bool:
+        """Whether the profile has lately offered more than any useful sample."""
+        nodes = self._nodes.count
+        return self._largest.get((scheduler, nodes), 0) > max(nodes // 2, SMALLEST_SAMPLE)

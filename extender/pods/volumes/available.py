@@ -1,0 +1,113 @@
+"""Available PersistentVolumes, which kube-scheduler gives a Pending claim before it provisions."""
+
+from collections.abc import Container, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from extender.engine.nodes import Mask, some
+from extender.kube.indexes import Index
+from extender.pods.claims import Claim
+from extender.pods.deferred import WorkLimit
+from extender.pods.plugin import Blocked, Lookup
+from extender.pods.rules import Rule
+from extender.pods.volumes.reasons import not_yet
+from extender.pods.volumes.records import PersistentVolume
+from extender.pods.volumes.storage import Storage
+
+MATCHES_PER_TERM = 32
+
+AVAILABLE: Rule[Any] = Rule(
+    "available",
+    requires="An Available volume that matches the claim is not on its way to another. A claim "
+    "with a selector has such a volume",
+    waits_for="a matching PersistentVolume",
+    remedy="create one, or create the claim anew without its selector",
+)
+
+
+@dataclass(frozen=True, slots=True)
+class _Taker:
+    claim: Claim
+    ends: float
+
+
+def _suits(volume: PersistentVolume, claim: Claim) -> bool:
+    vacancy, asked = volume.vacancy, claim.terms
+    if not vacancy or not asked or volume.size < claim.size:
+        return False
+    offered = vacancy.terms
+    if (offered.block, offered.attributes_class) != (asked.block, asked.attributes_class):
+        return False
+    if volume.claim_key:
+        return volume.claim_key == claim.key and volume.claim_uid in ("", claim.uid)
+    selected = not claim.selector or claim.selector.matches(vacancy.labels)
+    return selected and asked.access_modes <= offered.access_modes
+
+
+class Available:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._context = storage.context
+        self._by_class = Index(
+            storage.persistent_volumes,
+            "vacant class",
+            lambda _, volume: [volume.storage_class] if volume.vacancy else (),
+            storage.context.signals.emit,
+        )
+        # kube-scheduler counts a volume as taken before its write says so.
+        self._takers: dict[str, _Taker] = {}
+
+    def matches(self, claim: Claim, lookup: Lookup, work: WorkLimit) -> list[str]:
+        """In kube-scheduler's order: one that names the claim, or else the smallest first."""
+        vacant = lookup.all(self._by_class, claim.storage_class)
+        if claim.selector:
+            work.spend(len(vacant) * claim.selector.size // MATCHES_PER_TERM, "claim selectors")
+        found = sorted(
+            (not each.claim_key, each.size, name)
+            for name, each in vacant.items()
+            if _suits(each, claim)
+        )
+        return [name for _, _, name in (found[:1] if found and not found[0][0] else found)]
+
+    def pick(self, claim: Claim, matches: list[str], offered: Mask, own: Container[str]) -> str:
+        """Empty if none will do. `own` go to the pod's other claims. Raises Blocked."""
+        contested = False
+        for name in self._within_reach(claim, matches, offered):
+            taker = self._takers.get(name)
+            if name not in own:
+                if not taker or taker.claim.uid == claim.uid:
+                    return name
+                contested = True
+        if contested:
+            why = "the Available volume that it matches is on its way to another claim"
+            raise Blocked(not_yet(AVAILABLE, claim, why), provisional=True)
+        return ""
+
+    def take(self, matched: Mapping[str, Claim]) -> None:
+        ends = self._context.clock() + self._context.options.hold_timeout
+        for name, claim in matched.items():
+            earlier = self._takers.get(name)
+            if not earlier or earlier.claim.uid != claim.uid:
+                self._takers[name] = _Taker(claim, ends)
+
+    def tick(self) -> None:
+        for name, taker in list(self._takers.items()):
+            volume = self._storage.persistent_volumes.get(name)
+            claim = self._storage.claims.get(taker.claim.key)
+            # Of equal volumes, kube-scheduler may have given it another.
+            elsewhere = claim and (claim.selected_node or claim.volume_name not in ("", name))
+            over = not claim or elsewhere or taker.ends <= self._context.clock()
+            if over or not (volume and volume.vacancy):
+                del self._takers[name]
+                self._context.signals.emit((self._by_class.name, taker.claim.storage_class))
+
+    def _within_reach(self, claim: Claim, names: list[str], offered: Mask) -> Iterator[str]:
+        storage = self._storage
+        storage_class = storage.classes.get(claim.storage_class)
+        for name in names:
+            volume = storage.persistent_volumes.get(name)
+            if not volume or not storage_class or volume.driver != storage_class.provisioner:
+                continue
+            # Without node affinity, it is matched whichever node the pod gets.
+            if not volume.topology or some(storage.within(volume.topology) & offered):
+                yield name

@@ -1,0 +1,64 @@
+"""Which nodes we pick when a pod's claims need them before kube-scheduler has chosen.
+
+It still chooses among those that we pick, but cannot add to them, so the pod's wishes count here.
+"""
+
+import itertools
+
+import numpy as np
+
+from extender.engine.nodes import Column, Mask, Values, best_of
+from extender.engine.plugins import Outlook
+from extender.engine.scores import TOP_SCORE
+from extender.pods.pod import Pod
+from extender.pods.volumes.demand import Demand
+from extender.pods.volumes.preparation import Steering
+from extender.pods.volumes.storage import Storage
+from extender.pods.wishes import Wishes
+
+
+class Chooser:
+    def __init__(self, storage: Storage) -> None:
+        self._storage = storage
+        self._index = storage.index
+        self._turns = itertools.count(1)
+        self._last_chosen = Column(storage.index, np.int64)
+
+    def node(self, pod: Pod, among: Mask, wishes: Wishes, outlook: Outlook) -> str:
+        siblings = np.zeros(len(among), np.int64)
+        for name, count in self._storage.users.siblings(pod).items():
+            siblings[self._index.find(name)] = count
+        merits = (
+            self._index.only([pod.nominated_node]),
+            wishes.preferred,
+            -siblings,
+            # We cannot see the nodes' load, so those that score nearly the same take turns.
+            np.minimum(outlook.scores, TOP_SCORE - 1),
+            -self._last_chosen.values,
+            outlook.scores,
+        )
+        at = best_of(among, merits)
+        self._last_chosen.values[at] = next(self._turns)
+        return self._index.names[at]
+
+    def with_peers(
+        self,
+        node: str,
+        steering: Steering,
+        demand: Demand,
+        wishes: Wishes,
+        outlook: Outlook,
+        room: Values,
+    ) -> list[str]:
+        """A peer is where the pod goes if its node fails, so it should be able to run there."""
+        index, chosen = self._index, list(dict.fromkeys((node, *steering.fixed)))
+        has_data = np.zeros(len(index), np.int64)
+        for each in demand.existing:
+            if placed := self._storage.placed_volume(each.name):
+                has_data += index.only(placed.nodes)
+        while len(chosen) < steering.count:
+            taken = index.only(chosen)
+            new_zone = ~np.isin(wishes.zones, wishes.zones[taken])
+            merits = has_data, wishes.selected, outlook.allowed, new_zone, outlook.offered, room
+            chosen.append(index.names[best_of(steering.open & ~taken, merits)])
+        return sorted(chosen)

@@ -1,0 +1,112 @@
+"""What would become of a pod's claims, played on a copy of the cluster that nothing is watching."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from extender.engine.decision import Decision
+from extender.kube.resources import Resource
+from extender.kube.store import Store
+from extender.pods.claims import Claim, Terms
+from extender.pods.plugin import Blocked
+from extender.pods.pod import Pod
+from extender.pods.volumes.assessment import VolumeAssessment
+from extender.pods.volumes.capacity import Capacity
+from extender.pods.volumes.choice import Chooser
+from extender.pods.volumes.demand import Planner
+from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.volume import NewVolume, PlacedVolume
+
+_PLANNED = Resource("planned volume", "", "")
+
+
+class Rehearsal:
+    def __init__(self, storage: Storage, planner: Planner) -> None:
+        self._storage = storage
+        self._planner = planner
+        self._chooser = Chooser(storage)
+        self._planned: Store[PlacedVolume] = Store(_PLANNED, _never_read, storage.context.faults)
+        storage.follow(self._planned, lambda volume: volume)
+
+    def land(self, pod: Pod, node: str, decision: Decision) -> None:
+        """Its new volumes are made, and the Available ones that it matches are taken."""
+        storage = self._storage
+        for own in (each for each in decision.assessments if isinstance(each, VolumeAssessment)):
+            for volume in own.demand.new:
+                if not storage.placed_volume(volume.name):
+                    nodes = tuple(self._nodes_for(volume, node, own, decision))
+                    self._planned.pretend(
+                        volume.name, PlacedVolume(nodes, volume.pool, volume.size)
+                    )
+            for name, claim in own.demand.matched.items():
+                self.bind(claim, name)
+        for use in pod.claims:
+            if (found := storage.claims.get(use.key)) and not found.volume_name:
+                storage.claims.pretend(use.key, replace(found, selected_node=node))
+
+    def bind(self, claim: Claim, name: str) -> None:
+        volumes = self._storage.persistent_volumes
+        if volume := volumes.get(name):
+            volumes.pretend(name, replace(volume, vacancy=None))
+        self._storage.claims.pretend(claim.key, replace(claim, volume_name=name, phase="Bound"))
+
+    def vacate(self, node: str, pods: Sequence[Pod]) -> None:
+        """Their volumes detach, and the ephemeral ones are asked for anew."""
+        for driver in self._planner.drivers:
+            driver.detach_from(node)
+        for use in (use for pod in pods for use in pod.claims if use.ephemeral):
+            if claim := self._storage.claims.get(use.key):
+                anew = replace(claim, uid=f"next-{claim.uid}", phase="Pending", terms=Terms())
+                self._storage.claims.pretend(
+                    use.key, replace(anew, volume_name="", selected_node="")
+                )
+
+    def copy_of(self, claim: Claim, node: str) -> tuple[NewVolume, Sequence[str]] | None:
+        """If its volume is on the node and we know its pool: a replica elsewhere, and its nodes."""
+        storage = self._storage
+        if not (bound := storage.persistent_volumes.get(claim.volume_name)):
+            return None
+        moved = replace(claim, uid=f"moved-{claim.uid}", size=bound.size, source=None)
+        if placed := storage.placed_volume(bound.handle):
+            movable = placed.pins_pod and node in placed.nodes and not placed.pool.whole_disks
+            return (NewVolume(moved, placed.pool, placed.size), placed.nodes) if movable else None
+        nodes = storage.context.node_labels.within(bound.topology or ())
+        storage_class = storage.classes.get(claim.storage_class)
+        driver = storage_class and self._planner.driver_of_class(claim.storage_class, storage_class)
+        if node not in nodes or not storage_class or not driver:
+            return None
+        try:
+            return driver.plan(moved, storage_class), nodes
+        except Blocked:
+            return None
+
+    def room_for(self, copies: Sequence[NewVolume]) -> Capacity:
+        return Capacity(copies, 0, self._storage)
+
+    def migrate(self, copies: Sequence[NewVolume], node: str) -> None:
+        for each in copies:
+            self._planned.pretend(each.name, PlacedVolume((node,), each.pool, each.size))
+
+    def _nodes_for(
+        self, volume: NewVolume, node: str, own: VolumeAssessment, decision: Decision
+    ) -> Sequence[str]:
+        if volume.replicas == 1 or not own.capacity:
+            return [node]
+        index, preparation = self._storage.index, own.preparation
+        if preparation and preparation.steering and volume in preparation.steering.volumes:
+            steering, outlook = preparation.steering, decision.outlook(own)
+            peers = self._chooser.with_peers(
+                node, steering, own.demand, preparation.wishes, outlook, own.capacity.scores
+            )
+        else:  # The driver picks, and prefers room.
+            by_room = np.argsort(-own.capacity.scores, kind="stable")
+            peers = [
+                *volume.targets,
+                *(index.names[at] for at in by_room if own.capacity.after_charges[at]),
+            ]
+        return list(dict.fromkeys([node, *peers]))[: volume.replicas]
+
+
+def _never_read(_raw: object) -> PlacedVolume:
+    raise TypeError("planned volumes come from no API server")

@@ -1,0 +1,56 @@
+image:
+  # Where you pushed what `make image` built.
+  repository: kube-placement-extender
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+replicas: 2
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 1Gi}
+
+# The extender's settings, such as `headroom: 10%`: see docs/reference.md.
+settings: {}
+
+# What pods give as their schedulerName. Routing gives them the first.
+schedulerNames: [hwameistor-scheduler, constraint-policy-scheduler]
+
+# Of all installations with one Lease, only one acts. A second, for other names, needs its own.
+lease:
+  namespace: kube-system
+  name: kube-placement-extender
+
+scheduler:
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # The cluster's own version if empty.
+    tag: ""
+  # 0 is kube-scheduler's default sample. 1 is the fastest, and 100 finds the best node of all.
+  percentageOfNodesToScore: 0
+  resources:
+    requests: {cpu: 100m, memory: 256Mi}
+    limits: {memory: 4Gi}
+
+priorityClassName: system-cluster-critical
+nodeSelector: {}
+tolerations: []
+
+# Sends pods to us if they, or their namespace, have the label scheduling.extender/route=true.
+routing:
+  enabled: false
+
+# Mutual TLS between kube-scheduler and the extender, which otherwise trust the pod's loopback.
+tls:
+  enabled: false
+  # A Secret with ca.crt, tls.crt and tls.key, valid for 127.0.0.1 as both a server and a client.
+  # If empty, the chart makes one that lasts ten years.
+  secretName: ""
+
+# Both need the Prometheus Operator. The labels are those by which your Prometheus selects them.
+serviceMonitor:
+  enabled: false
+  labels: {}
+prometheusRule:
+  enabled: false
+  labels: {}

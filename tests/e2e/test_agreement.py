@@ -1,0 +1,170 @@
+"""What explain, fit and drain say, against what the real kube-scheduler then does."""
+
+import os
+from functools import partial
+from random import Random
+
+import orjson
+import pytest
+from aiohttp import web
+
+from extender.sandbox import objects
+from extender.sandbox.objects import merged
+from extender.sandbox.outcomes import outcome_of, outcomes
+from tests.support import random_clusters as draw
+from tests.support.kubectl import kubectl
+from tests.support.waiting import eventually
+
+CLUSTERS = range(int(os.environ.get("AGREEMENT_CLUSTERS", 3)))
+# kube-scheduler says these while its caches catch up, and we while we park a pod.
+PASSING_WORDS = ("not found", " yet", "no nodes available", "unbound immediate")
+
+
+class Referee:
+    """A second extender. It notes the nodes that it is offered, and can break ties."""
+
+    def __init__(self):
+        self.offered, self.favourites = {}, {}
+
+    async def start(self, aiohttp_server):
+        app = web.Application()
+        app.add_routes([web.post("/refuse", self._refuse), web.post("/favour", self._favour)])
+        url = str((await aiohttp_server(app)).make_url(""))
+        return {"urlPrefix": url, "nodeCacheCapable": True}
+
+    async def _refuse(self, request):
+        call = await request.json()
+        self.offered[call["Pod"]["metadata"]["name"]] = set(call["NodeNames"])
+        return web.json_response({"NodeNames": []})
+
+    async def _favour(self, request):
+        favourite = self.favourites.get((await request.json())["Pod"]["metadata"]["name"])
+        return web.json_response([{"Host": favourite, "Score": 10}] * bool(favourite))
+
+
+async def said(run, *arguments, about=()):
+    stdin = "".join(orjson.dumps(each).decode() for each in about)
+    result = await run(*arguments, "-o", "json", stdin=stdin)
+    assert not result.stderr.startswith(("extender:", "Traceback")), result.stderr
+    return {
+        each["pod"].removeprefix("default/"): each for each in orjson.loads(result.stdout)["pods"]
+    }
+
+
+async def tried(cluster, pod, *claims):
+    """Where the scheduler binds it. A pod that is refused is taken away again."""
+    api, name = cluster.api, pod["metadata"]["name"]
+    await api.create(*claims, pod)
+
+    async def final():
+        outcome = outcome_of(await api.get("Pod", name))
+        refused = outcome.refusal and not any(words in outcome.refusal for words in PASSING_WORDS)
+        return outcome if outcome.node or refused else None
+
+    outcome = await eventually(final, f"a decision on {name}")
+    if not outcome.node:
+        await api.delete("Pod", name)
+        for claim in claims:
+            await api.delete("PersistentVolumeClaim", claim["metadata"]["name"])
+    return outcome
+
+
+@pytest.mark.parametrize("number", CLUSTERS)
+async def test_explain_passes_exactly_the_nodes_that_kube_scheduler_s_filters_do(
+    cluster, run, aiohttp_server, number
+):
+    random, referee = Random(number), Referee()
+    nodes = await draw.populate(random, cluster, 7)
+    zoned = {"key": draw.ZONE, "operator": "In", "values": ["x"]}
+    affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [zoned]}]}}
+    volume = objects.persistent_volume("zoned", 1, "", "elsewhere.example")
+    await cluster.api.create(
+        merged(volume, {"spec": {"nodeAffinity": affinity}}),
+        objects.bound_claim("zoned", 1, "zoned", ""),
+    )
+    traits = draw.OF_THE_NODE + draw.OF_THE_NEIGHBOURS * 2
+    pods = [draw.pod(random, f"p{at}", *random.sample(traits, at % 4)) for at in range(200)]
+    pods[::10] = [draw.mounting(each, "zoned") for each in pods[::10]]
+    # With no replicas, each is judged alone. Nor does the referee let any be bound.
+    explained = await said(run, "explain", "-f-", about=[draw.stateful_set(p, 0) for p in pods])
+    await cluster.create_all(pods)
+    refusing = {**await referee.start(aiohttp_server), "filterVerb": "refuse"}
+    cluster.plane.start_scheduler("", lambda config: config.update(extenders=[refusing]))
+
+    async def all_tried():
+        return all(each.node or each.refusal for each in (await outcomes(cluster.api)).values())
+
+    await eventually(all_tried)
+    disagreements, rules = [], set()
+    for pod in pods:
+        name = pod["metadata"]["name"]
+        answer, real = explained[f"{name}-0"], referee.offered.get(name, set())
+        rules |= {verdict["rule"] for verdict in answer["verdicts"]}
+        ours = {n["name"] for each in answer["verdicts"] if each["passes"] for n in each["nodes"]}
+        if (ours, answer["canRun"]) != (real, bool(real)):
+            disagreements.append(f"{name}: we pass {ours} of {nodes}, and it {real}: {pod}")
+    assert not disagreements, "\n".join(disagreements)
+    assert {"", "node-affinity", "pod-affinity", "spread", "cpu"} <= rules
+
+
+@pytest.mark.parametrize("number", CLUSTERS)
+async def test_as_many_pods_run_as_fit_says(cluster, run, number):
+    random, disagreements, counts = Random(number), [], set()
+    await draw.populate(random, cluster, 5)
+    await cluster.start("--startup-quiet=0")
+    # One rule about each other at most, or the count would depend on how ties are broken.
+    among_themselves = [[], [draw.avoiding], [partial(draw.spreading, most=1)], []]
+    for at, traits in enumerate(among_themselves):
+        name, replicas = f"set{at}", random.randint(3, 6)
+        traits = [*traits, *random.sample(draw.OF_THE_NODE, random.randint(0, 1))]
+        pod = draw.pod(random, name, *traits, app=name, about=name)
+        templates = [objects.claim("data", random.choice(["15Gi", "30Gi", "45Gi"]))] * (at != 1)
+        fits = await said(run, "fit", "-f-", about=[draw.stateful_set(pod, replicas, *templates)])
+        predicted, bound, outcome = sum(bool(each["node"]) for each in fits.values()), 0, None
+        while bound < replicas:
+            named = {"metadata": {"name": f"{name}-{bound}"}}
+            claims = [merged(each, named) for each in templates]
+            member = draw.mounting(merged(pod, named), *(c["metadata"]["name"] for c in claims))
+            if not (outcome := await tried(cluster, member, *claims)).node:
+                break
+            bound += 1
+        counts.add(bound == replicas)
+        if bound != predicted:
+            disagreements.append(f"{name}: {bound} ran, then {outcome}; we said {fits}: {pod}")
+    assert not disagreements, "\n".join(disagreements)
+    assert False in counts, "every pod ran, so no refusal was compared"
+    assert cluster.storage.overfills == []
+
+
+@pytest.mark.parametrize("number", CLUSTERS)
+async def test_a_real_drain_does_what_drain_says(cluster, run, aiohttp_server, number):
+    random, referee, pods = Random(number), Referee(), {}
+    drained, *others = await draw.populate(random, cluster, 5)
+    await cluster.api.patch("Node", drained, {"spec": {"unschedulable": False}})
+    for at in range(8):
+        traits = random.sample([*draw.OF_THE_NODE[1:], draw.avoiding], random.randint(0, 1))
+        name = f"on-{at}"
+        pod = draw.pod(random, name, *traits)
+        if at % 2:
+            homes = [drained, *random.sample(others, at // 2 % 2)]
+            await cluster.storage.add_volume(name, 2**30, homes)
+            pod = draw.mounting(pod, name)
+        await cluster.api.create(merged(pod, {"spec": {"nodeName": drained}}))
+    for pod in await cluster.api.items("Pod"):
+        metadata = {key: pod["metadata"][key] for key in ("name", "labels")}
+        spec = merged(pod["spec"], {"nodeName": None})
+        pods[metadata["name"]] = objects.new("Pod", "", metadata=metadata, spec=spec)
+    fates = await said(run, "drain", drained)
+
+    # Which of several nodes a pod gets is chance, and decides what is left for the next.
+    referee.favourites = {name: fate["node"] for name, fate in fates.items()}
+    favouring = {**await referee.start(aiohttp_server), "prioritizeVerb": "favour", "weight": 100}
+    kubectl(cluster.plane, "drain", drained, "--force", strict=False)
+    await cluster.start("--startup-quiet=0", adjust=lambda c: c["extenders"].append(favouring))
+    disagreements = []
+    for name, fate in fates.items():  # As their controllers would make them again.
+        outcome = await tried(cluster, pods[name])
+        if outcome.node != (fate["node"] if fate["outcome"] == "moves" else ""):
+            disagreements.append(f"{name}: {outcome}; we said {fate}")
+    assert not disagreements, "\n".join(disagreements)
+    assert len({fate["outcome"] for fate in fates.values()}) > 1

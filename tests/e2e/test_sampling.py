@@ -1,0 +1,215 @@
+"""Clusters so large that kube-scheduler offers a sample."""
+
+import asyncio
+from collections import Counter
+
+import orjson
+import pytest
+
+from extender.pods.sampling.search import TRIES_IN_A_ROW
+from extender.pods.wake_patches import NO_NODE
+from extender.sandbox import objects
+from extender.sandbox.objects import GIB
+from extender.sandbox.outcomes import decided, placed
+from tests.support.doctor import failures
+from tests.support.kubectl import MANIFESTS, NAME, kubectl
+from tests.support.waiting import eventually
+
+SAMPLED = 'extender_nominations_total{cause="sample"}'
+AHEAD = 'extender_nominations_total{cause="ahead"}'
+
+
+def smallest_sample(config):
+    config["percentageOfNodesToScore"] = 1
+
+
+async def large(cluster, count=600, with_room=(), gib=100):
+    """Only the nodes that are named have storage, and those have one CPU."""
+    await cluster.create_all(objects.node(f"n{number}") for number in range(count - len(with_room)))
+    for name in with_room:
+        await cluster.storage.add_node(name, objects.node(name, "1"), HDD=gib * GIB)
+
+
+async def occupy(cluster, nodes, **spec):
+    await cluster.create_all(objects.pod(f"on-{n}", cpu="1", nodeName=n, **spec) for n in nodes)
+
+
+async def nominated(cluster):
+    """Each pod that is nominated for a node that it is not on."""
+    pods = await cluster.api.items("Pod")
+    return {
+        pod["metadata"]["name"]: node
+        for pod in pods
+        if (node := pod["status"].get("nominatedNodeName"))
+        not in (None, pod["spec"].get("nodeName"))
+    }
+
+
+async def first_nominations(api, name, count):
+    """The first so many nodes that the pod is nominated for."""
+    nodes = set()
+    async for _, pod in api.watch("Pod", fieldSelector=f"metadata.name={name}"):
+        nodes |= {pod["status"].get("nominatedNodeName")} - {None, NO_NODE}
+        if len(nodes) == count:
+            break
+    return nodes
+
+
+async def none_nominated(cluster):
+    async def none():
+        return not await nominated(cluster)
+
+    await eventually(none, "every nomination to end")
+
+
+async def test_on_2000_nodes_every_pod_that_fits_the_few_with_room_is_placed(cluster):
+    roomy = [f"roomy{number}" for number in range(5)]
+    await large(cluster, 2000, roomy)
+    await cluster.start()
+    names = await cluster.submit([objects.claim(f"c{number}", "30Gi") for number in range(25)])
+    assert Counter((await cluster.bound(15)).values()) == dict.fromkeys(roomy, 3)
+    assert sum(bool(each.node) for each in (await decided(cluster.api, names)).values()) == 15
+    await none_nominated(cluster)
+    assert cluster.storage.overfills == []
+
+    await cluster.storage.add_node("late", HDD=100 * GIB)
+    assert Counter((await cluster.bound(18)).values())["late"] == 3
+    assert cluster.storage.overfills == []
+
+
+async def test_pinned_pods_are_nominated_before_they_are_tried(cluster):
+    homes = [f"home{number}" for number in range(10)]
+    await large(cluster, with_room=homes)
+    for home in homes:
+        await cluster.storage.add_volume(home, GIB, [home])
+    await cluster.start(scheduler=False)
+    await cluster.create_all(objects.pod(home, home) for home in homes)
+    await cluster.api.create(
+        objects.pod("plain"),
+        objects.pod("theirs", "home0", schedulerName="volcano"),
+        objects.pod("gated", "home1", schedulingGates=[{"name": "example.com/gate"}]),
+    )
+    await cluster.metric_reaches(AHEAD, 10)
+    assert await nominated(cluster) == {home: home for home in homes}
+    cluster.start_scheduler(smallest_sample)
+    assert (await cluster.bound(11)).items() > {home: home for home in homes}.items()
+    assert await cluster.metric("extender_refusals_total") == 0
+
+
+@pytest.mark.parametrize("policy", ["PreemptLowerPriority", "Never"])
+async def test_it_moves_on_from_rejected_nodes_and_returns_to_one_that_is_freed(cluster, policy):
+    api, busy = cluster.api, [f"busy{number}" for number in range(6)]
+    await large(cluster, with_room=[*busy, "tainted"])
+    await cluster.storage.add_node("small", objects.node("small", "1"), HDD=10 * GIB)
+    await api.patch("Node", "tainted", {"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}})
+    await occupy(cluster, busy)
+    await api.create(objects.new("PriorityClass", policy.lower(), value=0, preemptionPolicy=policy))
+    await cluster.start(adjust=smallest_sample)
+    wishes = {"cpu": "1", "priorityClassName": policy.lower()}
+
+    await cluster.submit([objects.claim("first", "1Gi")], **wishes)
+    assert await placed(api, "first") == "small"
+    before = await cluster.metric("extender_nominations_total")
+    tried = asyncio.create_task(first_nominations(api, "second", len(busy)))
+    await cluster.submit([objects.claim("second", "20Gi")], **wishes)
+    assert await asyncio.wait_for(tried, 60) == set(busy)
+    await decided(api, ["second"])
+    await none_nominated(cluster)
+    # A cycle that was already under way clears a nomination untried, so some are made twice.
+    assert await cluster.metric("extender_nominations_total") - before < TRIES_IN_A_ROW
+
+    await api.delete("Pod", "on-busy3")
+    assert await placed(api, "second", timeout=30) == "busy3"
+    await none_nominated(cluster)
+
+
+async def test_nobody_is_evicted_while_a_node_outside_the_sample_has_room(cluster):
+    busy = [f"busy{number}" for number in range(6)]
+    await large(cluster, with_room=busy)
+    await cluster.storage.add_node("small", objects.node("small", "1"), HDD=10 * GIB)
+    await occupy(cluster, busy)
+    await cluster.start(adjust=smallest_sample)
+    await cluster.submit([objects.claim("p", "1Gi")], cpu="1", priorityClassName="urgent")
+    assert await placed(cluster.api, "p") == "small"
+    assert len(await cluster.api.items("Pod")) == len(busy) + 1
+
+
+async def test_a_preemptor_finds_the_one_victim_and_keeps_its_nomination(cluster):
+    api, guarded = cluster.api, [f"guarded{number}" for number in range(3)]
+    await large(cluster, with_room=guarded, gib=50)
+    await cluster.storage.add_node("weak", objects.node("weak", "1"), HDD=100 * GIB)
+    await occupy(cluster, guarded, priorityClassName="urgent")
+    await occupy(cluster, ["weak"], terminationGracePeriodSeconds=3600)
+    await cluster.start(adjust=smallest_sample)
+    await cluster.submit([objects.claim("p", "1Gi")], cpu="1", priorityClassName="urgent")
+
+    async def evicted():
+        return (await api.get("Pod", "on-weak"))["metadata"].get("deletionTimestamp")
+
+    await eventually(evicted, "the victim's eviction")
+    made = await cluster.metric("extender_nominations_total")
+    for attempt in range(3):
+        calls = await cluster.metric('extender_verb_seconds_count{verb="filter"}')
+        await api.patch("Pod", "p", {"metadata": {"labels": {"attempt": str(attempt)}}})
+
+        async def retried(calls=calls):
+            return await cluster.metric('extender_verb_seconds_count{verb="filter"}') > calls
+
+        await eventually(retried, "another attempt")
+    assert await nominated(cluster) == {"p": "weak"}
+    assert await cluster.metric("extender_nominations_total") == made
+    await api.delete("Pod", "on-weak")
+    assert await placed(api, "p") == "weak"
+
+
+async def test_replicated_claims_come_back_to_the_nodes_that_were_chosen(cluster):
+    await cluster.add_nodes(400, 100)
+    await cluster.start(adjust=smallest_sample)
+    await cluster.submit([objects.claim(f"c{number}", "60Gi", "mirrored") for number in range(8)])
+    await cluster.bound(8)
+    assert (cluster.storage.overfills, cluster.storage.pinned) == ([], [])
+    assert 0 < await cluster.metric(SAMPLED) <= 16
+
+
+async def test_a_provider_s_one_node_is_found(cluster, server):
+    await large(cluster)
+    server.costs["latency"] = {"n417": 1}
+    await cluster.start(f"--provider=latency={server.address}", adjust=smallest_sample)
+    rules = {"rules": "[{name: latency}]"}
+    await cluster.create_all(objects.pod(f"p{number}", annotations=rules) for number in range(3))
+    assert set((await cluster.bound(3)).values()) == {"n417"}
+
+
+@pytest.fixture
+async def without_the_permission(cluster):
+    """The previous release's role, bound to the extender alone."""
+    plane = cluster.plane
+    role = orjson.loads(kubectl(plane, "get", "clusterrole", NAME, "-o", "json"))
+    role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["pods/status"]]
+    kubectl(plane, "replace", "-f", "-", stdin=orjson.dumps(role).decode())
+    kubectl(plane, "delete", "clusterrolebinding", f"{NAME}-scheduler")
+    yield lambda config: config["clientConnection"].update(kubeconfig=str(plane.kubeconfig))
+    await asyncio.to_thread(kubectl, plane, "apply", "-k", MANIFESTS)
+
+
+@pytest.mark.parametrize("percentage", [100, 1])
+async def test_without_the_permission_pods_are_placed_and_doctor_minds_only_if_it_samples(
+    cluster, run, without_the_permission, percentage, tmp_path
+):
+    file = tmp_path / "config.json"
+
+    def adjust(config):
+        without_the_permission(config)
+        config["percentageOfNodesToScore"] = percentage
+        file.write_bytes(orjson.dumps(config))
+
+    await large(cluster, with_room=["home"])
+    await cluster.storage.add_volume("data", GIB, ["home"])
+    await cluster.start(adjust=adjust)
+    await cluster.api.create(objects.pod("p", "data"))
+    assert await placed(cluster.api, "p") == "home"
+    assert await cluster.metric("extender_nominations_total") == 0
+    found = await failures(run, f"--scheduler-config={file}")
+    assert sum("may not patch pods/status" in each["message"] for each in found) == (
+        percentage < 100
+    )

@@ -1,0 +1,222 @@
+"""Which claims are this driver's, which pool they draw on, and how much they take."""
+
+import pytest
+
+from extender.sandbox import csi, objects
+from extender.sandbox.objects import GIB, MIB, merged
+from tests.support.csi import CsiWorld
+from tests.support.world import NODES, World, volume_of
+
+LVM, ZFS = "local.csi.openebs.io", "zfs.csi.openebs.io"
+XFS = {"csi.storage.k8s.io/fstype": "xfs"}
+
+
+def two_large_claims_pass(world, storage_class="lvm"):
+    world.claim("one", 60, storage_class)
+    world.claim("two", 60, storage_class)
+    return world.passing("one", "two") == NODES
+
+
+async def findings(world):
+    checks = world.service.volumes.planner.drivers[1].checks()
+    return [each.message for check in checks.values() async for each in check]
+
+
+@pytest.mark.parametrize(
+    ("ignored", "change", "ours"),
+    [
+        ("", None, True),
+        ("other.example", None, True),
+        ("topolvm.io", None, False),
+        ("", csi.csi_driver(publishes=False), False),
+        ("", merged(csi.csi_class(), {"volumeBindingMode": "Immediate"}), False),
+    ],
+    ids=["by default", "another is ignored", "ignored", "does not publish", "Immediate"],
+)
+def test_whose_claims_are_summed(ignored, change, ours):
+    world = CsiWorld(ignored_drivers=ignored)
+    world.add(*filter(None, [change]))
+    assert two_large_claims_pass(world) is not ours
+
+
+def test_with_all_ignored_neither_kind_is_watched():
+    assert not [kind for kind in World(ignored_drivers="*").context.cache.stores if "CSI" in kind]
+
+
+def test_a_driver_with_its_own_package_keeps_its_claims(world):
+    world.add(csi.csi_driver(objects.LVM_DRIVER))
+    world.nodes(200)
+    world.publish("b", 100, "hdd")
+    assert two_large_claims_pass(world, "hdd")
+    assert {kind.label for _, kind, _ in world.storage.pools()} == {"HDD", "lvm"}
+
+
+async def test_a_driver_that_is_let_go_and_taken_again_keeps_its_promises(world):
+    world.claim("promised", 50)
+    world.select("promised", "a")
+    assert not two_large_claims_pass(world)
+    await world.pipeline.filter(world.pod("p", "one", "two"), NODES)
+    world.delete("CSIDriver", csi.DRIVER)
+    assert (await world.woken(), list(world.storage.pools())) == (["p"], [])
+    world.add(csi.csi_driver())
+    assert world.free() == 50
+
+
+async def test_maximum_volume_size_holds_for_each_claim(world):
+    world.publish("a", 100, maximumVolumeSize="40Gi")
+    for name, gib in {"one": 40, "two": 40, "large": 41}.items():
+        world.claim(name, gib)
+    assert world.passing("one", "two") == NODES
+    refused = (await world.pipeline.filter(world.pod("p", "large"), ["a"])).refused
+    assert "larger than the largest volume" in refused["a"]
+    world.publish("a", 100, maximumVolumeSize="50Gi")
+    assert await world.woken() == ["p"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "passes"),
+    [
+        ({"capacity": None, "maximumVolumeSize": "1Gi"}, True),
+        ({"capacity": None}, False),
+        ({"capacity": "8Ei"}, True),
+        ({"nodeTopology": None}, False),
+    ],
+)
+def test_a_figure_with_parts_missing_or_huge(world, fields, passes):
+    world.publish("a", 100, **fields)
+    world.claim("data", 1)
+    assert ("a" in world.passing("data")) is passes
+
+
+def test_a_full_pool_is_not_taken_for_a_missing_one(world):
+    world.add(objects.node("d", labels={csi.NODE_KEY: "d"}))
+    world.claim("data", 1)
+    assert world.reason("data", nodes=["d"]).endswith("no lvm pool")
+    world.publish("d", 0)
+    assert "not enough free space" in world.reason("data", nodes=["d"])
+
+
+@pytest.fixture
+def zone(world):
+    """a and b share 100Gi."""
+    world.patch("Node", "c", metadata={"labels": {"zone": "y"}})
+    world.delete("CSIStorageCapacity", "lvm-a")
+    world.delete("CSIStorageCapacity", "lvm-b")
+    world.publish("x", 100, labels={"zone": "x"})
+    return world
+
+
+def test_a_figure_over_several_nodes_is_one_pool(zone):
+    for name in ("one", "two", "three"):
+        zone.claim(name, 40)
+    assert zone.passing("one", hold=True) == zone.passing("two", hold=True) == NODES
+    assert "the room is held" in zone.judge("three").parked
+    zone.select("one", "a")
+    zone.select("two", "b")
+    assert (zone.passing("three"), zone.free("a"), zone.free("b")) == (["c"], 20, 20)
+    zone.make("one", "a", 40)
+    zone.publish("x", 60, labels={"zone": "x"})
+    assert (zone.passing("three"), zone.free("a"), zone.free("b")) == (["c"], 20, 20)
+
+
+def test_a_nominee_keeps_its_room_on_the_whole_pool(zone):
+    zone.claim("urgent", 60)
+    zone.claim("other", 60)
+    zone.add(merged(objects.pod("p", "urgent"), {"status": {"nominatedNodeName": "a"}}))
+    assert zone.passing("other") == ["c"]
+
+
+async def test_nodes_join_and_leave_a_pool_by_their_labels(zone):
+    zone.claim("taken", 60)
+    zone.select("taken", "b")
+    zone.claim("data", 30)
+    zone.add(objects.node("d"))
+    await zone.pipeline.filter(zone.pod("p", "data"), ["d"])
+    zone.patch("Node", "d", metadata={"labels": {"zone": "x"}})
+    assert (await zone.woken(), zone.free("d")) == (["p"], 40)
+    zone.delete("Node", "a")
+    assert (zone.passing("data", nodes=["a", "b", "d"]), zone.free("d")) == (["b", "d"], 40)
+
+
+def test_the_more_specific_figure_wins(zone):
+    zone.publish("a", 10, labels={"zone": "x", csi.NODE_KEY: "a"})
+    assert (zone.free("a"), zone.free("b")) == (10, 100)
+    zone.delete("CSIStorageCapacity", "lvm-a")
+    assert zone.free("a") == 100
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_classes_share_a_pool_only_if_the_setting_says_so(shared):
+    world = CsiWorld(shared_pools="lvm+xfs" * shared)
+    world.add(csi.csi_class("xfs", **XFS))
+    for node in "ab":
+        world.publish(node, 100, "xfs")
+    world.provision("old", "a", 30, "xfs")
+    world.claim("one", 40)
+    world.claim("two", 40, "xfs")
+    assert world.passing("one", "two") == (["b"] if shared else ["a", "b"])
+    assert any("counted apart" in each for each in await findings(world)) is not shared
+
+
+@pytest.mark.parametrize(
+    ("driver", "parameters", "mode", "request_", "taken"),
+    [
+        (csi.DRIVER, {}, "Filesystem", 5 * MIB, 8 * MIB),
+        (csi.DRIVER, XFS, "Filesystem", MIB, 300 * MIB),
+        (csi.DRIVER, XFS, "Block", MIB, 8 * MIB),
+        (csi.DRIVER, {}, "Filesystem", 10**10, 9540 * MIB),
+        (LVM, {}, "Filesystem", 1025 * MIB, 2 * GIB),
+        (LVM, {}, "Filesystem", 10**6, MIB),
+        (LVM, {"ThinProvision": "yes"}, "Filesystem", GIB, 0),
+        (ZFS, {"fstype": "ext4"}, "Filesystem", 1025 * MIB, 2 * GIB),
+        (ZFS, {"fstype": "zfs"}, "Filesystem", GIB, 0),
+        (ZFS, {"fstype": "zfs", "thinprovision": "no"}, "Filesystem", GIB, GIB),
+        ("driver.longhorn.io", {}, "Filesystem", MIB, 10 * MIB),
+        ("other.example", {}, "Filesystem", 10**6, 10**6),
+    ],
+)
+def test_what_a_claim_takes(driver, parameters, mode, request_, taken):
+    world = CsiWorld(driver, parameters)
+    world.add(objects.claim("data", request_, "lvm", volumeMode=mode))
+    assert world.passing("data", hold=True) == NODES
+    world.select("data", "a")
+    assert world.free() * GIB == 100 * GIB - taken
+
+
+def test_the_emptier_pool_scores_higher(world):
+    world.publish("b", 51)
+    world.claim("data", 2)
+    assert world.scores("data") == [10, 5, 10]
+
+
+def test_a_bound_volume_keeps_its_pod_and_an_available_one_needs_no_room(world):
+    world.provision("data", "b", 90)
+    assert world.passing("data") == ["b"]
+    world.make("kept", "b", 50, claimRef=None)
+    world.patch("PersistentVolume", volume_of("kept"), status={"phase": "Available"})
+    world.claim("again", 50)
+    assert world.passing("data", "again") == ["b"]
+
+
+def test_a_claim_of_another_scheduler_counts_and_a_stuck_one_gives_up(world):
+    world.advance(1)
+    for name, gib in {"stuck": 60, "absurd": 10**6}.items():
+        world.claim(name, gib)
+        world.select(name, "a")
+    assert world.free() == 40
+    world.advance(361)
+    assert (world.free(), world.metric("extender_stalled_claims")) == (100, 2)
+
+
+async def test_doctor_s_warnings():
+    world = CsiWorld(shared_pools="lvm+xsf")
+    world.add(
+        csi.csi_driver(ZFS, publishes=False),
+        csi.csi_class("xfs", **{"topolvm.io/device-class": "ssd"}),
+    )
+    world.claim("data", 1)
+    world.pod("stray", "data", schedulerName="default-scheduler")
+    expected = ["does not publish", "names StorageClass xfs", "did you mean xfs", "default/stray"]
+    assert [words in each for words, each in zip(expected, await findings(world), strict=True)] == [
+        True
+    ] * 4
