@@ -97,7 +97,8 @@ async def find_installations(client: KubeClient, namespace: str) -> tuple[list[I
         try:
             for query in ({"labelSelector": "=".join(OUR_LABEL)}, None):
                 listed = Fields(await client.get(DEPLOYMENTS.path(scope), query)).children("items")
-                if found := [await _read(client, each) for each in listed if _extender_in(each)]:
+                ours = [(each, extender) for each in listed if (extender := _extender_in(each))]
+                if found := [await _read(client, *each) for each in ours]:
                     return sorted(found, key=_precedence), ""
             break
         except ApiError as error:
@@ -130,9 +131,7 @@ def _extender_in(deployment: Fields) -> Fields | None:
     return None
 
 
-async def _read(client: KubeClient, deployment: Fields) -> Installation:
-    extender = _extender_in(deployment)
-    assert extender
+async def _read(client: KubeClient, deployment: Fields, extender: Fields) -> Installation:
     words = _words(extender)
     variables = [v for v in extender.children("env") if v.text("name").startswith("EXTENDER_")]
     environment = {each.text("name"): each.text("value") for each in variables}

@@ -12,7 +12,7 @@ from extender.advice.filters.census import Census
 from extender.advice.filters.specs import PodSpec
 from extender.advice.inspection import UNSEEN_HOLDS, Inspection
 from extender.engine.decision import Decision
-from extender.engine.nodes import Candidates, Mask, Values, some
+from extender.engine.nodes import Candidates, Values, best_of, some
 from extender.engine.plugins import Assessment, Condition
 from extender.engine.spelling import suggestion
 from extender.kube.client import ApiError
@@ -122,12 +122,10 @@ class Simulation:
             notes + list(self._notes_on(pod, spec)),
         )
 
-    def place(self, pod: Pod, judgement: Judgement, among: Mask | None = None) -> str:
+    def place(self, pod: Pod, judgement: Judgement) -> str:
         """On the node that kube-scheduler's heavier scores and ours would likely pick."""
-        passed = judgement.decision.passed if among is None else among
-        node = self.context.index.names[
-            int(np.where(passed, self._scores(pod, judgement), -1).argmax())
-        ]
+        best = best_of(judgement.decision.passed, [self._scores(pod, judgement)])
+        node = self.context.index.names[best]
         for use in pod.claims:
             claim = self.context.claims.get(use.key)
             if claim and (volume := self.claims.static_match(claim, node)):

@@ -24,11 +24,12 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
         notes.append(
             f"Free space includes the headroom of {headroom}, which new volumes cannot use."
         )
-    fields = {"pools": pools, "totals": totals(pools), "notes": notes}
-    return output.answer(arguments.output, fields, partial(_show, pools))
+    by_class = totals(pools)
+    fields = {"pools": pools, "totals": by_class, "notes": notes}
+    return output.answer(arguments.output, fields, partial(_show, pools, by_class))
 
 
-def _show(pools: list[Usage]) -> None:
+def _show(pools: list[Usage], by_class: list[Total]) -> None:
     if not pools:
         say("No node reports a storage pool.")
         return
@@ -41,7 +42,7 @@ def _show(pools: list[Usage]) -> None:
         owners = some_of([f"{p.to} ({format_bytes(p.size)})" for p in each.promises], 2)
         table.add_row(text(each.node), text(pool), state, _bar(each), *_sizes(each), text(owners))
     summary = output.table("Pool", "Nodes", "Total", *_SIZES)
-    for total in totals(pools):
+    for total in by_class:
         summary.add_row(
             text(total.pool), str(total.nodes), format_bytes(total.total), *_sizes(total)
         )

@@ -6,7 +6,7 @@ from functools import partial
 
 from extender.advice.causes import in_words
 from extender.advice.inspection import Inspection
-from extender.advice.pending import Waiting, grouped, pending
+from extender.advice.pending import Group, Waiting, grouped, pending
 from extender.advice.simulation import Simulation
 from extender.cli import output
 from extender.cli.output import say, text
@@ -19,11 +19,12 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
     await simulation.fill()
     namespace = "" if arguments.all_namespaces else inspection.namespace
     waiting = await pending(simulation, namespace)
-    fields = {"pods": waiting, "groups": grouped(waiting), "notes": simulation.notes}
-    return output.answer(arguments.output, fields, partial(_show, namespace, waiting))
+    groups = grouped(waiting)
+    fields = {"pods": waiting, "groups": groups, "notes": simulation.notes}
+    return output.answer(arguments.output, fields, partial(_show, namespace, waiting, groups))
 
 
-def _show(namespace: str, waiting: list[Waiting]) -> None:
+def _show(namespace: str, waiting: list[Waiting], groups: list[Group]) -> None:
     if not waiting:
         say(
             f"No pod waits in {namespace}; -A looks in all namespaces."
@@ -31,7 +32,7 @@ def _show(namespace: str, waiting: list[Waiting]) -> None:
             else "No pod waits."
         )
     first_causes = {each.pod: each.causes[:1] for each in waiting}
-    for number, group in enumerate(grouped(waiting)):
+    for number, group in enumerate(groups):
         count = len(group.pods)
         headline = f"{count} {'pod waits' if count == 1 else 'pods wait'} for {group.waits_for}"
         say(

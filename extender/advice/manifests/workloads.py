@@ -77,7 +77,6 @@ class _Applier:
     def __init__(self, simulation: Simulation, manifest: Fields) -> None:
         self._simulation = simulation
         self._context = simulation.context
-        self._manifest = manifest
         self._kind, self._spec = manifest.text("kind"), manifest.child("spec")
         metadata = manifest.child("metadata")
         self.namespace = metadata.text("namespace") or simulation.inspection.namespace

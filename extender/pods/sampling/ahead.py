@@ -10,7 +10,7 @@ import numpy as np
 import structlog
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Mask
+from extender.engine.nodes import Mask, some
 from extender.engine.plugins import Assessment
 from extender.kube.client import ApiError
 from extender.kube.resources import PODS
@@ -108,7 +108,7 @@ class Ahead:
         if count > 1:
             admitting = self._targets.admitting(pod, Assessment())
             decision = Decision(admitting, decision.assessments)
-        return self._targets.best(pod, decision, wary=False) if decision.passed.any() else ""
+        return self._targets.best(pod, decision, wary=False) if some(decision.passed) else ""
 
     async def _write(self, ours: Nomination) -> None:
         try:

@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from extender.engine.decision import Decision
-from extender.engine.nodes import Column, Mask, best_of
+from extender.engine.nodes import Column, Mask, best_of, some
 from extender.engine.plugins import Assessment
 from extender.engine.signals import Topic
 from extender.kube.fields import Fields
@@ -70,7 +70,7 @@ class Targets:
 
     def best(self, pod: Pod, decision: Decision, *, wary: bool) -> str:
         """`wary` puts last the nodes that kube-scheduler has lately rejected, for any pod."""
-        among = decision.passed if decision.passed.any() else decision.viable
+        among = decision.passed if some(decision.passed) else decision.viable
         if np.count_nonzero(among) == 1:
             return self._index.names[int(among.argmax())]
         merits = [-self._rejected_at.values] if wary else []

@@ -66,6 +66,3 @@ class Driver(ABC, Generic[DriverCase]):
 
     def tick(self) -> None:
         """Time has passed."""
-
-    async def run(self) -> None:
-        """Background work, until it is cancelled."""

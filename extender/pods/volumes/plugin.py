@@ -1,6 +1,5 @@
 """Puts the drivers, the volume rules and the promises of room behind the pod pipeline."""
 
-import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import Any
@@ -79,10 +78,7 @@ class VolumePlugin(PodPlugin):
             driver.start()
 
     async def run(self) -> None:
-        async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(self.storage.writer.worker.run())
-            for driver in self.planner.drivers:
-                tasks.create_task(driver.run())
+        await self.storage.writer.worker.run()
 
     def tick(self) -> None:
         for tick in self._timers:
