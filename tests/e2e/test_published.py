@@ -13,7 +13,7 @@ from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.support.crowds import claims
 from tests.support.doctor import failures, findings
-from tests.support.kubectl import MANIFESTS, NAME, kubectl
+from tests.support.kubectl import denied
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -151,11 +151,7 @@ async def test_without_the_permissions_it_is_off_until_they_are_given(cluster, d
     plane = cluster.plane
     await add_pools(driver, 1)
     await cluster.storage.add_storage_node("n0", HDD=10 * GIB)
-    role = orjson.loads(kubectl(plane, "get", "clusterrole", NAME, "-o", "json"))
-    role["rules"] = [rule for rule in role["rules"] if "csidrivers" not in rule["resources"]]
-    kubectl(plane, "replace", "-f", "-", stdin=orjson.dumps(role).decode())
-    kubectl(plane, "delete", "clusterrolebinding", f"{NAME}-scheduler")
-    try:
+    with denied(plane, "list", ["csidrivers", "csistoragecapacities"], "scheduler"):
         connection = {"kubeconfig": str(plane.kubeconfig)}
         await cluster.start(
             "--max-cache-age=4s",
@@ -169,8 +165,6 @@ async def test_without_the_permissions_it_is_off_until_they_are_given(cluster, d
             "warning",
         )
         assert cluster.extender.log.read_text().count("csistoragecapacities") == 1
-    finally:
-        kubectl(plane, "apply", "-k", MANIFESTS)
     await cluster.api.create(*claims("c", 2, "60Gi", "lvm"))
 
     async def refused():

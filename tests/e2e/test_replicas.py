@@ -10,8 +10,9 @@ from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, placed
 from extender.sandbox.pools import Pool
+from tests.support import crowds
 from tests.support.doctor import failures
-from tests.support.kubectl import MANIFESTS, NAME, kubectl
+from tests.support.kubectl import denied
 from tests.support.waiting import eventually
 from tests.support.wishes import TAINT, ZONE, preferring, requiring
 
@@ -19,8 +20,8 @@ AFFINITY = "hwameistor.io/affinity-annotations"
 CHOSEN = "scheduling.extender/replica-nodes"
 
 
-def pairs(count, size, prefix="c"):
-    return [objects.claim(f"{prefix}{number}", size, "mirrored") for number in range(count)]
+def pairs(count, size):
+    return crowds.claims("c", count, size, "mirrored")
 
 
 async def add_nearly_full_node(cluster):
@@ -195,13 +196,7 @@ async def test_pods_that_share_a_new_pair_land_on_one_node(cluster):
 
 async def test_without_the_permission_to_steer_the_pod_and_doctor_say_so(cluster, run):
     await cluster.add_nodes(2, 100)
-    role = orjson.loads(kubectl(cluster.plane, "get", "clusterrole", NAME, "-o", "json"))
-    for rule in role["rules"]:
-        if "patch" in rule["verbs"] and "pods" in rule["resources"]:
-            rule["resources"].remove("persistentvolumeclaims")
-    kubectl(cluster.plane, "replace", "-f", "-", stdin=orjson.dumps(role).decode())
-    kubectl(cluster.plane, "delete", "clusterrolebinding", f"{NAME}-volume-scheduler")
-    try:
+    with denied(cluster.plane, "patch", ["persistentvolumeclaims"], "volume-scheduler"):
         (finding,) = await failures(run)
         assert "may not patch persistentvolumeclaims" in finding["message"]
         assert "replicas" in finding["message"]
@@ -212,6 +207,4 @@ async def test_without_the_permission_to_steer_the_pod_and_doctor_say_so(cluster
             return "cannot patch" in str((await cluster.api.get("Pod", "c0"))["status"])
 
         await eventually(told, "the pod to say that the write failed")
-    finally:
-        kubectl(cluster.plane, "apply", "-k", MANIFESTS)
     await placed(cluster.api, "c0")

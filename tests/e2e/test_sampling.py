@@ -12,7 +12,7 @@ from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import decided, placed
 from tests.support.doctor import failures
-from tests.support.kubectl import MANIFESTS, NAME, kubectl
+from tests.support.kubectl import denied
 from tests.support.waiting import eventually
 
 SAMPLED = 'extender_nominations_total{cause="sample"}'
@@ -181,15 +181,11 @@ async def test_a_provider_s_one_node_is_found(cluster, server):
 
 
 @pytest.fixture
-async def without_the_permission(cluster):
+def without_the_permission(cluster):
     """The previous release's role, bound to the extender alone."""
     plane = cluster.plane
-    role = orjson.loads(kubectl(plane, "get", "clusterrole", NAME, "-o", "json"))
-    role["rules"] = [rule for rule in role["rules"] if rule["resources"] != ["pods/status"]]
-    kubectl(plane, "replace", "-f", "-", stdin=orjson.dumps(role).decode())
-    kubectl(plane, "delete", "clusterrolebinding", f"{NAME}-scheduler")
-    yield lambda config: config["clientConnection"].update(kubeconfig=str(plane.kubeconfig))
-    await asyncio.to_thread(kubectl, plane, "apply", "-k", MANIFESTS)
+    with denied(plane, "patch", ["pods/status"], "scheduler"):
+        yield lambda config: config["clientConnection"].update(kubeconfig=str(plane.kubeconfig))
 
 
 @pytest.mark.parametrize("percentage", [100, 1])

@@ -36,10 +36,10 @@ def helm(*arguments, plane=None, package=HELM_4, fails=False):
     return _run(folder_of(package) / "helm", arguments, fails, env=environment)
 
 
-def promtool(*arguments, stdin=None, fails=False):
+def promtool(*arguments, stdin=None):
     if not shutil.which("promtool"):
         pytest.skip("promtool is not on the PATH")
-    return _run("promtool", arguments, fails, input=stdin)
+    return _run("promtool", arguments, fails=False, input=stdin)
 
 
 def documents(text):
