@@ -110,6 +110,28 @@ async def test_an_import_and_its_helper_are_one_volume(cluster, run):
     assert await placed(api, "rest") == node
 
 
+async def test_an_expansion_takes_its_room_before_the_node_reports_it(cluster):
+    await cluster.add_nodes(1, 100)
+    volume = await cluster.storage.add_volume("data", 10 * GIB, ["n0"])
+    await cluster.api.patch("LocalVolume", volume, {"spec": {"requiredCapacityBytes": 70 * GIB}})
+    await cluster.start()
+    await cluster.submit([objects.claim("over", "31Gi")])
+    assert "not enough free space" in await refusal(cluster, "over")
+    await cluster.submit([objects.claim("rest", "30Gi")])
+    assert await placed(cluster.api, "rest") == "n0"
+
+
+async def test_headroom_keeps_a_claim_out_and_pending_names_it(cluster, run):
+    await cluster.add_nodes(1, 100)
+    await cluster.start("--headroom=10%")
+    await cluster.submit([objects.claim("over", "95Gi")])
+    assert "the headroom of 10%" in await refusal(cluster, "over")
+    groups = orjson.loads((await run("pending", "--headroom=10%", "-o", "json")).stdout)["groups"]
+    assert [(each["cause"], each["pods"]) for each in groups] == [("headroom", ["default/over"])]
+    await cluster.submit([objects.claim("fits", "85Gi")])
+    assert await placed(cluster.api, "fits") == "n0"
+
+
 async def test_a_volume_stuck_in_creating_gives_up_its_room_and_doctor_names_it(cluster, run):
     api, storage = cluster.api, cluster.storage
     await cluster.add_nodes(2, 100)
