@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
+from msgspec import structs
 
 from extender.advice.causes import Cause, causes_of
 from extender.advice.filters.nodes import CORDON
@@ -112,7 +113,9 @@ class Drain:
             room &= index.only(self._migrated[key])
         total = format_bytes(sum(each.size for each in copies))
         why = refusal(capacity, [each.claim for each in copies], f"no room to migrate {total}")
-        rest = replace(pod, claims=tuple(use for use in pod.claims if use.key not in moving))
+        rest = structs.replace(
+            pod, claims=tuple(use for use in pod.claims if use.key not in moving)
+        )
         judgement = await simulation.judge(rest, [self._elsewhere(), Condition(room, why)])
         if not judgement.passes:
             return Fate(

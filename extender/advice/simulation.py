@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from http import HTTPStatus
 
 import numpy as np
+from msgspec.structs import replace
 
 from extender.advice.filters import claims, neighbours, nodes
 from extender.advice.filters.census import Census

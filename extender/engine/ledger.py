@@ -17,6 +17,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
@@ -68,8 +69,7 @@ _SLOW_KINDS = (HoldKind.PEERS_CHOSEN, HoldKind.PREPARED)
 """They take too long to wait for."""
 
 
-@dataclass(frozen=True, slots=True)
-class Hold:
+class Hold(Struct, frozen=True):
     amounts: Amounts
     nodes: Mask
     owners: frozenset[str]
@@ -81,8 +81,7 @@ class Hold:
     """The position at which it is expected to land, if any stands out."""
 
 
-@dataclass(frozen=True, slots=True)
-class Room:
+class Room(Struct, frozen=True):
     """One resource on every node, as one workload sees it: its own promises are left out."""
 
     wanted: Values
@@ -110,14 +109,12 @@ class Promise:
     nominated: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _Charge:
+class _Charge(Struct, frozen=True):
     amounts: Amounts
     positions: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class _Nomination:
+class _Nomination(Struct, frozen=True):
     needs: Mapping[str, Amounts]
     position: int
     priority: int
@@ -202,11 +199,11 @@ class Ledger:
     def hold(self, key: str, hold: Hold) -> None:
         self.release(key)
         self._holds[key] = hold
-        self._count_hold(key, +1)
+        self._count_hold(key, hold, +1)
 
     def release(self, key: str) -> None:
-        self._count_hold(key, -1)
         if hold := self._holds.pop(key, None):
+            self._count_hold(key, hold, -1)
             self._signals.emit(hold_settled(key))
             for resource in hold.amounts:
                 self._signals.emit(fewer_holds(resource))
@@ -358,12 +355,14 @@ class Ledger:
         old = self._charges.get(key)
         if new == old:
             return
-        self._count_hold(key, -1)
+        if hold := self._holds.get(key):
+            self._count_hold(key, hold, -1)
         if new:
             self._charges[key] = new
         else:
             del self._charges[key]
-        self._count_hold(key, +1)
+        if hold:
+            self._count_hold(key, hold, +1)
 
         change: dict[tuple[str, int], int] = defaultdict(int)
         for charge, sign in ((old, -1), (new, +1)):
@@ -393,11 +392,12 @@ class Ledger:
         nodes[[position for position in charge.positions if position < len(nodes)]] = False
         return nodes
 
-    def _count_hold(self, key: str, sign: int) -> None:
-        if hold := self._holds.get(key):
-            nodes = self._held_nodes(key, hold)
-            for resource, amount in hold.amounts.items():
-                account = self._accounts[resource]
-                account.held.values[: len(nodes)] += nodes * (sign * amount)
-                if nodes[hold.likeliest]:
-                    account.expected.values[hold.likeliest] += sign * amount
+    def _count_hold(self, key: str, hold: Hold, sign: int) -> None:
+        nodes = self._held_nodes(key, hold)
+        ones = nodes.astype(np.int64)
+        for resource, amount in hold.amounts.items():
+            account = self._accounts[resource]
+            held = account.held.values[: len(nodes)]
+            held += ones * (sign * amount)
+            if nodes[hold.likeliest]:
+                account.expected.values[hold.likeliest] += sign * amount

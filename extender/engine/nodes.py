@@ -1,11 +1,13 @@
 """Nodes as array positions, so that a rule costs one array operation instead of a loop."""
 
 import itertools
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from propcache.api import cached_property
 
 from extender.engine.name_cache import NameCache, Positions
 from extender.engine.packed_names import PackedNames
@@ -24,7 +26,7 @@ LONGEST_NAME = 253
 
 def some(mask: Mask) -> bool:
     """`mask.any()`, without the overhead of a reduction."""
-    return bool(np.count_nonzero(mask))
+    return 1 in mask.tobytes()
 
 
 def best_of(among: Mask, merits: Iterable[NDArray[Any]]) -> int:
@@ -42,6 +44,8 @@ class NodeIndex:
         self.names = [""]
         self._positions: dict[str, int] = {}
         self._cache = NameCache(self.positions)
+        self.full_columns: weakref.WeakSet[Column[Any]] = weakref.WeakSet()
+        """Those that have been read since a node was last added."""
 
     def __len__(self) -> int:
         return len(self.names)
@@ -50,6 +54,8 @@ class NodeIndex:
         if name not in self._positions:
             self._positions[name] = len(self.names)
             self.names.append(name)
+            while self.full_columns:
+                del self.full_columns.pop().values
         return self._positions[name]
 
     def find(self, name: str) -> int:
@@ -69,12 +75,12 @@ class NodeIndex:
         return positions
 
     def known(self) -> Mask:
-        mask = np.ones(len(self), np.bool_)
+        mask = np.ones(len(self.names), np.bool_)
         mask[UNKNOWN] = False
         return mask
 
     def nowhere(self) -> Mask:
-        return np.zeros(len(self), np.bool_)
+        return np.zeros(len(self.names), np.bool_)
 
     def only(self, names: Iterable[str]) -> Mask:
         mask = self.nowhere()
@@ -90,16 +96,14 @@ class Column(Generic[Scalar]):
     def __init__(self, index: NodeIndex, dtype: type[Scalar]) -> None:
         self._index = index
         self._data: NDArray[Scalar] = np.zeros(0, dtype)
-        self._in_use = self._data
 
-    @property
+    @cached_property
     def values(self) -> NDArray[Scalar]:
-        size = len(self._index.names)
-        if size != len(self._in_use):
-            if size > len(self._data):
-                self._data = np.concatenate([self._data, np.zeros(size, self._data.dtype)])
-            self._in_use = self._data[:size]
-        return self._in_use
+        size = len(self._index)
+        if size > len(self._data):
+            self._data = np.concatenate([self._data, np.zeros(size, self._data.dtype)])
+        self._index.full_columns.add(self)
+        return self._data[:size]
 
 
 class Candidates:

@@ -1,12 +1,12 @@
 """Thousands of names kept as the JSON that they came in, without an object for each."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
+from propcache.api import cached_property
 
 FEWEST = 300
 """For fewer names than this, a list is faster."""

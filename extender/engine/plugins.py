@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
+from msgspec import Struct
+
 from extender.engine.budget import Awaited
 from extender.engine.messages import clipped
 from extender.engine.nodes import Mask, Values
@@ -24,25 +26,21 @@ class Verb(enum.Enum):
     PREEMPT = enum.auto()
 
 
-class Refusal:
-    __slots__ = ("_words", "rule")
-
-    def __init__(self, rule: str, reason: str | Callable[[], str]) -> None:
-        """Most conditions refuse no node, so a reason may be put into words on demand."""
-        self.rule = rule
-        """One of a small, fixed set of names."""
-        self._words = reason
+class Refusal(Struct, eq=False):
+    rule: str
+    """One of a small, fixed set of names."""
+    words: str | Callable[[], str]
+    """Most conditions refuse no node, so a reason may be put into words on demand."""
 
     @property
     def reason(self) -> str:
         """For people. The same for every node that the rule refuses, so they can be counted."""
-        if not isinstance(self._words, str):
-            self._words = self._words()
-        return clipped(self._words, LONGEST_REASON)
+        if not isinstance(self.words, str):
+            self.words = self.words()
+        return clipped(self.words, LONGEST_REASON)
 
 
-@dataclass(slots=True)
-class Condition:
+class Condition(Struct):
     passes: Mask
     refusal: Refusal
     provisional: bool = False
@@ -58,8 +56,7 @@ class Condition:
     """It is provisional, and only sets the order in which workloads get the same answer."""
 
 
-@dataclass(frozen=True, slots=True)
-class Lack:
+class Lack(Struct, frozen=True):
     """How far each node is from passing."""
 
     amounts: Callable[[], Values]

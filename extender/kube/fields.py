@@ -91,16 +91,23 @@ class Fields:
         return Fields({} if value is None else value, self._prefix + key)
 
     def children(self, key: str) -> list[Fields]:
-        if not (items := self._value(key, list)):
+        if key not in self.data:
             return []
-        return [Fields(item, f"{self._prefix}{key}[{at}]") for at, item in enumerate(items)]
+        items = enumerate(self._value(key, list))
+        return [Fields(item, f"{self._prefix}{key}[{at}]") for at, item in items]
 
     def texts(self, key: str) -> tuple[str, ...]:
+        if key not in self.data:
+            return ()
         items = self._value(key, list)
         for at, item in enumerate(items):
             if type(item) is not str:
                 raise _mistyped(f"{self._prefix}{key}[{at}]", str, item)
         return tuple(items)
+
+    def size(self, key: str) -> int:
+        """How many members the object has."""
+        return len(self._value(key, dict)) if key in self.data else 0
 
     def limit(self, key: str, most: int) -> None:
         """Raises FieldError if the list or object has more members than that."""
@@ -109,5 +116,7 @@ class Fields:
             raise FieldError(f"{self._prefix}{key} has over {most:,} entries")
 
     def text_map(self, key: str) -> dict[str, str]:
+        if key not in self.data:
+            return {}
         mapping = self.child(key)
         return {name: mapping.text(name) for name in mapping.data}

@@ -4,6 +4,8 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from extender.engine.nodes import LONGEST_NAME
 from extender.kube.fields import Fields
 from extender.kube.quantity import parse_quantity
@@ -27,8 +29,7 @@ class DataSource:
     key: str
 
 
-@dataclass(frozen=True, slots=True)
-class Terms:
+class Terms(Struct, frozen=True):
     """What a claim and a PersistentVolume must agree on, besides class and size."""
 
     access_modes: frozenset[str] = frozenset()
@@ -36,8 +37,7 @@ class Terms:
     attributes_class: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     key: str
     uid: str
     storage_class: str
@@ -103,11 +103,15 @@ def read_claim(claim: Fields, kept_annotations: Iterable[str] = ()) -> Claim:
         phase=sys.intern(claim.child("status").text("phase") or "Pending"),
         volume_name=volume_name,
         selected_node=sys.intern(annotations.text(SELECTED_NODE)[: LONGEST_NAME + 1]),
-        source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
+        source=_read_source(spec, namespace),
         owner_uid=controller_of(metadata),
         terminating=metadata.has("deletionTimestamp"),
         annotations=shared(
-            {k: annotations.text(k) for k in kept_annotations if annotations.has(k)}
+            {
+                k: annotations.text(k)
+                for k in kept_annotations
+                if annotations.data.get(k) is not None
+            }
         ),
         terms=None if volume_name else read_terms(spec),
         selector=read_selector(spec.child("selector")) if selects else None,
@@ -130,8 +134,9 @@ def _helped(name: str, owners: list[Fields]) -> str:
     return next((o.text("uid") for o in owners if o.text("kind") == "PersistentVolumeClaim"), "")
 
 
-def _read_source(source: Fields, namespace: str) -> DataSource | None:
-    if not source:
+def _read_source(spec: Fields, namespace: str) -> DataSource | None:
+    if not (spec.size("dataSourceRef") or spec.size("dataSource")):
         return None
+    source = spec.child("dataSourceRef") or spec.child("dataSource")
     key = f"{source.text('namespace') or namespace}/{source.required_text('name')}"
     return DataSource(source.text("apiGroup"), source.text("kind"), key)

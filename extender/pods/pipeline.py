@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 import structlog
+from msgspec import Struct, field
 from prometheus_client import Counter
 
 from extender.engine.decision import Decision
@@ -32,8 +32,7 @@ CYCLE_LIMIT = 1.0
 """A call that follows filter by longer than this is taken to belong to another cycle."""
 
 
-@dataclass(frozen=True, slots=True)
-class Filtered:
+class Filtered(Struct, frozen=True):
     passed: Sequence[str] = ()
     refused: dict[str, str] = field(default_factory=dict)
     """No eviction cures any of these."""
@@ -62,8 +61,7 @@ class Filtered:
         return cls(candidates.among(decision.passed), refused, parked, rules, rule)
 
 
-@dataclass(frozen=True, slots=True)
-class _Cycle:
+class _Cycle(Struct, frozen=True):
     """The last filter call. As in kube-scheduler, a pod's scores come from the same snapshot."""
 
     pod: Pod

@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 
 import orjson
+from msgspec import Struct
+from msgspec.structs import replace
 
 from extender.kube.fields import FieldError, Fields
 from extender.kube.selectors import MOST_LABELS
@@ -25,14 +26,12 @@ MOST_FINALIZERS = 256
 """Of ours. Those beyond it come into view as the first are removed."""
 
 
-@dataclass(frozen=True, slots=True)
-class ClaimUse:
+class ClaimUse(Struct, frozen=True):
     key: str
     ephemeral: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Pod:
+class Pod(Struct, frozen=True):
     key: str
     uid: str
     scheduler: str
@@ -84,11 +83,11 @@ def read_pod(pod: Fields) -> Pod:
     phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
     waiting = phase in ("", "Pending") and not node and not deleting
     outcome = _outcome(status) if waiting else ""
-    annotations = metadata.child("annotations")
-    ours = [k for k in annotations.data if k.startswith(ANNOTATION_PREFIX) and k != WAKE_ANNOTATION]
-    finalizers = [each for each in metadata.texts("finalizers") if "underlay" in each]
+    finalizers = _our_finalizers(metadata) if "finalizers" in metadata.data else ()
+    # Most pods have neither, and every pod is read on its way through filter.
+    has_wishes = waiting and ("affinity" in spec.data or "topologySpreadConstraints" in spec.data)
     claims, problem = _claims(spec, namespace, name), ""
-    if len(metadata.child("labels").data) > MOST_LABELS:
+    if metadata.size("labels") > MOST_LABELS:
         claims, problem = (), f"it has over {MOST_LABELS:,} labels"
     elif len(claims) > MOST_CLAIMS:
         claims, problem = (), f"it has over {MOST_CLAIMS} claims"
@@ -101,8 +100,8 @@ def read_pod(pod: Fields) -> Pod:
         affinity=_affinity(spec) if claims or waiting else _NO_AFFINITY,
         node_selector=_node_selector(spec) if waiting else NOTHING,
         owner=sys.intern(controller_of(metadata)) if claims else "",
-        keeps_apart=bool(claims) and waiting and _keeps_apart(spec),
-        has_soft_constraints=waiting and _has_soft_constraints(spec),
+        keeps_apart=has_wishes and bool(claims) and _keeps_apart(spec),
+        has_soft_constraints=has_wishes and _has_soft_constraints(spec),
         node=node,
         nominated_node=status.text("nominatedNodeName"),
         waiting=waiting,
@@ -113,8 +112,8 @@ def read_pod(pod: Fields) -> Pod:
         live=not deleting and phase not in ("Succeeded", "Failed"),
         deleting=deleting,
         labels=NOTHING if problem else shared(metadata.text_map("labels")),
-        annotations=shared({key: annotations.text(key) for key in ours}) if ours else NOTHING,
-        finalizers=tuple(finalizers[:MOST_FINALIZERS]),
+        annotations=_our_annotations(metadata) if "annotations" in metadata.data else NOTHING,
+        finalizers=finalizers,
         conditions=_our_conditions(status) if finalizers else NOTHING,
         problem=problem,
     )
@@ -124,6 +123,17 @@ def unreadable_pod(metadata: Fields, problem: str) -> Pod:
     """Enough of it to be refused."""
     identity = {key: metadata.text(key) for key in ("name", "namespace", "uid")}
     return replace(read_pod(Fields({"metadata": identity})), problem=problem)
+
+
+def _our_annotations(metadata: Fields) -> Mapping[str, str]:
+    annotations = metadata.child("annotations")
+    ours = [k for k in annotations.data if k.startswith(ANNOTATION_PREFIX) and k != WAKE_ANNOTATION]
+    return shared({key: annotations.text(key) for key in ours})
+
+
+def _our_finalizers(metadata: Fields) -> tuple[str, ...]:
+    ours = [each for each in metadata.texts("finalizers") if "underlay" in each]
+    return tuple(ours[:MOST_FINALIZERS])
 
 
 def _claims(spec: Fields, namespace: str, pod_name: str) -> tuple[ClaimUse, ...]:
@@ -152,13 +162,15 @@ def _affinity(spec: Fields) -> AffinityAndTolerations:
 
 
 def controller_of(metadata: Fields) -> str:
-    owners = metadata.children("ownerReferences")
-    return next((owner.text("uid") for owner in owners if owner.flag("controller")), "")
+    for owner in metadata.children("ownerReferences"):
+        if owner.flag("controller"):
+            return owner.text("uid")
+    return ""
 
 
 def _node_selector(spec: Fields) -> Mapping[str, str]:
     """It only ranks nodes, so one beyond the limit is no reason to refuse the pod."""
-    within_limit = len(spec.child("nodeSelector").data) <= MOST_LABELS
+    within_limit = spec.size("nodeSelector") <= MOST_LABELS
     return shared(spec.text_map("nodeSelector")) if within_limit else NOTHING
 
 
@@ -181,8 +193,10 @@ def _has_soft_constraints(spec: Fields) -> bool:
 
 
 def _outcome(status: Fields) -> str:
-    conditions = status.children("conditions")
-    return next((c.text("reason") for c in conditions if c.text("type") == "PodScheduled"), "")
+    for condition in status.children("conditions"):
+        if condition.text("type") == "PodScheduled":
+            return condition.text("reason")
+    return ""
 
 
 def _our_conditions(status: Fields) -> Mapping[str, str]:

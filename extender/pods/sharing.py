@@ -9,6 +9,8 @@ MOST_SHARED = 4096
 
 
 def shared(mapping: dict[str, str]) -> Mapping[str, str]:
+    if not mapping:
+        return NOTHING
     size = sum(map(len, mapping)) + sum(map(len, mapping.values()))
     return _interned(*mapping.items()) if size <= MOST_SHARED else mapping
 
@@ -18,4 +20,4 @@ def _interned(*items: tuple[str, str]) -> Mapping[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in items}
 
 
-NOTHING = _interned()
+NOTHING: Mapping[str, str] = _interned()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
 import numpy as np
 import orjson
 from aiohttp import web
@@ -14,6 +15,11 @@ from extender.kube.outline import CHUNK
 
 _TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
 _AFTER_NAME = b'","Score":??},{"Host":"'
+
+
+class _HostScore(msgspec.Struct, rename="pascal", gc=False):
+    host: str
+    score: int
 
 
 def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
@@ -43,8 +49,7 @@ def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
     if isinstance(names, PackedNames) and np.count_nonzero(scores) < len(scores):
         names, scores = names.where(scores != 0), scores[scores != 0]
     if not isinstance(names, PackedNames):
-        scored = zip(names, scores.tolist(), strict=True)
-        return orjson.dumps([{"Host": name, "Score": score} for name, score in scored])
+        return msgspec.json.encode(list(map(_HostScore, names, scores.tolist())))
     reply = bytearray(b'[{"Host":"')
     first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
     reply += names.json[2:-2].replace(b'","', _AFTER_NAME)

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Annotated, Any, Self, TypeVar
 
+import msgspec
 import orjson
 from pydantic import (
     BaseModel,
@@ -34,6 +34,7 @@ Name = Annotated[str, Field(min_length=1)]
 SMALL_BODY = 2**20
 """Up to this size, a body is decoded in one go."""
 _BEFORE_POD, _BEFORE_NAMES = b'{"Pod":', b',"Nodes":null,"NodeNames":'
+_NAMES = msgspec.json.Decoder(list[str])
 
 
 class BadRequest(Exception):
@@ -177,8 +178,7 @@ class BindRequest(_Envelope):
     node: Name = Field(alias="Node")
 
 
-@dataclass(frozen=True, slots=True)
-class Offer:
+class Offer(msgspec.Struct, frozen=True):
     """What filter and prioritize are asked."""
 
     pod: Pod
@@ -233,11 +233,10 @@ def _usual_offer(body: bytes) -> Offer | None:
     """kube-scheduler's own form needs no model. On any doubt the model decides, and says why."""
     head, _, tail = body.partition(_BEFORE_NAMES)
     if head.startswith(_BEFORE_POD) and tail.endswith(b"]}"):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError, msgspec.DecodeError):
             pod = _pod(orjson.loads(head[len(_BEFORE_POD) :]))
             if packed := PackedNames.of(tail[:-1]):
                 return Offer(pod, packed) if len(packed) <= MOST_NODES else None
-            names = orjson.loads(tail[:-1])
-            if len(names) < FEWEST and set(map(type, names)) == {str}:
+            if 0 < len(names := _NAMES.decode(tail[:-1])) < FEWEST:
                 return Offer(pod, names)
     return None

@@ -3,8 +3,9 @@
 import math
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from dataclasses import replace
 from fractions import Fraction
+
+from msgspec.structs import replace
 
 from extender.engine.ledger import Room, Supply
 from extender.engine.nodes import Mask

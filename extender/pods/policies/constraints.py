@@ -82,6 +82,9 @@ class Constraints:
         """Raises Blocked."""
         return any(self._offers_for(pod, work))
 
+    def may_apply(self, pod: Pod) -> bool:
+        return bool(pod.annotations or self._offers_in[pod.namespace])
+
     def of(self, pod: Pod, work: WorkLimit) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from cachetools import TTLCache
+from msgspec import Struct
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
 from extender.kube.indexes import by_namespace, name_of, namespace_of
@@ -29,8 +30,7 @@ class Peers:
     """Empty unless some peer's node is not known yet."""
 
 
-@dataclass(frozen=True, slots=True)
-class _Spot:
+class _Spot(Struct, frozen=True):
     labels: Mapping[str, str]
     node: str
 

@@ -57,6 +57,8 @@ class PolicyPlugin(PodPlugin):
         self._done_waiting: TTLCache[str, None] = TTLCache(100_000, 3600, context.clock)
 
     def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+        if not (self._constraints.may_apply(pod) or self._waits_for_an_offer(pod)):
+            return None
         assessment = PolicyAssessment(pod, offered, self.pricers)
         work = WorkLimit(self._context.deferred, assessment, pod.namespace)
         try:

@@ -27,7 +27,7 @@ class Offers:
 
     def note(self, scheduler: str, size: int) -> None:
         key = scheduler, self._nodes.count
-        if size >= SMALLEST_SAMPLE and size >= self._largest.get(key, 0):
+        if self.can_be_samples and size >= SMALLEST_SAMPLE and size >= self._largest.get(key, 0):
             self._largest[key] = size
 
     def may_be_sample(self, scheduler: str, size: int) -> bool:

@@ -3,9 +3,10 @@
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cached_property, reduce
+from functools import reduce
 
 import numpy as np
+from propcache.api import cached_property
 
 from extender.engine.nodes import Mask, Values
 from extender.engine.scores import share_left

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from extender.engine.ledger import Hold, HoldKind
 from extender.engine.plugins import Assessment
@@ -197,8 +198,12 @@ class Charges:
 
     def _settle(self, name: str) -> None:
         """A node is known: charge it, and go on holding only for replicas not yet placed."""
-        self._recharge(name)
-        if not self._hold_for_replicas(name):
+        planned = self._planned(name)
+        has_peers = planned is not None and planned.replicas > 1
+        if not has_peers:  # First, or the charge would have its hold counted anew.
+            self._ledger.release(name)
+        self._charge(name, planned)
+        if not (has_peers and self._hold_for_replicas(name)):
             self._ledger.release(name)
             self._limits.forget(name)
 
@@ -227,7 +232,10 @@ class Charges:
         return promise.ends - self._promises.limit + self._context.options.hold_timeout
 
     def _recharge(self, name: str) -> None:
-        placed, planned = self._storage.placed_volume(name), self._planned(name)
+        self._charge(name, self._planned(name))
+
+    def _charge(self, name: str, planned: NewVolume | None) -> None:
+        placed = self._storage.placed_volume(name)
         if planned and planned.scratch:
             self._with_scratch[name] = planned.claim.selected_node
         else:

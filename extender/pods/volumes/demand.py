@@ -1,8 +1,9 @@
 """Works out what a pod's claims ask of the storage drivers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from extender.engine.ledger import Amounts
 from extender.engine.messages import some_of
@@ -35,8 +36,7 @@ CLASS: Rule[Any] = Rule(
 )
 
 
-@dataclass(slots=True)
-class Demand:
+class Demand(Struct):
     claims: list[Claim] = field(default_factory=list)
     """All of the pod's, whoever provisions them."""
     matched: dict[str, Claim] = field(default_factory=dict)
@@ -57,7 +57,10 @@ class Planner:
         self.available = Available(storage)
 
     def driver_for(self, provisioner: str) -> Driver[Any] | None:
-        return next((each for each in self.drivers if each.owns(provisioner)), None)
+        for driver in self.drivers:
+            if driver.owns(provisioner):
+                return driver
+        return None
 
     def driver_of_class(self, name: str, storage_class: StorageClass) -> Driver[Any] | None:
         driver = self.driver_for(storage_class.provisioner)

@@ -1,9 +1,10 @@
 """Holds room for a pod's new volumes, from our answer until a node is chosen."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
+from msgspec.structs import replace
 
 from extender.engine.ledger import Hold, HoldKind
 from extender.engine.nodes import UNKNOWN, Mask

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
 
 from extender.engine.decision import Decision
 from extender.kube.resources import Resource
@@ -43,13 +44,15 @@ class Rehearsal:
                 self.bind(claim, name)
         for use in pod.claims:
             if (found := storage.claims.get(use.key)) and not found.volume_name:
-                storage.claims.pretend(use.key, replace(found, selected_node=node))
+                storage.claims.pretend(use.key, structs.replace(found, selected_node=node))
 
     def bind(self, claim: Claim, name: str) -> None:
         volumes = self._storage.persistent_volumes
         if volume := volumes.get(name):
             volumes.pretend(name, replace(volume, vacancy=None))
-        self._storage.claims.pretend(claim.key, replace(claim, volume_name=name, phase="Bound"))
+        self._storage.claims.pretend(
+            claim.key, structs.replace(claim, volume_name=name, phase="Bound")
+        )
 
     def vacate(self, node: str, pods: Sequence[Pod]) -> None:
         """Their volumes detach, and the ephemeral ones are asked for anew."""
@@ -57,9 +60,11 @@ class Rehearsal:
             driver.detach_from(node)
         for use in (use for pod in pods for use in pod.claims if use.ephemeral):
             if claim := self._storage.claims.get(use.key):
-                anew = replace(claim, uid=f"next-{claim.uid}", phase="Pending", terms=Terms())
+                anew = structs.replace(
+                    claim, uid=f"next-{claim.uid}", phase="Pending", terms=Terms()
+                )
                 self._storage.claims.pretend(
-                    use.key, replace(anew, volume_name="", selected_node="")
+                    use.key, structs.replace(anew, volume_name="", selected_node="")
                 )
 
     def copy_of(self, claim: Claim, node: str) -> tuple[NewVolume, Sequence[str]] | None:
@@ -67,7 +72,7 @@ class Rehearsal:
         storage = self._storage
         if not (bound := storage.persistent_volumes.get(claim.volume_name)):
             return None
-        moved = replace(claim, uid=f"moved-{claim.uid}", size=bound.size, source=None)
+        moved = structs.replace(claim, uid=f"moved-{claim.uid}", size=bound.size, source=None)
         if placed := storage.placed_volume(bound.handle):
             movable = placed.pins_pod and node in placed.nodes and not placed.pool.whole_disks
             return (NewVolume(moved, placed.pool, placed.size), placed.nodes) if movable else None

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from extender.engine.ledger import Amounts
 from extender.engine.plugins import Refusal
 from extender.kube.selectors import Topology
@@ -14,8 +16,7 @@ LARGEST_FIGURE = 2**52
 """Far above any real pool, and low enough that no sum or score overflows 64 bits."""
 
 
-@dataclass(frozen=True, slots=True)
-class PoolKind:
+class PoolKind(Struct, frozen=True):
     """Each node has at most one pool of a kind."""
 
     resource: str
@@ -57,8 +58,7 @@ def _amounts(pool: PoolKind, size: int) -> Amounts:
     return {pool.resource: size, **dict.fromkeys(pool.counted_in, 1)}
 
 
-@dataclass(frozen=True, slots=True)
-class ExistingVolume:
+class ExistingVolume(Struct, frozen=True):
     claim: Claim
     name: str
     """Its volumeHandle."""
@@ -67,8 +67,7 @@ class ExistingVolume:
     """Its PersistentVolume's node affinity."""
 
 
-@dataclass(frozen=True, slots=True)
-class NewVolume:
+class NewVolume(Struct, frozen=True):
     """What a driver would make for a Pending claim."""
 
     claim: Claim
@@ -101,8 +100,7 @@ class Unmade:
     """Unix time."""
 
 
-@dataclass(frozen=True, slots=True)
-class PlacedVolume:
+class PlacedVolume(Struct, frozen=True):
     """A volume whose object names its nodes."""
 
     nodes: tuple[str, ...]

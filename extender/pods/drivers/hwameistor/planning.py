@@ -1,7 +1,7 @@
 """The volume that a claim would become, or why the driver would refuse it."""
 
+import functools
 import re
-from dataclasses import dataclass
 
 from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
@@ -18,13 +18,11 @@ LARGEST_CLAIM = 2**50
 _ONE_NODE = frozenset(["ReadWriteOnce", "ReadWriteOncePod"])
 
 
-@dataclass(frozen=True, slots=True)
-class NewLvmVolume(NewVolume):
+class NewLvmVolume(NewVolume, frozen=True):
     pool: pools.LvmPool
 
 
-@dataclass(frozen=True, slots=True)
-class NewDisk(NewVolume):
+class NewDisk(NewVolume, frozen=True):
     pass
 
 
@@ -61,6 +59,7 @@ def plan_disk(claim: Claim, storage_class: StorageClass) -> NewDisk:
     return NewDisk(claim, pools.disk_pool(disk_class), max(claim.size, smallest))
 
 
+@functools.lru_cache(maxsize=256)
 def _whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"\+?[0-9]{1,19}", text) else None
 

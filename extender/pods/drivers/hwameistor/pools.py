@@ -1,7 +1,6 @@
 """HwameiStor's pools and volumes, in the terms of any driver."""
 
 import functools
-from dataclasses import dataclass
 
 from extender.engine.ledger import Supply
 from extender.pods.drivers.hwameistor.records import DiskNode, DiskVolume, LocalVolume, StorageNode
@@ -14,8 +13,7 @@ POOL_CLASSES = ("HDD", "SSD", "NVMe")
 _POOL_PREFIX = "LocalStorage_Pool"
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class LvmPool(PoolKind):
+class LvmPool(PoolKind, frozen=True, kw_only=True):
     name: str
     thin: bool
 

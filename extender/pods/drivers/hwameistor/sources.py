@@ -3,8 +3,9 @@
 What the driver refuses must be refused here: afterwards the claim stays pinned to its node.
 """
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import pools

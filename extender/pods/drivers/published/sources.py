@@ -1,7 +1,8 @@
 """Restores and clones. A local driver makes them beside their source, not on the selected node."""
 
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from extender.kube.quantity import format_exactly
 from extender.kube.selectors import Topology
