@@ -148,9 +148,14 @@ class Decision:
         for each in self.assessments:
             each.prepare(self.outlook(each), verb)
 
+    def viable_scores(self) -> Values:
+        """0-10 for the viable nodes, and 0 for the others."""
+        scores, (positions,) = np.zeros(len(self.viable), np.int64), self.viable.nonzero()
+        scores[positions] = self.scores(positions)
+        return scores
+
     def outlook(self, own: Assessment | None) -> Outlook:
-        scores = np.zeros(len(self.viable), np.int64)
-        scores[self.viable] = self.scores(np.flatnonzero(self.viable))
+        scores = self.viable_scores()
         others = (c for each in self.assessments if each is not own for c in each.conditions)
         return Outlook(
             self.viable, self.offered, _meeting(np.ones_like(self.viable), others), scores

@@ -223,11 +223,11 @@ class Informer:
         except ValueError as error:
             self._skip(error)
             return False
-        if self._version >= self._ahead.get(key, 0):
+        if self._version >= (taken := self._ahead.get(key, 0)):
             self._ahead.pop(key, None)
             if change == "DELETED":
                 self._store.remove(key)
-            else:
+            elif not taken or self._version > taken:
                 self._store.put(raw.data)
         return True
 

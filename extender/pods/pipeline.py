@@ -196,9 +196,11 @@ class Pipeline:
         refused = not some(decision.passed)
         if pod.nominated_node and self.nominations.is_ours(pod):
             # If its own filters pass the node, kube-scheduler first offers us that one alone.
-            if refused and not candidates.mask()[self._context.index.find(pod.nominated_node)]:
+            if not decision.offered[self._context.index.find(pod.nominated_node)]:
                 self._searches.rejected(pod)
             self._searches.concluded(pod, passed=not refused)
+        elif not refused:  # kube-scheduler may have got to it before our write.
+            self._searches.concluded(pod, passed=True)
         if not refused:
             self._searches.forget(pod.uid)
         elif self._offers.may_be_sample(pod.scheduler, len(names)):

@@ -9,6 +9,7 @@ from http import HTTPStatus
 import structlog
 from prometheus_client import Counter
 
+from extender.engine.nodes import Mask
 from extender.engine.signals import Topic
 from extender.kube.client import ApiError
 from extender.kube.fields import Json
@@ -80,6 +81,10 @@ class Nominations:
 
     def is_awaited(self, node: str) -> bool:
         return node in self._untried
+
+    def awaited(self) -> Mask:
+        """The nodes of the nominations that have yet to be tried."""
+        return self._context.index.only(self._untried)
 
     def begin(self, pod: Pod, node: str) -> Nomination:
         self.disown(pod)

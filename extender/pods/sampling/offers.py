@@ -34,9 +34,12 @@ class Offers:
         nodes = self._nodes.count
         if not SMALLEST_SAMPLE <= size < nodes:
             return False
-        return size == default_sample(nodes) or size >= self._largest.get((scheduler, nodes), 0)
+        return size == default_sample(nodes) or size >= self.largest(scheduler)
+
+    def largest(self, scheduler: str) -> int:
+        """Of the profile's late offers. 0 if none can have been a sample."""
+        return self._largest.get((scheduler, self._nodes.count), 0)
 
     def are_whole(self, scheduler: str) -> bool:
         """Whether the profile has lately offered more than any useful sample."""
-        nodes = self._nodes.count
-        return self._largest.get((scheduler, nodes), 0) > max(nodes // 2, SMALLEST_SAMPLE)
+        return self.largest(scheduler) > max(self._nodes.count // 2, SMALLEST_SAMPLE)

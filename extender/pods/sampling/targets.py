@@ -78,7 +78,7 @@ class Targets:
             work = WorkLimit(self._context.deferred, Assessment(), pod.namespace)
             with suppress(Blocked, ValueError):
                 merits.append(wishes_of(pod, self._context.node_verdicts, work).preferred)
-        at = best_of(among, [*merits, decision.outlook(None).scores, -self._chosen_at.values])
+        at = best_of(among, [*merits, decision.viable_scores(), -self._chosen_at.values])
         self._chosen_at.values[at] = self.now()
         return self._index.names[at]
 

@@ -211,7 +211,8 @@ class Holds:
         if not all(self._storage.could_make(each, node) for each in pending):
             pending = []
         nominee.claims = [each.claim for each in pending]
-        needs = {} if nominee.lapsed else {each.name: each.amounts for each in pending}
+        unplaced = (each for each in pending if not each.claim.selected_node)
+        needs = {} if nominee.lapsed else {each.name: each.amounts for each in unplaced}
         self._ledger.nominate(pod.uid, needs, node, pod.priority)
         for name, hold in self._undecided_holds(pod):
             if hold.kind is HoldKind.NOMINATED:
