@@ -27,6 +27,8 @@ from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]
 """How much of each resource."""
+_Nominated = dict[tuple[str, int], Amounts]
+"""By key and position."""
 
 
 def more_room(resource: str) -> Topic:
@@ -230,14 +232,19 @@ class Ledger:
 
     def room(self, needs: Mapping[str, Amounts], priority: int) -> dict[str, Room]:
         """The room in each resource that a workload needs, given its amounts by key."""
-        resources = dict.fromkeys(resource for amounts in needs.values() for resource in amounts)
-        return {resource: self._room(resource, needs, priority) for resource in resources}
+        nominated = self._nominated(priority) if self._nominations else {}
+        rooms = {}
+        for amounts in needs.values():
+            for resource in amounts:
+                if resource not in rooms:
+                    rooms[resource] = self._room(resource, needs, nominated)
+        return rooms
 
     def promises(
         self, resource: str, needs: Mapping[str, Amounts], priority: int
     ) -> Iterator[Promise]:
         """What `room` deducts, one by one: for a resource that comes in indivisible pieces."""
-        nominated = self._nominated(resource, priority)
+        nominated = {k: each.get(resource, 0) for k, each in self._nominated(priority).items()}
         for (key, at), amount in (self._accounts[resource].unreported | nominated).items():
             if amount and key not in needs:
                 yield Promise(key, amount, [at], firm=True, nominated=(key, at) in nominated)
@@ -284,7 +291,7 @@ class Ledger:
         """The nodes that took a new charge after that moment."""
         return self._charged_at.values > moment
 
-    def _room(self, resource: str, needs: Mapping[str, Amounts], priority: int) -> Room:
+    def _room(self, resource: str, needs: Mapping[str, Amounts], nominated: _Nominated) -> Room:
         account = self._accounts[resource]
         reported = account.free.values
         wanted = np.zeros(len(reported), np.int64)
@@ -303,9 +310,9 @@ class Ledger:
                 nodes, held = self._held_nodes(key, hold), held.copy()
                 held[: len(nodes)] -= nodes * hold.amounts.get(resource, 0)
                 expected[hold.likeliest] -= nodes[hold.likeliest] * hold.amounts.get(resource, 0)
-        for (key, position), amount in self._nominated(resource, priority).items():
+        for (key, position), amounts in nominated.items():
             if key not in needs:
-                firm[position] -= amount
+                firm[position] -= amounts.get(resource, 0)
         if account.shared:
             firm, held = self._pooled(resource, needs, reported - firm)
         return Room(wanted, reported, firm, firm - held, expected, wanted_everywhere)
@@ -325,7 +332,7 @@ class Ledger:
                 held[touched] += amount
         return account.free.values - charged[sites], held[sites]
 
-    def _nominated(self, resource: str, priority: int) -> dict[tuple[str, int], int]:
+    def _nominated(self, priority: int) -> _Nominated:
         nominated = {}
         for nomination in self._nominations.values():
             if nomination.priority < priority:
@@ -333,8 +340,8 @@ class Ledger:
             at = nomination.position
             for key, amounts in nomination.needs.items():
                 hold = self._holds.get(key)
-                if key not in self._charges and not (hold and hold.nodes[at : at + 1].any()):
-                    nominated[key, at] = amounts.get(resource, 0)
+                if key not in self._charges and not (hold and some(hold.nodes[at : at + 1])):
+                    nominated[key, at] = amounts
         return nominated
 
     def _relist(self, resource: str, position: int, listed: frozenset[str]) -> None:

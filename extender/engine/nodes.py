@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from propcache.api import cached_property
 
 from extender.engine.name_cache import NameCache, Positions
-from extender.engine.packed_names import PackedNames
+from extender.engine.packed_names import those_of
 
 Mask = NDArray[np.bool_]
 """One flag per position in a NodeIndex."""
@@ -122,11 +122,7 @@ class Candidates:
     def among(self, mask: Mask) -> Sequence[str]:
         """The offered names that the mask includes."""
         chosen = mask[self.positions]
-        if np.count_nonzero(chosen) == len(chosen):
-            return self.names
-        if isinstance(self.names, PackedNames):
-            return self.names.where(chosen)
-        return list(itertools.compress(self.names, chosen.tobytes()))
+        return those_of(self.names, chosen) if 0 in chosen.tobytes() else self.names
 
 
 class NodeBitset:

@@ -1,5 +1,6 @@
 """Thousands of names kept as the JSON that they came in, without an object for each."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ import orjson
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
-FEWEST = 300
+FEWEST = 1000
 """For fewer names than this, a list is faster."""
 QUOTE, COMMA, SPACE = b'", '
 
@@ -63,3 +64,9 @@ class PackedNames(Sequence[str]):
         if isinstance(other, PackedNames):
             return self.json == other.json
         return isinstance(other, list) and self.json == orjson.dumps(other)
+
+
+def those_of(names: Sequence[str], keep: NDArray[np.bool_]) -> Sequence[str]:
+    if isinstance(names, PackedNames):
+        return names.where(keep)
+    return list(itertools.compress(names, keep.tobytes()))

@@ -61,7 +61,7 @@ class Filtered(Struct, frozen=True):
         return cls(candidates.among(decision.passed), refused, parked, rules, rule)
 
 
-class _Cycle(Struct, frozen=True):
+class _Cycle(Struct):
     """The last filter call. As in kube-scheduler, a pod's scores come from the same snapshot."""
 
     pod: Pod
@@ -69,6 +69,13 @@ class _Cycle(Struct, frozen=True):
     decision: Decision
     passed: Sequence[str]
     expires: float
+    known_scores: Values | None = None
+
+    def scores(self) -> Values:
+        if self.known_scores is None:
+            offered = self.candidates.positions
+            self.known_scores = self.decision.scores(offered[self.decision.passed[offered]])
+        return self.known_scores
 
 
 class Pipeline:
@@ -125,11 +132,17 @@ class Pipeline:
         cycle = self._end_cycle(pod)
         with self._context.faults.guard(PODS, pod.key, pod.uid):
             if cycle and (cycle.pod, cycle.passed) == (pod, names):
-                offered = cycle.candidates.positions
-                return cycle.decision.scores(offered[cycle.decision.passed[offered]])
+                return cycle.scores()
             candidates = Candidates(self._context.index, names)
             return (await self.decider.answered(pod, candidates)).scores(candidates.positions)
         return np.zeros(len(names), np.int64)
+
+    def next_scores(self) -> tuple[Sequence[str], Values] | None:
+        """The names that prioritize should bring next, and the very array that it would return."""
+        if cycle := self._cycle:
+            with self._context.faults.guard(PODS, cycle.pod.key, cycle.pod.uid):
+                return cycle.passed, cycle.scores()
+        return None
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""

@@ -8,11 +8,13 @@ import orjson
 from aiohttp import web
 
 from extender.engine.nodes import Values
-from extender.engine.packed_names import PackedNames
+from extender.engine.packed_names import PackedNames, those_of
 from extender.engine.scores import TOP_SCORE
 from extender.kube.fields import Json
 from extender.kube.outline import CHUNK
 
+FEWEST_TO_THIN = 300
+"""A reply to fewer names lists them all."""
 _TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
 _AFTER_NAME = b'","Score":??},{"Host":"'
 
@@ -46,8 +48,8 @@ async def stream_nodes(
 def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
     """prioritize's reply."""
     # A node left out scores 0, and kube-scheduler spends several microseconds on each that is not.
-    if isinstance(names, PackedNames) and np.count_nonzero(scores) < len(scores):
-        names, scores = names.where(scores != 0), scores[scores != 0]
+    if len(scores) >= FEWEST_TO_THIN and np.count_nonzero(scores) < len(scores):
+        names, scores = those_of(names, scores != 0), scores[scores != 0]
     if not isinstance(names, PackedNames):
         return msgspec.json.encode(list(map(_HostScore, names, scores.tolist())))
     reply = bytearray(b'[{"Host":"')

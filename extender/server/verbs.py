@@ -10,6 +10,7 @@ import structlog
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from extender.engine.nodes import Values
 from extender.kube.outline import TooLarge
 from extender.pods.plugin import BindError
 from extender.pods.service import PodService
@@ -57,6 +58,7 @@ class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
         self._last_filter: tuple[Body, wire.Offer] | None = None
+        self._next_scores: tuple[Values, Body] | None = None
         self._large_call = asyncio.Lock()
 
     async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
@@ -65,6 +67,8 @@ class Verbs:
         if declared and declared > limit:
             raise web.HTTPRequestEntityTooLarge(limit, 0)
         if declared and declared <= wire.SMALL_BODY:
+            if request.content.is_eof():  # As usual, and aiohttp's loop is slower than decoding.
+                return await answer(request, request.content.read_nowait())
             return await answer(request, await request.read())
         body = bytearray()  # aiohttp's own reading would make a second copy.
         async with contextlib.AsyncExitStack() as stack:
@@ -92,6 +96,8 @@ class Verbs:
         result = await self._service.pipeline.filter(call.pod, call.names)
         if len(body) <= wire.SMALL_BODY:
             self._last_filter = body, call
+        if len(result.passed) > 1:
+            asyncio.get_running_loop().call_soon(self._write_next_scores)
         verdicts: dict[str, Any] = {
             "FailedNodes": {},
             "FailedAndUnresolvableNodes": result.refused,
@@ -106,9 +112,15 @@ class Verbs:
     async def prioritize(self, _request: web.Request, body: Body) -> web.Response:
         call = self._offer(body)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
-        return web.Response(
-            body=replies.host_scores(call.names, scores), content_type="application/json"
-        )
+        early, self._next_scores = self._next_scores, None
+        text = early[1] if early and early[0] is scores else replies.host_scores(call.names, scores)
+        return web.Response(body=text, content_type="application/json")
+
+    def _write_next_scores(self) -> None:
+        """Once filter's reply has gone, while kube-scheduler is busy with its own scores."""
+        if expected := self._service.pipeline.next_scores():
+            names, scores = expected
+            self._next_scores = scores, replies.host_scores(names, scores)
 
     async def preempt(self, _request: web.Request, body: Body) -> web.Response:
         call = self._if_ready(wire.decode(body, wire.PreemptRequest))

@@ -137,7 +137,7 @@ async def test_scores_decide_on_a_cluster_large_enough_for_packed_names(cluster)
     await cluster.add_nodes(FEWEST + 10, 100)
     await cluster.storage.add_node("tight", HDD=20 * GIB)
     await cluster.storage.add_node("roomy", HDD=1000 * GIB)
-    await cluster.start()
+    await cluster.start(adjust=lambda config: config.update(percentageOfNodesToScore=100))
     await cluster.submit([objects.claim("data", "10Gi")])
     assert await placed(cluster.api, "data") == "roomy"
 

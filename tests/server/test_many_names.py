@@ -7,12 +7,12 @@ import orjson
 import pytest
 
 from extender.cli.settings import Settings
-from extender.engine.packed_names import PackedNames
+from extender.engine.packed_names import FEWEST, PackedNames
 from extender.sandbox import objects
 from extender.server import wire
 from extender.server.app import make_app
 
-NAMES = [f"node-{number}" for number in range(900)]
+NAMES = [f"node-{number}" for number in range(2000)]
 ENCODINGS = {
     "as kube-scheduler writes it": orjson.dumps,
     "with blanks": lambda body: json.dumps(body).encode(),
@@ -21,8 +21,8 @@ ENCODINGS = {
 
 
 @pytest.mark.parametrize("encode", ENCODINGS.values(), ids=ENCODINGS)
-@pytest.mark.parametrize("gib", [1, 5, 10])
-async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, encode, gib):
+@pytest.mark.parametrize(("count", "gib"), [(2000, 1), (2000, 5), (2000, 8), (2000, 10), (420, 1)])
+async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, encode, count, gib):
     random = Random(gib)
     sizes = {name: random.randint(1, 10) for name in NAMES}
     for name, size in sizes.items():
@@ -32,11 +32,11 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
     async def post(verb, names):
         body = encode({"Pod": objects.pod("p", "data"), "Nodes": None, "NodeNames": names})
-        assert isinstance(wire.decode_offer(body).names, PackedNames) == (len(names) >= 300)
+        assert isinstance(wire.decode_offer(body).names, PackedNames) == (len(names) >= FEWEST)
         return await (await client.post(f"/{verb}", data=body)).json()
 
     for _ in range(2):
-        offered = random.sample(NAMES, len(NAMES))
+        offered = random.sample(NAMES, count)
         passing = [name for name in offered if sizes[name] >= gib]
         filtered = await post("filter", offered)
         assert filtered["NodeNames"] == passing
@@ -50,9 +50,27 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
 
 @pytest.mark.parametrize(
+    ("pod", "seconds", "expected"), [("p", 0, [4, 10]), ("p", 1, [10, 6]), ("other", 0, [10, 6])]
+)
+async def test_scores_that_were_written_early_serve_only_their_own_cycle(
+    world, aiohttp_client, pod, seconds, expected
+):
+    world.node("a", 10)
+    world.node("b", 20)
+    world.claim("data", 1)
+    client = await aiohttp_client(make_app(world.service, Settings().max_body_size))
+    await client.post("/filter", json={"Pod": objects.pod("p", "data"), "NodeNames": ["a", "b"]})
+    world.node("a", 30)
+    world.advance(seconds)
+    body = {"Pod": objects.pod(pod, "data"), "NodeNames": ["a", "b"]}
+    reply = await client.post("/prioritize", json=body)
+    assert [each["Score"] for each in await reply.json()] == expected
+
+
+@pytest.mark.parametrize(
     ("body", "cause"),
     [
-        (b'{"Pod":%(pod)b,"NodeNames":[%(names)b,7]}', "NodeNames.900: Input should be a valid s"),
+        (b'{"Pod":%(pod)b,"NodeNames":[%(names)b,7]}', "NodeNames.2000: Input should be a valid s"),
         (b'{"Pod":%(pod)b,"Nodes":null,"NodeNames":["a",7]}', "NodeNames.1: Input should be"),
         (b'{"Pod":{"a":1,"Nodes":null,"NodeNames":[%(names)b]}', "not valid JSON"),
         (b'{"Pod":7,"Nodes":null,"NodeNames":[%(names)b]}', "Pod must be an object"),

@@ -69,6 +69,8 @@ class Ahead:
         """kube-scheduler has got to it."""
         self._queue.pop(pod.key, None)
         self._line.leave(pod.key)
+        if self._line.runs_low:
+            self._work.set()
 
     async def run(self) -> None:
         try:

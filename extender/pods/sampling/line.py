@@ -2,7 +2,7 @@
 
 HEAD_START = 8
 """kube-scheduler would get to so many before a write does."""
-REACH = 40
+REACH = 32
 """How far down the queue nominations go. Each keeps CPU and room from other pods meanwhile."""
 
 
@@ -21,6 +21,11 @@ class Line:
     def leave(self, key: str) -> None:
         self._front.discard(key)
         self._rest.pop(key, None)
+
+    @property
+    def runs_low(self) -> bool:
+        """Writes cost less together, so the front is filled when half of its nominees are gone."""
+        return bool(self._rest) and len(self._front) <= (HEAD_START + REACH) // 2
 
     @property
     def first(self) -> str:

@@ -59,7 +59,8 @@ class Available:
 
     def matches(self, claim: Claim, lookup: Lookup, work: WorkLimit) -> list[str]:
         """In kube-scheduler's order: one that names the claim, or else the smallest first."""
-        vacant = lookup.all(self._by_class, claim.storage_class)
+        if not (vacant := lookup.all(self._by_class, claim.storage_class)):
+            return []
         if claim.selector:
             work.spend(len(vacant) * claim.selector.size // MATCHES_PER_TERM, "claim selectors")
         found = sorted(

@@ -1,15 +1,15 @@
 """The room for a set of new volumes, which go to a node all together or not at all."""
 
 import operator
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import reduce
 
 import numpy as np
 from propcache.api import cached_property
 
-from extender.engine.nodes import Mask, Values
+from extender.engine.nodes import Mask, Values, some
 from extender.engine.scores import share_left
+from extender.pods.claims import Claim
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import NewVolume, PoolKind
 
@@ -23,38 +23,50 @@ class Capacity:
         within: Mask | None = None,
     ) -> None:
         """`within` is the nodes that their replicas are confined to, if any."""
-        self.claims = [volume.claim for volume in volumes]
-        self.rooms = storage.ledger.room({each.name: each.amounts for each in volumes}, priority)
-        self.by_pool: dict[PoolKind, list[NewVolume]] = defaultdict(list)
+        self.claims: list[Claim] = []
+        self.by_pool: dict[PoolKind, list[NewVolume]] = {}
+        self.claims_by_pool: dict[PoolKind, list[Claim]] = {}
+        self.within_limit: dict[PoolKind, Mask] = {}
+        self.headroom: dict[str, Values] = {}
+        """By resource. A volume that has its node already may use it."""
+        needs = {}
+        masks: list[Mask] = []
         for volume in volumes:
-            self.by_pool[volume.pool].append(volume)
-        self.claims_by_pool = [(k, [each.claim for each in v]) for k, v in self.by_pool.items()]
-        self.within_limit = {
-            pool: storage.largest_volume[pool.resource].values >= max(each.size for each in members)
-            for pool, members in self.by_pool.items()
-        }
-
-        masks = [storage.ready[k.resource].values & fit for k, fit in self.within_limit.items()]
+            pool, claim = volume.pool, volume.claim
+            needs[volume.name] = volume.amounts
+            self.claims.append(claim)
+            self.by_pool.setdefault(pool, []).append(volume)
+            self.claims_by_pool.setdefault(pool, []).append(claim)
+            fits = storage.largest_volume[pool.resource].values >= volume.size
+            earlier = self.within_limit.get(pool)
+            self.within_limit[pool] = fits if earlier is None else fits & earlier
+            masks += fits, storage.ready[pool.resource].values
+            if storage.context.options.headroom and not (claim.selected_node or claim.volume_name):
+                self.headroom[pool.resource] = storage.headroom[pool.resource].values
         # Too few such nodes leave the driver to pick the rest from anywhere.
         if within is not None and np.count_nonzero(within) >= max(v.replicas for v in volumes):
             masks.append(within)
         self._suitable: Mask = reduce(operator.and_, masks)
-        self.headroom: dict[str, Values] = {}
-        """By resource. A volume that has its node already may use it."""
-        if storage.context.options.headroom:
-            unplaced = (v for v in volumes if not (v.claim.selected_node or v.claim.volume_name))
-            self.headroom = {
-                v.pool.resource: storage.headroom[v.pool.resource].values for v in unplaced
-            }
-        self.after_charges = self._all(
-            self._fits(k, r.after_charges) for k, r in self.rooms.items()
-        )
-        self.after_holds = self._all(self._fits(k, r.after_holds) for k, r in self.rooms.items())
+
+        self.rooms = storage.ledger.room(needs, priority)
+        self.after_holds = self._suitable
+        for resource, room in self.rooms.items():
+            self.after_holds = self.after_holds & self._fits(resource, room.after_holds)
+
+    @cached_property
+    def after_charges(self) -> Mask:
+        return self._all(self._fits(k, room.after_charges) for k, room in self.rooms.items())
 
     @cached_property
     def by_status(self) -> Mask:
         """Where the driver, which sees only node status, may put a replica."""
         return self._all(room.fits(room.reported) for room in self.rooms.values())
+
+    @property
+    def is_obstructed(self) -> bool:
+        """Whether some node has room, and promises keep the volumes off one that reports enough."""
+        lacking = self._suitable & ~self.after_holds
+        return some(lacking) and some(lacking & self.by_status) and some(self.after_charges)
 
     @cached_property
     def scores(self) -> Values:

@@ -75,9 +75,10 @@ class HwameiStorCase:
     @cached_property
     def steered(self) -> list[NewLvmVolume]:
         """Those whose replicas' nodes we are to choose."""
-        capacity = self.common.capacity
+        if not self.needing_peers or not (capacity := self.common.capacity):
+            return []
         unchosen = [v for v in self.needing_peers if not v.claim.selected_node and _heeded(v)]
-        if not unchosen or not capacity:
+        if not unchosen:
             return []
         if some(self.common.offered & capacity.after_charges & ~self.controller.nameable.values):
             return []

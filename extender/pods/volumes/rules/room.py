@@ -1,12 +1,12 @@
 """New volumes go where there is room."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
 
 from extender.engine.ledger import Room, fewer_holds, more_room
-from extender.engine.nodes import Values, some
+from extender.engine.nodes import Values
 from extender.engine.plugins import Condition, Lack
 from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
@@ -14,11 +14,11 @@ from extender.pods.rules import Stage, rule
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.storage import NODE_STATES
-from extender.pods.volumes.volume import PoolKind
+from extender.pods.volumes.volume import NewVolume, PoolKind
 
 
 def claims_by_pool(case: VolumeCase) -> Iterable[tuple[PoolKind, list[Claim]]]:
-    return case.capacity.claims_by_pool if case.capacity else ()
+    return case.capacity.claims_by_pool.items() if case.capacity else ()
 
 
 @rule(
@@ -49,20 +49,25 @@ def capacity(case: VolumeCase) -> Iterator[Condition]:
         return
     case.wake_on(*map(more_room, case.capacity.rooms))
     for kind, volumes in case.capacity.by_pool.items():
-        space, scratch = case.capacity.rooms[kind.resource], sum(v.scratch for v in volumes)
-        total = format_bytes(sum(volume.size for volume in volumes) + scratch)
-        why = f"not enough free space in the {kind.label} pool for {total}"
-        if scratch:
-            why += f", of which {format_bytes(scratch)} is needed only while cloning"
+        space = case.capacity.rooms[kind.resource]
         yield Condition(
             space.fits(space.after_charges),
-            refusal(capacity, [volume.claim for volume in volumes], why),
+            capacity.refusal(partial(_too_little, kind, volumes)),
             figures=partial(_space_figures, space),
             lack=Lack(
                 partial(_short_by, space, case.capacity.headroom.get(kind.resource, 0)),
                 format_bytes,
             ),
         )
+
+
+def _too_little(kind: PoolKind, volumes: Sequence[NewVolume]) -> str:
+    scratch = sum(volume.scratch for volume in volumes)
+    total = format_bytes(sum(volume.size for volume in volumes) + scratch)
+    why = f"not enough free space in the {kind.label} pool for {total}"
+    if scratch:
+        why += f", of which {format_bytes(scratch)} is needed only while cloning"
+    return refusal(capacity, [volume.claim for volume in volumes], why).reason
 
 
 def _short_by(room: Room, headroom: Values | int) -> Values:
@@ -124,7 +129,7 @@ def size(case: VolumeCase) -> Iterator[Condition]:
 def held(case: VolumeCase) -> Iterator[Condition]:
     if room := case.capacity:
         # Holds come and go all the time, so only pods that they obstruct hear of them.
-        if some(room.after_charges) and some(room.by_status & ~room.after_holds):
+        if room.is_obstructed:
             case.wake_on(*map(fewer_holds, room.rooms))
         why = "the room is held for other claims that are being placed"
         yield Condition(room.after_holds, not_yet(held, room.claims, why), provisional=True)
