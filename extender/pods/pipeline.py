@@ -212,8 +212,8 @@ class Pipeline:
             if not decision.offered[self._context.index.find(pod.nominated_node)]:
                 self._searches.rejected(pod)
             self._searches.concluded(pod, passed=not refused)
-        elif not refused:  # kube-scheduler may have got to it before our write.
-            self._searches.concluded(pod, passed=True)
+        elif not refused:
+            self.nominations.outrun(pod)
         if not refused:
             self._searches.forget(pod.uid)
         elif self._offers.may_be_sample(pod.scheduler, len(names)):

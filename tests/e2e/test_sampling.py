@@ -6,6 +6,7 @@ from collections import Counter
 import orjson
 import pytest
 
+from extender.pods.sampling.line import HEAD_START, REACH
 from extender.pods.sampling.search import TRIES_IN_A_ROW
 from extender.pods.wake_patches import NO_NODE
 from extender.sandbox import objects
@@ -121,6 +122,21 @@ async def test_it_moves_on_from_rejected_nodes_and_returns_to_one_that_is_freed(
     await api.delete("Pod", "on-busy3")
     assert await placed(api, "second", timeout=30) == "busy3"
     await none_nominated(cluster)
+
+
+async def test_with_a_shortlist_of_one_a_queue_is_nominated_and_fills_the_pools_exactly(cluster):
+    busy, free = ([f"{kind}{number}" for number in range(40)] for kind in ("busy", "free"))
+    await large(cluster, 440, busy, gib=1000)  # Our best nodes, which kube-scheduler rejects.
+    await occupy(cluster, busy)
+    for name in free:
+        await cluster.storage.add_node(name, HDD=30 * GIB)
+    names = await cluster.submit([objects.claim(f"c{number}", "10Gi") for number in range(130)])
+    await cluster.start("--shortlist=1", "--startup-quiet=0")
+    assert Counter((await cluster.bound(160)).values()) == Counter([*busy, *free * 3])
+    assert sum(bool(each.node) for each in (await decided(cluster.api, names)).values()) == 120
+    assert await cluster.metric(AHEAD) >= REACH - HEAD_START
+    await none_nominated(cluster)
+    assert cluster.storage.overfills == []
 
 
 async def test_nobody_is_evicted_while_a_node_outside_the_sample_has_room(cluster):

@@ -8,7 +8,7 @@ import orjson
 import pytest
 
 from extender.engine import name_cache
-from extender.engine.nodes import NodeIndex
+from extender.engine.nodes import Column, NodeIndex
 from extender.engine.packed_names import FEWEST, PackedNames
 
 MANY = [f"n{number}" for number in range(FEWEST)]
@@ -70,3 +70,13 @@ def test_a_list_in_a_new_order_needs_next_to_no_look_ups():
         cache.positions(PackedNames.of(orjson.dumps(order)))
     assert asked[0] == 5000
     assert sum(asked[1:]) < 100
+
+
+def test_a_column_keeps_its_values_and_covers_each_node_that_is_added():
+    index = NodeIndex()
+    column, unread = Column(index, np.int64), Column(index, np.int64)
+    for number in range(1, 20):
+        at = index.add(f"n{number}")
+        column.values[at] = number
+        assert column.values.tolist() == list(range(number + 1))
+    assert unread.values.tolist() == [0] * 20

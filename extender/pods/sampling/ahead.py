@@ -128,7 +128,7 @@ class Ahead:
         if self._context.options.shortlist != 1 or pod.has_soft_constraints or pod.keeps_apart:
             return False
         by_room = [each.proportional for each in decision.assessments]
-        return bool(by_room) and all(by_room) and some(decision.passed)
+        return bool(by_room) and all(by_room)
 
     def _next_in_line(self) -> Pod | None:
         pod = self._context.pods.get(self._line.first)
@@ -141,7 +141,7 @@ class Ahead:
             # With a node to itself, it need not wait for the writes of the pods before it.
             nodes = self._targets.admitting(pod, Assessment()) & ~self._nominations.awaited()
             decision = self._decide(pod, nodes)
-            if self._is_ours_to_place(pod, decision):
+            if some(decision.passed) and self._is_ours_to_place(pod, decision):
                 node = self._targets.best(pod, decision, wary=True)
                 self._begin_write(self._nominations.begin(pod, node))
 

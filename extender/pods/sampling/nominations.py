@@ -114,6 +114,11 @@ class Nominations:
             ours.ends = self._context.clock() + lasts
             self._leave_node(ours)
 
+    def outrun(self, pod: Pod) -> None:
+        """filter has passed it without our nomination, which may still have been on its way."""
+        if (ours := self.of(pod)) and not ours.tried:
+            self.tried(pod, LIFETIME)
+
     def disown(self, pod: Pod) -> None:
         if ours := self._by_pod.pop(pod.uid, None):
             self._leave_node(ours)

@@ -133,7 +133,7 @@ class Searches:
         return self._nominations.begin(pod, node)
 
     def concluded(self, pod: Pod, *, passed: bool) -> None:
-        """filter has been called with our nomination on the pod, or has passed it without."""
+        """filter has been called with our nomination on the pod."""
         # Only preemption clears a nomination, so that of a pod which never preempts is left to us.
         self._nominations.tried(pod, LIFETIME if passed else CYCLE_END * pod.preempts)
 
