@@ -107,11 +107,7 @@ def read_claim(claim: Fields, kept_annotations: Iterable[str] = ()) -> Claim:
         owner_uid=controller_of(metadata),
         terminating=metadata.has("deletionTimestamp"),
         annotations=shared(
-            {
-                k: annotations.text(k)
-                for k in kept_annotations
-                if annotations.data.get(k) is not None
-            }
+            {k: annotations.text(k) for k in kept_annotations if annotations.has(k)}
         ),
         terms=None if volume_name else read_terms(spec),
         selector=read_selector(spec.child("selector")) if selects else None,
