@@ -139,7 +139,7 @@ class Simulation:
         """With kube-scheduler's default weights, in hundredths of its points."""
         census, passed = self.census, judgement.decision.passed
         spec = census.specs[pod.key]
-        scores = judgement.ours.outlook(None).scores * 1000
+        scores = judgement.ours.viable_scores() * 1000
         for name in ("cpu", "memory"):
             whole = census.allocatable[name].values
             left = whole - census.requested[name].values - spec.requests.get(name, 0)

@@ -232,7 +232,7 @@ class Ledger:
 
     def room(self, needs: Mapping[str, Amounts], priority: int) -> dict[str, Room]:
         """The room in each resource that a workload needs, given its amounts by key."""
-        nominated = self._nominated(priority) if self._nominations else {}
+        nominated = self._nominated(priority)
         rooms = {}
         for amounts in needs.values():
             for resource in amounts:

@@ -103,7 +103,7 @@ def read_claim(claim: Fields, kept_annotations: Iterable[str] = ()) -> Claim:
         phase=sys.intern(claim.child("status").text("phase") or "Pending"),
         volume_name=volume_name,
         selected_node=sys.intern(annotations.text(SELECTED_NODE)[: LONGEST_NAME + 1]),
-        source=_read_source(spec, namespace),
+        source=_read_source(spec.child("dataSourceRef") or spec.child("dataSource"), namespace),
         owner_uid=controller_of(metadata),
         terminating=metadata.has("deletionTimestamp"),
         annotations=shared(
@@ -130,9 +130,8 @@ def _helped(name: str, owners: list[Fields]) -> str:
     return next((o.text("uid") for o in owners if o.text("kind") == "PersistentVolumeClaim"), "")
 
 
-def _read_source(spec: Fields, namespace: str) -> DataSource | None:
-    if not (spec.size("dataSourceRef") or spec.size("dataSource")):
+def _read_source(source: Fields, namespace: str) -> DataSource | None:
+    if not source:
         return None
-    source = spec.child("dataSourceRef") or spec.child("dataSource")
     key = f"{source.text('namespace') or namespace}/{source.required_text('name')}"
     return DataSource(source.text("apiGroup"), source.text("kind"), key)

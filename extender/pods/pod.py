@@ -83,7 +83,7 @@ def read_pod(pod: Fields) -> Pod:
     phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
     waiting = phase in ("", "Pending") and not node and not deleting
     outcome = _outcome(status) if waiting else ""
-    finalizers = _our_finalizers(metadata) if "finalizers" in metadata.data else ()
+    finalizers = _our_finalizers(metadata)
     # Most pods have neither, and every pod is read on its way through filter.
     has_wishes = waiting and ("affinity" in spec.data or "topologySpreadConstraints" in spec.data)
     claims, problem = _claims(spec, namespace, name), ""

@@ -1,6 +1,7 @@
 """The long parts of our replies to kube-scheduler, written without an object per node."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 
 import msgspec
 import numpy as np
@@ -51,7 +52,8 @@ def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
     if len(scores) >= FEWEST_TO_THIN and np.count_nonzero(scores) < len(scores):
         names, scores = those_of(names, scores != 0), scores[scores != 0]
     if not isinstance(names, PackedNames):
-        return msgspec.json.encode(list(map(_HostScore, names, scores.tolist())))
+        scored = zip(names, scores.tolist(), strict=True)
+        return msgspec.json.encode(list(starmap(_HostScore, scored)))
     reply = bytearray(b'[{"Host":"')
     first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
     reply += names.json[2:-2].replace(b'","', _AFTER_NAME)

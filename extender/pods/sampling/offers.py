@@ -26,9 +26,8 @@ class Offers:
         return self._nodes.count > SMALLEST_SAMPLE
 
     def note(self, scheduler: str, size: int) -> None:
-        key = scheduler, self._nodes.count
-        if self.can_be_samples and size >= SMALLEST_SAMPLE and size >= self._largest.get(key, 0):
-            self._largest[key] = size
+        if self.can_be_samples and size >= SMALLEST_SAMPLE and size >= self.largest(scheduler):
+            self._largest[scheduler, self._nodes.count] = size
 
     def may_be_sample(self, scheduler: str, size: int) -> bool:
         nodes = self._nodes.count

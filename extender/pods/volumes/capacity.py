@@ -49,9 +49,7 @@ class Capacity:
         self._suitable: Mask = reduce(operator.and_, masks)
 
         self.rooms = storage.ledger.room(needs, priority)
-        self.after_holds = self._suitable
-        for resource, room in self.rooms.items():
-            self.after_holds = self.after_holds & self._fits(resource, room.after_holds)
+        self.after_holds = self._all(self._fits(k, r.after_holds) for k, r in self.rooms.items())
 
     @cached_property
     def after_charges(self) -> Mask:

@@ -105,8 +105,7 @@ class Planner:
             if claim.selector and not matches:
                 why = "no Available volume matches, and a claim with a selector is not provisioned"
                 raise blocked(AVAILABLE, claim, why)
-            name = self.available.pick(claim, matches, offered, demand.matched) if matches else ""
-            if name:
+            if name := self.available.pick(claim, matches, offered, demand.matched):
                 demand.matched[name] = claim
                 self._add_existing(demand, claim, name, lookup)
             if name or claim.selector:
