@@ -184,8 +184,7 @@ async def test_replicated_claims_come_back_to_the_nodes_that_were_chosen(cluster
     await cluster.submit([objects.claim(f"c{number}", "60Gi", "mirrored") for number in range(8)])
     await cluster.bound(8)
     assert (cluster.storage.overfills, cluster.storage.pinned) == ([], [])
-    # Two for each pod, and a third if one is lost to the end of a failed cycle.
-    assert 0 < await cluster.metric(SAMPLED) <= 3 * 8
+    assert 0 < await cluster.metric(SAMPLED) <= 16
 
 
 async def test_a_provider_s_one_node_is_found(cluster, server):
