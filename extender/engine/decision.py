@@ -154,7 +154,7 @@ class Decision:
         scores[positions] = self.scores(positions)
         return scores
 
-    def outlook(self, own: Assessment | None) -> Outlook:
+    def outlook(self, own: Assessment) -> Outlook:
         scores = self.viable_scores()
         others = (c for each in self.assessments if each is not own for c in each.conditions)
         return Outlook(
