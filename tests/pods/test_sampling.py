@@ -7,7 +7,7 @@ import pytest
 
 from extender.kube.client import ApiError
 from extender.pods.sampling import ahead
-from extender.pods.sampling.nominations import LIFETIME, PAUSE_IF_FORBIDDEN
+from extender.pods.sampling.nominations import CYCLE_END, LATE_CLEAR, LIFETIME, PAUSE_IF_FORBIDDEN
 from extender.pods.sampling.offers import Offers, default_sample
 from extender.pods.sampling.search import LAPS, MISSED, TRIES_IN_A_ROW
 from extender.sandbox import objects
@@ -46,7 +46,7 @@ async def fails_on_a_sample(world, name="p"):
 
 async def after(world, seconds):
     world.advance(seconds)
-    await asyncio.gather(*world.pipeline.nominations.clearing.values())
+    await asyncio.gather(*world.pipeline.nominations.writes.values())
     await world.woken()
 
 
@@ -119,6 +119,53 @@ async def test_a_nomination_that_is_never_tried_ends(world):
     assert nomination(world) == "a"
     await after(world, 1)
     assert not nomination(world)
+
+
+async def cleared(world):
+    """With no call to filter. Returns the nomination that the pod then has."""
+    world.patch("Pod", "p", status={"nominatedNodeName": None})
+    await after(world, 0)
+    return nomination(world)
+
+
+@pytest.fixture
+async def just_nominated(world):
+    with_room(world, "a")
+    waiting_pod(world, "p")
+    assert await fails_on_a_sample(world) == "a"
+
+
+async def test_a_nomination_that_the_cycle_before_it_clears_is_restored_once(world, just_nominated):
+    assert [await cleared(world), await cleared(world)] == ["a", None]
+    assert world.metric("extender_nominations_total", cause="sample") == 1
+
+
+async def test_a_restored_nomination_ends_as_after_a_failed_cycle(world, just_nominated):
+    await cleared(world)
+    await after(world, CYCLE_END - 1)
+    assert nomination(world) == "a"
+    await after(world, 1)
+    assert not nomination(world)
+
+
+async def test_a_nomination_that_is_cleared_later_stays_so(world, just_nominated):
+    await after(world, LATE_CLEAR)
+    assert await cleared(world) is None
+
+
+async def test_a_restoring_write_leaves_a_preemption_s_nomination_alone(world, just_nominated):
+    world.patch("Pod", "p", status={"nominatedNodeName": None})
+    world.write(objects.merged(world.get("Pod", "p"), {"status": {"nominatedNodeName": "other"}}))
+    await after(world, 0)
+    await after(world, LIFETIME)
+    assert nomination(world) == "other"
+
+
+async def test_the_search_goes_on_if_the_restoring_write_fails(world, just_nominated):
+    world.client.failures.append(ApiError(HTTPStatus.INTERNAL_SERVER_ERROR, "etcd is away"))
+    assert await cleared(world) is None
+    await after(world, 0)
+    assert await fails_on_a_sample(world) == "a"
 
 
 async def test_a_retry_that_still_shows_an_ended_nomination_does_not_end_the_search(world):

@@ -25,6 +25,8 @@ LIFETIME = 30.0
 """Three times kube-scheduler's longest backoff."""
 CYCLE_END = 5.0
 """A failed cycle clears the nomination itself, or has a preemption take it over, within this."""
+LATE_CLEAR = 1.0
+"""For so long, the failed cycle before a nomination may clear it. Before 1.34 that writes twice."""
 PAUSE_IF_FORBIDDEN = 60.0
 CLEARS_AT_ONCE = 8
 _OVERTAKEN = (HTTPStatus.NOT_FOUND, HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -46,6 +48,7 @@ class Nomination:
     """Another pod was nominated there too, and kube-scheduler counts each against the other."""
     refused: bool = False
     """The API server did not take it, so one for the same node is somebody else's."""
+    restorable_until: float = -math.inf
 
 
 class Nominations:
@@ -56,7 +59,8 @@ class Nominations:
         self._untried: dict[str, dict[str, Nomination]] = defaultdict(dict)
         """By node and UID."""
         self._forbidden_until = -math.inf
-        self.clearing: dict[str, asyncio.Task[None]] = {}
+        self.writes: dict[str, asyncio.Task[None]] = {}
+        """By UID: those that clear or restore a nomination."""
         self._made = Counter(
             "extender_nominations", "Nominations, by cause.", ["cause"], registry=context.metrics
         )
@@ -95,8 +99,17 @@ class Nominations:
                 each.crowded = True
         return ours
 
+    def begin_after_failure(self, pod: Pod, node: str) -> Nomination:
+        ours = self.begin(pod, node)
+        ours.restorable_until = self._context.clock() + LATE_CLEAR
+        return ours
+
     async def write(self, ours: Nomination, cause: str) -> None:
         """Unless the pod has changed since `ours.pod`. Raises ApiError."""
+        if await self._write(ours):
+            self._made.labels(cause).inc()
+
+    async def _write(self, ours: Nomination) -> bool:
         step = {"op": "add", "path": NOMINATION, "value": ours.node}
         written = False
         try:
@@ -106,8 +119,7 @@ class Nominations:
             if not written and self.of(ours.pod) is ours:
                 # After an error it may have got through all the same, so it stays to be cleared.
                 self.tried(ours.pod, 0)
-        if written:
-            self._made.labels(cause).inc()
+        return written
 
     def tried(self, pod: Pod, lasts: float = CYCLE_END) -> None:
         if ours := self.of(pod):
@@ -134,12 +146,8 @@ class Nominations:
     def tick(self) -> None:
         now = self._context.clock()
         for uid, ours in self._by_pod.items() if self._context.acting else ():
-            if (
-                ours.ends <= now
-                and uid not in self.clearing
-                and len(self.clearing) < CLEARS_AT_ONCE
-            ):
-                self.clearing[uid] = asyncio.create_task(self._clear(ours))
+            if ours.ends <= now and uid not in self.writes and len(self.writes) < CLEARS_AT_ONCE:
+                self.writes[uid] = asyncio.create_task(self._clear(ours))
 
     async def _clear(self, ours: Nomination) -> None:
         pod = ours.pod
@@ -154,7 +162,25 @@ class Nominations:
             if self.of(pod) is ours:
                 self.disown(pod)
         finally:
-            del self.clearing[pod.uid]
+            del self.writes[pod.uid]
+
+    def _was_cleared_late(self, ours: Nomination, pod: Pod) -> bool:
+        unused = not (ours.tried or pod.nominated_node or pod.uid in self.writes)
+        return unused and self._context.acting and self._context.clock() < ours.restorable_until
+
+    def _begin_restoring(self, ours: Nomination, pod: Pod) -> None:
+        """Once and briefly, since a new cycle that never reached us would look the same."""
+        ours.pod, ours.restorable_until = pod, -math.inf
+        ours.ends = self._context.clock() + CYCLE_END
+        self.writes[pod.uid] = asyncio.create_task(self._restore(ours))
+
+    async def _restore(self, ours: Nomination) -> None:
+        try:
+            await self._write(ours)
+        except ApiError as error:
+            log.info("cannot restore a nomination", pod=ours.pod.key, error=str(error))
+        finally:
+            del self.writes[ours.pod.uid]
 
     async def _patch(self, pod: Pod, nominated: str, bound_to: str, step: Json) -> bool:
         """False if the pod is no longer like that, or we lack the permission."""
@@ -194,8 +220,11 @@ class Nominations:
             self.disown(old)
         elif new.nominated_node == old.nominated_node or not old.nominated_node:
             return
-        elif self.is_ours(old):
-            self.disown(old)
+        elif ours and ours.node == old.nominated_node:
+            if self._was_cleared_late(ours, new):
+                self._begin_restoring(ours, new)
+            else:
+                self.disown(old)
             return  # Else two pods that both fail there would have each other tried for ever.
         elif ours or old.nominated_node == NO_NODE:
             return

@@ -130,7 +130,7 @@ class Searches:
         if not self._nominations.allowed:
             return None
         node = self._targets.best(pod, decision, wary=search.open is not None)
-        return self._nominations.begin(pod, node)
+        return self._nominations.begin_after_failure(pod, node)
 
     def concluded(self, pod: Pod, *, passed: bool) -> None:
         """filter has been called with our nomination on the pod."""
