@@ -116,8 +116,8 @@ class Pipeline:
             self._refusals.labels(name)
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
+        await self.ahead.overtaken(pod)
         candidates = Candidates(self._context.index, names)
-        self.ahead.overtaken(pod)
         try:
             return self._filtered(
                 pod, candidates, await self.decider.settled(pod, candidates, Verb.FILTER)

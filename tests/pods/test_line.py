@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from extender.pods.sampling import ahead
 from extender.pods.sampling.ahead import DEAR_SAMPLE
-from extender.pods.sampling.line import HEAD_START, REACH
+from extender.pods.sampling.line import HEAD_START, NEXT_UP, REACH
 from extender.sandbox import objects
 from tests.support.world import PREFER_A, World
 
@@ -92,6 +93,44 @@ async def test_a_node_is_nominated_again_unless_kube_scheduler_rejected_it(offer
     assert (await nominations(world))[PODS[HEAD_START]] == ROOMIEST[0]
     assert len(await cycle(world, PODS[HEAD_START], offer)) == 1
     assert ((await nominations(world))[PODS[REACH]] == ROOMIEST[0]) == again
+
+
+async def with_writes_held(monkeypatch):
+    """The first nominations are on their way, and land once the event is set."""
+    world, landing = await queued(pods=PODS[: HEAD_START + 2]), asyncio.Event()
+    patch = world.client.json_patch
+
+    async def held(*arguments):
+        await landing.wait()
+        return await patch(*arguments)
+
+    monkeypatch.setattr(world.client, "json_patch", held)
+    await world.pipeline.ahead.work_off()
+    return world, landing
+
+
+async def test_only_a_pod_in_line_waits_for_the_writes_that_are_next_up(monkeypatch):
+    monkeypatch.setattr(ahead, "QUICK", 3600)
+    world, landing = await with_writes_held(monkeypatch)
+    *far_ahead, close = PODS[: HEAD_START - NEXT_UP + 1]
+    async with asyncio.timeout(30):
+        for name in far_ahead:
+            await cycle(world, name)
+        waiting = asyncio.create_task(cycle(world, close))
+        await asyncio.sleep(0)
+        world.pod("plain")
+        assert (await cycle(world, "plain"), waiting.done()) == (NODES[:100], False)
+        landing.set()
+        assert len(await waiting) == 1
+
+
+async def test_a_write_that_hangs_stops_no_pod(monkeypatch):
+    world, landing = await with_writes_held(monkeypatch)
+    async with asyncio.timeout(30):
+        for name in PODS[: HEAD_START + 2]:
+            assert len(await cycle(world, name)) == 1
+    landing.set()
+    await nominations(world)
 
 
 async def test_a_nomination_that_came_too_late_keeps_nothing_once_the_claim_has_its_node():

@@ -1,14 +1,18 @@
 """The pods whose node is ours alone to choose, as they stand in kube-scheduler's queue."""
 
+import itertools
+
 HEAD_START = 8
 """kube-scheduler would get to so many before a write does."""
 REACH = 32
 """How far down the queue nominations go. Each keeps CPU and room from other pods meanwhile."""
+NEXT_UP = 4
+"""A write must end so many pods ahead, to reach kube-scheduler's cache in time."""
 
 
 class Line:
     def __init__(self) -> None:
-        self._front: set[str] = set()
+        self._front: dict[str, None] = {}
         """Those that have had their turn, and that kube-scheduler has yet to try."""
         self._rest: dict[str, None] = {}
 
@@ -19,8 +23,15 @@ class Line:
         self._rest[key] = None
 
     def leave(self, key: str) -> None:
-        self._front.discard(key)
+        self._front.pop(key, None)
         self._rest.pop(key, None)
+
+    def is_in_front(self, key: str) -> bool:
+        return key in self._front
+
+    @property
+    def next_up(self) -> list[str]:
+        return list(itertools.islice(self._front, NEXT_UP))
 
     @property
     def runs_low(self) -> bool:
@@ -36,5 +47,5 @@ class Line:
         """The first has its turn. Returns whether a write would come in time for it."""
         key = self.first
         del self._rest[key]
-        self._front.add(key)
+        self._front[key] = None
         return len(self._front) > HEAD_START
