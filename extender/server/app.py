@@ -7,7 +7,7 @@ from prometheus_client import Histogram
 
 from extender.pods.service import PodService
 from extender.server.probes import probe_routes
-from extender.server.verbs import Answer, Verbs, errors_as_json
+from extender.server.verbs import FORESEEN, Answer, Verbs, error_reply
 
 LATENCY_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10)
 
@@ -28,13 +28,15 @@ def make_app(service: PodService, max_body_size: int) -> web.Application:
             began = time.perf_counter()
             try:
                 return await verbs.serve(answer, request)
+            except FORESEEN as error:
+                return error_reply(request, error)
             finally:
                 histogram.observe(time.perf_counter() - began)
 
         return web.post(f"/{verb}", handle)
 
     verbs = Verbs(service)
-    app = web.Application(client_max_size=max_body_size, middlewares=[errors_as_json])
+    app = web.Application(client_max_size=max_body_size)
     app.add_routes(
         [
             timed("filter", verbs.filter),

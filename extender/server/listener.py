@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 
 import structlog
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 log = structlog.get_logger()
 
@@ -30,8 +29,7 @@ async def listening(
     idle.set()
 
     # aiohttp's own shutdown stops reading, which would strand a call whose body is still arriving.
-    @web.middleware
-    async def count_calls(request: web.Request, handler: Handler) -> web.StreamResponse:
+    async def count_calls(request: web.BaseRequest) -> web.StreamResponse:
         nonlocal in_flight
         in_flight += 1
         idle.clear()
@@ -42,9 +40,11 @@ async def listening(
             if not in_flight:
                 idle.set()
 
-    app.middlewares.insert(0, count_calls)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=5, auto_decompress=False)
     await runner.setup()
+    assert runner.server
+    # Not as a middleware, whose machinery every pod would pay for twice.
+    handler, runner.server.request_handler = runner.server.request_handler, count_calls
     try:
         site = web.TCPSite(runner, host, port, backlog=BACKLOG, ssl_context=tls)
         try:

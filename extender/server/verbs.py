@@ -8,7 +8,6 @@ from typing import Any, TypeVar
 
 import structlog
 from aiohttp import web
-from aiohttp.typedefs import Handler
 
 from extender.engine.nodes import Values
 from extender.kube.outline import TooLarge
@@ -26,24 +25,33 @@ class NotReady(Exception):
     """The caches cannot be trusted, or another scheduler leads."""
 
 
-@web.middleware
-async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except NotReady as error:
-        # kube-scheduler shows the Error of a 200, but only these two replies have the field.
-        has_error_field = request.path in ("/filter", "/bind")
-        status = HTTPStatus.OK if has_error_field else HTTPStatus.SERVICE_UNAVAILABLE
-        return reply({"Error": str(error)}, status)
-    except web.HTTPRequestEntityTooLarge:
-        status = HTTPStatus.REQUEST_ENTITY_TOO_LARGE
-        cause = f"the body is too large: the limit is {request.client_max_size} bytes (maxBodySize)"
-    except (wire.BadRequest, web.RequestPayloadError, ConnectionResetError) as error:
-        status, cause = HTTPStatus.BAD_REQUEST, str(error)
-    except TooLarge as error:
-        status, cause = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is too large: {error}"
-    except TimeoutError:
-        status, cause = HTTPStatus.REQUEST_TIMEOUT, f"a large call took over {BODY_TIMEOUT:g} s"
+FORESEEN = (
+    NotReady,
+    web.HTTPRequestEntityTooLarge,
+    TooLarge,
+    TimeoutError,
+    wire.BadRequest,
+    web.RequestPayloadError,
+    ConnectionResetError,
+)
+
+
+def error_reply(request: web.Request, error: Exception) -> web.Response:
+    """For one that is foreseen."""
+    status, cause = HTTPStatus.BAD_REQUEST, str(error)
+    match error:
+        case NotReady():
+            # kube-scheduler shows the Error of a 200, but only these two replies have the field.
+            has_error_field = request.path in ("/filter", "/bind")
+            status = HTTPStatus.OK if has_error_field else HTTPStatus.SERVICE_UNAVAILABLE
+            return reply({"Error": cause}, status)
+        case web.HTTPRequestEntityTooLarge():
+            status, limit = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, request.client_max_size
+            cause = f"the body is too large: the limit is {limit} bytes (maxBodySize)"
+        case TooLarge():
+            status, cause = HTTPStatus.REQUEST_ENTITY_TOO_LARGE, f"the body is too large: {error}"
+        case TimeoutError():
+            status, cause = HTTPStatus.REQUEST_TIMEOUT, f"a large call took over {BODY_TIMEOUT:g} s"
     # kube-scheduler drops the body of any other status, so the log is where people can see it.
     log.warning("bad request", path=request.path, error=cause)
     return reply({"Error": cause}, status)
