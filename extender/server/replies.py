@@ -16,8 +16,8 @@ from extender.kube.outline import CHUNK
 
 FEWEST_TO_THIN = 300
 """A reply to fewer names lists them all."""
-_TWO_DIGITS = np.array([b"%2d" % score for score in range(TOP_SCORE + 1)]).view(np.uint16)
-_AFTER_NAME = b'","Score":??},{"Host":"'
+_SPELT = np.array([b"%4d" % score for score in range(-TOP_SCORE, TOP_SCORE + 1)]).view(np.uint32)
+_AFTER_NAME = b'","Score":????},{"Host":"'
 
 
 class _HostScore(msgspec.Struct, rename="pascal", gc=False):
@@ -51,14 +51,26 @@ def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
     # A node left out scores 0, and kube-scheduler spends several microseconds on each that is not.
     if len(scores) >= FEWEST_TO_THIN and np.count_nonzero(scores) < len(scores):
         names, scores = those_of(names, scores != 0), scores[scores != 0]
+    return _listing(names, scores)
+
+
+def relative_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
+    """The same, less the commonest score. Every node's total moves alike, and most go unlisted."""
+    commonest = np.bincount(scores, minlength=1).argmax()
+    listed = scores != commonest
+    return _listing(those_of(names, listed), scores[listed] - commonest)
+
+
+def _listing(names: Sequence[str], scores: Values) -> bytes | bytearray:
     if not isinstance(names, PackedNames):
         scored = zip(names, scores.tolist(), strict=True)
         return msgspec.json.encode(list(starmap(_HostScore, scored)))
     reply = bytearray(b'[{"Host":"')
     first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
     reply += names.json[2:-2].replace(b'","', _AFTER_NAME)
-    reply += b'","Score":??}]'
+    reply += b'","Score":????}]'
     growth = len(_AFTER_NAME) - len(b'","')
     blanks = names.ends + np.arange(first_blank, first_blank + growth * len(names), growth)
-    np.ndarray(len(reply) - 1, np.uint16, reply, strides=(1,))[blanks] = _TWO_DIGITS.take(scores)
+    from_each_byte = np.ndarray(len(reply) - 3, np.uint32, reply, strides=(1,))
+    from_each_byte[blanks] = _SPELT.take(scores + TOP_SCORE)
     return reply

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -59,6 +59,7 @@ def error_reply(request: web.Request, error: Exception) -> web.Response:
 
 Body = bytes | bytearray
 Call = TypeVar("Call")
+ScoreForm = Callable[[Sequence[str], Values], Body]
 Answer = Callable[[web.Request, Body], Awaitable[web.StreamResponse]]
 
 
@@ -67,6 +68,7 @@ class Verbs:
         self._service = service
         self._last_filter: tuple[Body, wire.Offer] | None = None
         self._next_scores: tuple[Values, Body] | None = None
+        self._last_form: ScoreForm = replies.host_scores
         self._large_call = asyncio.Lock()
 
     async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
@@ -117,18 +119,19 @@ class Verbs:
             return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
         return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
 
-    async def prioritize(self, _request: web.Request, body: Body) -> web.Response:
+    async def prioritize(self, form: ScoreForm, _request: web.Request, body: Body) -> web.Response:
         call = self._offer(body)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
-        early, self._next_scores = self._next_scores, None
-        text = early[1] if early and early[0] is scores else replies.host_scores(call.names, scores)
+        early = self._next_scores if form is self._last_form else None
+        self._next_scores, self._last_form = None, form
+        text = early[1] if early and early[0] is scores else form(call.names, scores)
         return web.Response(body=text, content_type="application/json")
 
     def _write_next_scores(self) -> None:
         """Once filter's reply has gone, while kube-scheduler is busy with its own scores."""
         if expected := self._service.pipeline.next_scores():
             names, scores = expected
-            self._next_scores = scores, replies.host_scores(names, scores)
+            self._next_scores = scores, self._last_form(names, scores)
 
     async def preempt(self, _request: web.Request, body: Body) -> web.Response:
         call = self._if_ready(wire.decode(body, wire.PreemptRequest))

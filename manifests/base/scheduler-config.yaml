@@ -38,7 +38,8 @@ profiles:
 extenders:
   - urlPrefix: http://127.0.0.1:8888
     filterVerb: filter
-    prioritizeVerb: prioritize
+    # Like `prioritize`, but lists only the nodes whose score is not the commonest.
+    prioritizeVerb: prioritize/relative
     # Without it, pods are evicted from nodes that the preemptor's volumes rule out.
     preemptVerb: preempt
     bindVerb: bind

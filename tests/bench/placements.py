@@ -41,7 +41,7 @@ async def start(cluster, variant):
     if variant == NOTHING:
         extender, port = await start_module("do_nothing", plane.folder)
         plane.processes.append(extender)
-        two_verbs = {"bindVerb": "", "preemptVerb": ""}
+        two_verbs = {"prioritizeVerb": "prioritize", "bindVerb": "", "preemptVerb": ""}
         url = f"http://127.0.0.1:{port}"
         return [extender, plane.start_scheduler(url, lambda c: c["extenders"][0].update(two_verbs))]
     sample = {"percentageOfNodesToScore": PERCENTAGES[variant]} if variant in PERCENTAGES else {}

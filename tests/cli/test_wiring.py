@@ -55,6 +55,8 @@ def entry(**changes):
         (enabling("EBSLimits"), "EBSLimits"),
         (lambda c: c["extenders"].append({**HAMI, "bindVerb": "bind"}), "only one"),
         (entry(preemptVerb=None), "preemptVerb"),
+        (entry(prioritizeVerb=None), "prioritizeVerb"),
+        (entry(prioritizeVerb="prioritize/other"), "prioritizeVerb"),
         (entry(weight=10), "weight"),
         (entry(nodeCacheCapable=None), "nodeCacheCapable"),
         (entry(managedResources=[{"name": "gpu"}]), "managedResources"),
@@ -66,6 +68,14 @@ def test_each_departure_from_the_shipped_configuration_is_found(spoil, setting):
     spoil(config)
     (found,) = departures_of(config)
     assert (setting in found.setting, found.level) == (True, "failure")
+
+
+@pytest.mark.parametrize("verb", ["prioritize", "prioritize/relative"])
+@pytest.mark.parametrize("port", [8888, 9000])
+def test_either_form_of_scores_will_do(verb, port):
+    config = shipped_scheduler_config()
+    entry(prioritizeVerb=verb, urlPrefix=f"http://127.0.0.1:{port}", preemptVerb=None)(config)
+    assert [found.setting for found in departures_of(config)] == ["the extender's preemptVerb"]
 
 
 @pytest.mark.parametrize(

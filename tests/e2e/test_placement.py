@@ -89,6 +89,19 @@ async def test_the_emptier_pool_wins_but_not_over_the_pod_s_wishes(cluster, apar
     assert nodes == (["large", "medium", "small"] if apart else ["large"] * 3)
 
 
+@pytest.mark.parametrize(
+    ("verb", "expected"), [("", "tight"), ("prioritize", "roomy"), ("prioritize/relative", "roomy")]
+)
+async def test_a_pool_that_is_fuller_than_most_is_avoided(cluster, verb, expected):
+    """Its relative score is the only one listed, and is negative."""
+    await cluster.storage.add_node("tight", HDD=20 * GIB)
+    for name in ("roomy-1", "roomy-2"):  # kube-scheduler's own scores go against so little CPU.
+        await cluster.storage.add_node(name, objects.node(name, "50m"), HDD=1000 * GIB)
+    await cluster.start(adjust=lambda config: config["extenders"][0].update(prioritizeVerb=verb))
+    await cluster.submit([objects.claim("data", "10Gi")])
+    assert (await placed(cluster.api, "data")).startswith(expected)
+
+
 async def test_whole_node_objects_work_too(cluster):
     await cluster.add_nodes(5, 100)
     await cluster.storage.add_volume("data", GIB, ["n2", "n4"])

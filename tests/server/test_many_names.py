@@ -2,6 +2,7 @@
 
 import json
 from random import Random
+from statistics import multimode
 
 import orjson
 import pytest
@@ -47,6 +48,34 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
         expected = [{"Host": n, "Score": s} for n, s in scores.items() if s or len(passing) < 300]
         # The first comes from filter's decision, and the second from a new one.
         assert await post("prioritize", passing) == await post("prioritize", passing) == expected
+
+        usual = min(multimode(scores.values()))
+        expected = [{"Host": n, "Score": s - usual} for n, s in scores.items() if s != usual]
+        for _ in range(2):  # The reply that is written early is in the other form at first.
+            await post("filter", offered)
+            assert await post("prioritize/relative", passing) == expected
+        await post("filter", offered)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "expected"),
+    [
+        ({}, {}),
+        ({"a": 11}, {}),
+        ({"a": 11, "b": 11}, {}),
+        ({"a": 11, "b": 11, "c": 1}, {"c": -10}),
+        ({"a": 11, "b": 1, "c": 1}, {"a": 10}),
+        ({"a": 10, "b": 6, "c": 6, "d": 3}, {"a": 5, "d": -3}),
+    ],
+)
+async def test_relative_scores_leave_out_the_commonest(world, aiohttp_client, sizes, expected):
+    for name, size in sizes.items():
+        world.node(name, size)
+    world.claim("data", 1)
+    client = await aiohttp_client(make_app(world.service, Settings().max_body_size))
+    body = {"Pod": objects.pod("p", "data"), "NodeNames": list(sizes)}
+    reply = await client.post("/prioritize/relative", json=body)
+    assert {each["Host"]: each["Score"] for each in await reply.json()} == expected
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,8 @@ DEFAULT_BACKOFF = 10
 
 _EXITS = "kube-scheduler does not start"
 _VERBS = ("filterVerb", "prioritizeVerb", "preemptVerb", "bindVerb")
+_AS_GOOD = {"prioritizeVerb": "prioritize"}
+"""Not what we ship, but kube-scheduler chooses the same nodes with it."""
 _WHY = {
     "filterVerb": "pods can land away from their data",
     "prioritizeVerb": "emptier and cheaper nodes are not preferred",
@@ -147,6 +149,11 @@ def _plugins(where: str, points: Fields, version: Version) -> Iterator[Departure
             yield Departure(f"{where}: VolumeBinding at {point}", "be enabled", why)
 
 
+def _agrees(entry: Fields, key: str) -> bool:
+    shipped = _shipped().children("extenders")[0].data[key]
+    return (entry.data.get(key) or False) in (shipped, _AS_GOOD.get(key, shipped))
+
+
 def our_entry(config: Fields, beside: Serving) -> Fields | None:
     """Other products use verbs like ours too, so it needs our address, or more of a likeness."""
     shipped = _shipped().children("extenders")[0]
@@ -154,7 +161,7 @@ def our_entry(config: Fields, beside: Serving) -> Fields | None:
     by_address, by_likeness = [], []
     for entry in config.children("extenders"):
         url = URL(entry.text("urlPrefix"))
-        same = sum(entry.text(verb) == shipped.text(verb) for verb in _VERBS)
+        same = sum(_agrees(entry, verb) for verb in _VERBS)
         other = sum(bool(entry.text(verb)) for verb in _VERBS) - same
         if url.path.strip("/"):
             continue
@@ -179,7 +186,7 @@ def _extenders(config: Fields, beside: Serving) -> Iterator[Departure]:
         should = f"be {scheme}://127.0.0.1:{beside.port}"
         yield Departure("the extender's urlPrefix", should, "no call reaches it")
     for key, why in _WHY.items():
-        if (ours.data.get(key) or False) != shipped.data[key]:
+        if not _agrees(ours, key):
             gave_way = key == "bindVerb" and binders and not ours.text(key)
             should = f"be {str(shipped.data[key]).lower()}"
             if gave_way:

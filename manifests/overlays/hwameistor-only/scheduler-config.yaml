@@ -10,7 +10,7 @@ extenders:
   ignorable: false
   nodeCacheCapable: true
   preemptVerb: preempt
-  prioritizeVerb: prioritize
+  prioritizeVerb: prioritize/relative
   urlPrefix: http://127.0.0.1:8888
   weight: 1
 kind: KubeSchedulerConfiguration
