@@ -34,7 +34,7 @@ class NameCache:
         self._widen(WORD)
 
     def positions(self, names: Sequence[str]) -> Positions:
-        if not isinstance(names, PackedNames) or (rows := self._rows_of(names)) is None:
+        if type(names) is not PackedNames or (rows := self._rows_of(names)) is None:
             return self._look_up(names)
         slots = _slots(rows)
         positions = self._guesses.take(slots).astype(np.intp)

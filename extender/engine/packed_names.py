@@ -67,6 +67,6 @@ class PackedNames(Sequence[str]):
 
 
 def those_of(names: Sequence[str], keep: NDArray[np.bool_]) -> Sequence[str]:
-    if isinstance(names, PackedNames):
+    if type(names) is PackedNames:
         return names.where(keep)
     return list(itertools.compress(names, keep.tobytes()))

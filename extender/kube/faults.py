@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 import structlog
 from cachetools import LRUCache
+from msgspec import Struct
 from prometheus_client import CollectorRegistry, Counter
 
 from extender.kube.events import EventPoster, Notice
@@ -41,13 +42,9 @@ class Faults:
         message = f"The extender failed on this {resource.kind}: {describe(error)}"
         self._report(Notice(resource, key, uid, "InternalError", message), error)
 
-    @contextlib.contextmanager
-    def guard(self, resource: Resource, key: str, uid: str) -> Iterator[None]:
+    def guard(self, resource: Resource, key: str, uid: str) -> "_Guard":
         """Reports whatever the work on this object raises, and goes on after it."""
-        try:
-            yield
-        except Exception as error:
-            self.failed(resource, key, uid, error)
+        return _Guard(self, resource, key, uid)
 
     @contextlib.contextmanager
     def shield(self, work: str) -> Iterator[None]:
@@ -68,3 +65,21 @@ class Faults:
             write(notice.message, reason=notice.reason, kind=kind, key=notice.key, exc_info=error)
         if self._events and notice.key:
             self._events.post(notice)
+
+
+class _Guard(Struct):
+    """Every pod passes through several, and a generator would cost more."""
+
+    faults: Faults
+    resource: Resource
+    key: str
+    uid: str
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        self.faults.failed(self.resource, self.key, self.uid, error)
+        return True

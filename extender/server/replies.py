@@ -26,7 +26,7 @@ class _HostScore(msgspec.Struct, rename="pascal", gc=False):
 
 
 def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
-    return orjson.Fragment(names.json) if isinstance(names, PackedNames) else names
+    return orjson.Fragment(names.json) if type(names) is PackedNames else names
 
 
 async def stream_nodes(
@@ -62,7 +62,7 @@ def relative_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
 
 
 def _listing(names: Sequence[str], scores: Values) -> bytes | bytearray:
-    if not isinstance(names, PackedNames):
+    if type(names) is not PackedNames:
         scored = zip(names, scores.tolist(), strict=True)
         return msgspec.json.encode(list(starmap(_HostScore, scored)))
     reply = bytearray(b'[{"Host":"')

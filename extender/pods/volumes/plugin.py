@@ -2,13 +2,14 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import cache
 from typing import Any
 
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
-from extender.pods.rules import Rule
+from extender.pods.rules import About, Check, Rule
 from extender.pods.volumes.arrivals import Arrivals
 from extender.pods.volumes.assessment import Keepers, VolumeAssessment
 from extender.pods.volumes.case import Traffic, VolumeCase
@@ -24,6 +25,8 @@ from extender.pods.volumes.preparer import Preparer
 from extender.pods.volumes.reports import Reports
 from extender.pods.volumes.rules.progress import STARTED
 from extender.pods.volumes.storage import Storage
+
+_OwnedCheck = tuple[Driver[Any] | None, Check[Any]]
 
 
 class VolumePlugin(PodPlugin):
@@ -58,8 +61,16 @@ class VolumePlugin(PodPlugin):
         owned += ((driver, each) for driver in drivers for each in driver.rules)
         owned.sort(key=lambda pair: pair[1].stage)
         self.rules = [each for _, each in owned]
-        self._checks = [(driver, each.check) for driver, each in owned if each.check]
-        self._bind_checks = [(d, each.check) for d, each in owned if each.check and each.at_bind]
+
+        @cache
+        def checks(kinds: frozenset[About], binding: bool) -> list[_OwnedCheck]:
+            return [
+                (driver, each.check)
+                for driver, each in owned
+                if each.check and each.about in kinds and (each.at_bind or not binding)
+            ]
+
+        self._checks = checks
 
     def rebuild_charges(self, *, inspecting: bool = False) -> None:
         """The caches are filled."""
@@ -144,7 +155,7 @@ class VolumePlugin(PodPlugin):
         if demand.drivers:
             cases: dict[Driver[Any] | None, object] = {d: d.case(case) for d in demand.drivers}
             cases[None] = case
-            for driver, check in self._bind_checks if case.binding else self._checks:
+            for driver, check in self._checks(demand.kinds, case.binding):
                 if driver in cases:
                     assessment.conditions += check(cases[driver])
         return case

@@ -6,7 +6,7 @@ from extender.engine.plugins import Condition
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
-from extender.pods.rules import Stage, rule
+from extender.pods.rules import About, Stage, rule
 from extender.pods.volumes.reasons import blocked, refusal
 from extender.pods.volumes.volume import ExistingVolume
 
@@ -24,6 +24,7 @@ def _local_volumes(case: HwameiStorCase) -> Iterator[tuple[ExistingVolume, Local
     remedy="wait; doctor finds a migration that was aborted",
     stage=Stage.NODE,
     at_bind=True,
+    about=About.EXISTING,
 )
 def migration(case: HwameiStorCase) -> tuple[()]:
     for existing, found in _local_volumes(case):
@@ -73,6 +74,7 @@ def volume(case: HwameiStorCase) -> tuple[()]:
     remedy="stop the pod that has it attached",
     stage=Stage.DATA,
     at_bind=True,
+    about=About.EXISTING,
 )
 def attached(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):
@@ -89,6 +91,7 @@ def attached(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="check the LocalVolumeReplica",
     stage=Stage.DATA,
     at_bind=True,
+    about=About.EXISTING,
 )
 def replica_state(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):
