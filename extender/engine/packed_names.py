@@ -15,6 +15,8 @@ QUOTE, COMMA, SPACE = b'", '
 
 
 class PackedNames(Sequence[str]):
+    """Hot paths test for it with `type`, since `isinstance` of an abstract class is slow."""
+
     def __init__(self, json: bytes, starts: NDArray[np.intp], ends: NDArray[np.intp]) -> None:
         self.json = json
         self.starts = starts

@@ -61,7 +61,7 @@ class Rereads:
 
     def forget(self, pod: Pod) -> None:
         """What was read has been used, or has failed. The next attempt reads again."""
-        if pod.uid in self._by_pod:
+        if pod.uid in self._by_pod:  # Seldom, and pop alone would read the clock for every pod.
             self._by_pod.pop(pod.uid, None)
 
     async def _read(self, reread: Reread, references: Set[Topic]) -> None:

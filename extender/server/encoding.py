@@ -8,8 +8,6 @@ import orjson
 from aiohttp import web
 from pydantic.alias_generators import to_camel
 
-_JSON = {"Content-Type": "application/json"}
-
 
 def _camel_case(record: Any) -> dict[str, Any]:
     return {to_camel(f.name): getattr(record, f.name) for f in dataclasses.fields(record)}
@@ -20,4 +18,4 @@ def encode(value: Any, options: int = 0) -> bytes:
 
 
 def reply(body: Any, status: int = HTTPStatus.OK, **headers: str) -> web.Response:
-    return web.Response(body=encode(body), status=status, headers=headers | _JSON)
+    return web.json_response(body=encode(body), status=status, headers=headers)
