@@ -37,7 +37,9 @@ class Ranking(NamedTuple):
         worst, best = int(values[values.argmin()]), int(values[values.argmax()])
         floor = 0 if self.proportional and worst < best else worst
         excess = max((best - floor).bit_length() - 32, 0)  # Or the product overflows.
-        return ((values - floor) >> excess) * top // max((best - floor) >> excess, 1)
+        if floor or excess:
+            values, best = (values - floor) >> excess, (best - floor) >> excess
+        return values * top // max(best, 1)
 
 
 def merge(rankings: Sequence[Ranking]) -> Ranking:

@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 import structlog
-from aiohttp import web
+from aiohttp import hdrs, web
 
 log = structlog.get_logger()
 
@@ -15,9 +16,20 @@ DRAIN_TIMEOUT = 20.0
 # kube-scheduler sends a burst's binds all at once, each on a connection of its own.
 BACKLOG = 4096
 
+_Handler = Callable[[Any], Awaitable[web.StreamResponse]]
+
 
 class ListenError(Exception):
     """The address cannot be used."""
+
+
+def _plain_handlers(app: web.Application) -> dict[tuple[str, str], _Handler]:
+    """By method and path: those that need nothing of the router, which is slow for a verb."""
+    return {
+        (route.method, route.resource.canonical): route.handler
+        for route in app.router.routes()
+        if isinstance(route.resource, web.PlainResource) and not app.middlewares
+    }
 
 
 @contextlib.asynccontextmanager
@@ -27,6 +39,7 @@ async def listening(
     in_flight = 0
     idle = asyncio.Event()
     idle.set()
+    plain = _plain_handlers(app)
 
     # aiohttp's own shutdown stops reading, which would strand a call whose body is still arriving.
     async def count_calls(request: web.BaseRequest) -> web.StreamResponse:
@@ -34,7 +47,9 @@ async def listening(
         in_flight += 1
         idle.clear()
         try:
-            return await handler(request)
+            if hdrs.EXPECT in request.headers:
+                return await routed(request)
+            return await plain.get((request.method, request.raw_path), routed)(request)
         finally:
             in_flight -= 1
             if not in_flight:
@@ -44,7 +59,7 @@ async def listening(
     await runner.setup()
     assert runner.server
     # Not as a middleware, whose machinery every pod would pay for twice.
-    handler, runner.server.request_handler = runner.server.request_handler, count_calls
+    routed, runner.server.request_handler = runner.server.request_handler, count_calls
     try:
         site = web.TCPSite(runner, host, port, backlog=BACKLOG, ssl_context=tls)
         try:

@@ -94,7 +94,9 @@ class Verbs:
     def _offer(self, body: Body) -> wire.Offer:
         # When filter passes every node, prioritize is sent the very same bytes.
         last, self._last_filter = self._last_filter, None
-        return self._if_ready(last[1] if last and last[0] == body else wire.decode_offer(body))
+        if last and last[0] == body:
+            return self._if_ready(last[1])
+        return self._if_ready(wire.decode_offer(body, self._service.context.known_pods))
 
     def _if_ready(self, call: Call) -> Call:
         if cause := self._service.cannot_answer():

@@ -27,6 +27,7 @@ from extender.engine.packed_names import FEWEST, PackedNames
 from extender.kube.faults import describe
 from extender.kube.fields import FieldError, Fields, Json
 from extender.kube.outline import Malformed
+from extender.pods.known_pods import KnownPods
 from extender.pods.pod import Pod, read_pod, unreadable_pod
 from extender.server.bodies import Decoder, WholeNode
 
@@ -220,21 +221,22 @@ def decode(body: bytes | bytearray, model: type[Request]) -> Request:
         raise BadRequest(f"{where}: {cause}") from error
 
 
-def decode_offer(body: bytes | bytearray) -> Offer:
+def decode_offer(body: bytes | bytearray, known: KnownPods) -> Offer:
     """Raises BadRequest and TooLarge."""
-    if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body))):
+    if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body), known)):
         return offer
     call = decode(body, NodesRequest)
     whole = call.nodes.items if call.nodes and call.node_names is None else None
     return Offer(call.pod, call.names, whole)
 
 
-def _usual_offer(body: bytes) -> Offer | None:
+def _usual_offer(body: bytes, known: KnownPods) -> Offer | None:
     """kube-scheduler's own form needs no model. On any doubt the model decides, and says why."""
     head, _, tail = body.partition(_BEFORE_NAMES)
     if head.startswith(_BEFORE_POD) and tail.endswith(b"]}"):
         with contextlib.suppress(ValueError, msgspec.DecodeError):
-            pod = _pod(orjson.loads(head[len(_BEFORE_POD) :]))
+            sent = head[len(_BEFORE_POD) :]
+            pod = known.find(sent) or _pod(orjson.loads(sent))
             if packed := PackedNames.of(tail[:-1]):
                 return Offer(pod, packed) if len(packed) <= MOST_NODES else None
             if 0 < len(names := _NAMES.decode(tail[:-1])) < FEWEST:

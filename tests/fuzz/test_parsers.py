@@ -26,6 +26,7 @@ from extender.machines.proxmox import id_patterns
 from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.request import fields_in, read_request
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, TOLERATIONS
+from extender.pods.known_pods import KnownPods
 from extender.pods.plugin import BindError
 from extender.pods.policies.annotations import parse_annotations
 from extender.sandbox import csi, objects
@@ -239,9 +240,12 @@ def test_a_body_reads_the_same_in_pieces_as_in_one_go(model, original, data):
 
 @given(data=st.data(), count=st.sampled_from([2, 400]))
 def test_the_usual_offer_reads_as_the_model_reads_it(data, count):
-    original = {"Pod": objects.pod("p", "c"), "Nodes": None, "NodeNames": ["n"] * count}
+    pod = {part: objects.pod("p", "c")[part] for part in ("metadata", "spec")}
+    original = {"Pod": pod, "Nodes": None, "NodeNames": ["n"] * count}
     body = data.draw(mutated(original).map(orjson.dumps) | damaged(orjson.dumps(original)))
-    offer = outcome(wire.decode_offer, body, errors=wire.BadRequest)
+    known = KnownPods()
+    _kept_alive = known.read(Fields(pod))
+    offer = outcome(wire.decode_offer, body, known, errors=wire.BadRequest)
     call = outcome(wire.decode, body, wire.NodesRequest, errors=wire.BadRequest)
     assert (offer and (offer.pod, offer.names)) == (call and (call.pod, call.names))
 

@@ -9,6 +9,7 @@ import pytest
 
 from extender.cli.settings import Settings
 from extender.engine.packed_names import FEWEST, PackedNames
+from extender.pods.known_pods import KnownPods
 from extender.sandbox import objects
 from extender.server import wire
 from extender.server.app import make_app
@@ -33,7 +34,8 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
     async def post(verb, names):
         body = encode({"Pod": objects.pod("p", "data"), "Nodes": None, "NodeNames": names})
-        assert isinstance(wire.decode_offer(body).names, PackedNames) == (len(names) >= FEWEST)
+        offer = wire.decode_offer(body, KnownPods())
+        assert isinstance(offer.names, PackedNames) == (len(names) >= FEWEST)
         return await (await client.post(f"/{verb}", data=body)).json()
 
     for _ in range(2):
@@ -111,4 +113,4 @@ async def test_scores_that_were_written_early_serve_only_their_own_cycle(
 def test_a_bad_body_with_many_names_is_still_refused(body, cause):
     parts = {b"pod": orjson.dumps(objects.pod("p")), b"names": orjson.dumps(NAMES)[1:-1]}
     with pytest.raises(wire.BadRequest, match=cause):
-        wire.decode_offer(body % parts)
+        wire.decode_offer(body % parts, KnownPods())
