@@ -48,12 +48,12 @@ def _post(connection, path, body=b""):
     return elapsed * 1000
 
 
-def _cycles(port, count):
+def _cycles(port, count, prioritize="/prioritize/relative"):
     """Milliseconds for filter, for prioritize, and for both."""
     with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
         bodies = (BODIES[number % len(BODIES)] for number in range(count))
         pairs = [
-            (_post(connection, "/filter", b), _post(connection, "/prioritize", b)) for b in bodies
+            (_post(connection, "/filter", b), _post(connection, prioritize, b)) for b in bodies
         ]
     return [*zip(*pairs, strict=True), list(map(sum, pairs))]
 
@@ -93,7 +93,9 @@ async def measure(folder):
         samples = {each: ([], [], []) for each in (nothing_port, no_scores_port, small_port, port)}
         for _ in range(10):
             for each, series in samples.items():
-                for kept, new in zip(series, _cycles(each, 100), strict=True):
+                ours = each in (small_port, port)
+                times = _cycles(each, 100) if ours else _cycles(each, 100, "/prioritize")
+                for kept, new in zip(series, times, strict=True):
                     kept += new
         latency = {
             "filter": _summary(samples[port][0]),
