@@ -5,12 +5,13 @@ import weakref
 from collections.abc import Iterator
 
 import orjson
+from cachetools import FIFOCache
 
 from extender.kube.fields import Fields, Json
 from extender.pods.pod import Pod, read_pod
 
 REMEMBERED = 5_000
-"""At least so many of the latest waiting pods, and at most twice that."""
+"""At least so many of the latest waiting pods, each in up to two forms."""
 
 
 class KnownPods:
@@ -18,24 +19,18 @@ class KnownPods:
 
     def __init__(self) -> None:
         # Weakly, or the past states of one large pod could fill our memory.
-        self._newer: dict[int, weakref.ref[Pod]] = {}
-        self._older: dict[int, weakref.ref[Pod]] = {}
-        self._count = 0
+        self._by_hash: FIFOCache[int, weakref.ref[Pod]] = FIFOCache(2 * REMEMBERED)
 
     def read(self, raw: Fields) -> Pod:
         pod = read_pod(raw)
         if pod.waiting:
-            if self._count % REMEMBERED == 0:
-                self._older, self._newer = self._newer, {}
-            self._count += 1
             with contextlib.suppress(orjson.JSONEncodeError):
                 for form in _as_sent(raw.data):
-                    self._newer[hash(form)] = weakref.ref(pod)
+                    self._by_hash[hash(form)] = weakref.ref(pod)
         return pod
 
     def find(self, sent: bytes) -> Pod | None:
-        fingerprint = hash(sent)
-        known = self._newer.get(fingerprint) or self._older.get(fingerprint)
+        known = self._by_hash.get(hash(sent))
         return known() if known else None
 
 

@@ -47,7 +47,7 @@ async def listening(
         in_flight += 1
         idle.clear()
         try:
-            if hdrs.EXPECT in request.headers:
+            if hdrs.EXPECT in request.headers:  # Only the router sends "100 Continue".
                 return await routed(request)
             return await plain.get((request.method, request.raw_path), routed)(request)
         finally:

@@ -42,7 +42,7 @@ def test_an_edit_under_the_same_version_is_read_afresh(world):
 
 
 def test_only_the_latest_waiting_pods_are_remembered(monkeypatch):
-    monkeypatch.setattr(known_pods, "REMEMBERED", 3)
+    monkeypatch.setattr(known_pods, "REMEMBERED", 2)  # Room for four that have one form.
     known = KnownPods()
     waiting = [small_pod(f"p{number}") for number in range(7)]
     pods = [*waiting, small_pod("bound", nodeName="a")]
