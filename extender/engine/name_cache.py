@@ -1,4 +1,4 @@
-"""Finds thousands of names at once, several times faster than a dictionary does one by one."""
+"""Finds hundreds of names at once, faster than a dictionary does one by one."""
 
 from collections.abc import Callable, Sequence
 
@@ -14,44 +14,50 @@ Rows = NDArray[np.uint64]
 WORD = 8
 WIDEST = 256
 """Bytes. Kubernetes allows a node's name 253."""
-SLOT_BITS = 18
-_MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=WIDEST // WORD, dtype=np.uint64) | 1
+MULTIPLIERS = np.random.default_rng(0).integers(2**64, size=WIDEST // WORD, dtype=np.uint64) | 1
+_ALL_ONES = 2**64 - 1
 
 
 class NameCache:
     """Sits in front of `look_up`, which gives 0 for an unknown name and never moves a known one.
 
-    A name's hash picks a slot, and the slot guesses its position. Every guess is checked against
-    the whole name, so a collision costs only a look-up.
+    Known names are kept in the order of their hashes. Every match is checked against the whole
+    name, so a collision costs only a look-up.
     """
 
+    _hashes: NDArray[np.uint64]
     _rows: Rows
-    """By position."""
+    _positions: Positions
 
     def __init__(self, look_up: Callable[[Sequence[str]], Positions]) -> None:
         self._look_up = look_up
-        self._guesses = np.zeros(2**SLOT_BITS, np.int32)
         self._widen(WORD)
 
     def positions(self, names: Sequence[str]) -> Positions:
         if type(names) is not PackedNames or (rows := self._rows_of(names)) is None:
             return self._look_up(names)
-        slots = _slots(rows)
-        positions = self._guesses.take(slots).astype(np.intp)
-        wrong = np.bitwise_or.reduce((self._rows.take(positions, axis=0) ^ rows).T.copy())
-        unsure = (wrong != 0) | (positions == 0)
-        if (missed := unsure.nonzero()[0]).size:
-            found = positions[missed] = self._look_up(names.where(unsure))
-            if (last := found[found.argmax()]) >= len(self._rows):
-                self._rows = np.pad(self._rows, [(0, last), (0, 0)])
-            self._rows[found] = rows[missed]
-            self._guesses[slots[missed]] = found
+        hashes = rows @ MULTIPLIERS[: rows.shape[1]]
+        places = self._hashes.searchsorted(hashes)
+        positions, kept = self._positions.take(places), self._rows.take(places, axis=0)
+        if kept.tobytes() != rows.tobytes():
+            missed = (kept != rows).any(axis=1)
+            positions[missed] = self._look_up(names.where(missed))
+            new = (self._hashes.take(places) != hashes) & (positions != 0)
+            self._keep(hashes[new], rows[new], positions[new])
         return positions
+
+    def _keep(self, hashes: NDArray[np.uint64], rows: Rows, positions: Positions) -> None:
+        if len(hashes):
+            self._hashes, order = np.unique(np.append(self._hashes, hashes), return_index=True)
+            self._rows = np.append(self._rows, rows, axis=0)[order]
+            self._positions = np.append(self._positions, positions)[order]
 
     def _widen(self, width: int) -> None:
         self._width = width
-        self._guesses[:] = 0
-        self._rows = np.zeros((1, width // WORD), np.uint64)
+        # The last entry ends every search, and matches no name, since it is not ASCII.
+        self._hashes = np.full(1, _ALL_ONES, np.uint64)
+        self._rows = np.full((1, width // WORD), _ALL_ONES, np.uint64)
+        self._positions = np.zeros(1, np.intp)
         self._first_bytes: Rows = (np.tri(width + 1, width, -1, np.uint8) * 255).view(np.uint64)
         """By count: a mask that keeps so many bytes of a row."""
 
@@ -66,11 +72,3 @@ class NameCache:
         from_each_byte = np.ndarray(len(names.json), f"V{self._width}", text, strides=(1,))
         rows: Rows = from_each_byte[names.starts].view(np.uint64).reshape(len(names), -1)
         return rows & self._first_bytes.take(lengths, axis=0)
-
-
-def _slots(rows: Rows) -> Positions:
-    hashes = rows @ _MULTIPLIERS[: rows.shape[1]]
-    # Names count upwards, and a plain product maps such runs onto each other.
-    hashes = (hashes ^ hashes >> 32) * _MULTIPLIERS[0]
-    slots: Positions = (hashes >> (64 - SLOT_BITS)).view(np.intp)
-    return slots

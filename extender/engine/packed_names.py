@@ -1,4 +1,4 @@
-"""Thousands of names kept as the JSON that they came in, without an object for each."""
+"""Many names, kept as the JSON that they came in, without an object for each."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,7 +9,7 @@ import orjson
 from numpy.typing import NDArray
 from propcache.api import cached_property
 
-FEWEST = 1000
+FEWEST = 400
 """For fewer names than this, a list is faster."""
 QUOTE, COMMA, SPACE = b'", '
 

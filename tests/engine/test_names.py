@@ -45,10 +45,10 @@ def test_only_a_plain_list_of_strings_is_packed(odd, at):
     assert PackedNames.of(b"[%b]" % b",".join([*items[:at], odd, *items[at:]])) is None
 
 
-@pytest.mark.parametrize("slot_bits", [3, name_cache.SLOT_BITS])
+@pytest.mark.parametrize("hash_bits", [3, 64])
 @pytest.mark.parametrize("seed", range(5))
-def test_the_cache_finds_what_the_dictionary_finds(seed, slot_bits, monkeypatch):
-    monkeypatch.setattr(name_cache, "SLOT_BITS", slot_bits)
+def test_the_cache_finds_what_the_dictionary_finds(seed, hash_bits, monkeypatch):
+    monkeypatch.setattr(name_cache, "MULTIPLIERS", name_cache.MULTIPLIERS << 64 - hash_bits)
     random, index, names = Random(seed), NodeIndex(), []
     cache = name_cache.NameCache(index.positions)
     for longest in (7, 8, 9, 3, 40, 256, 300):
@@ -61,15 +61,16 @@ def test_the_cache_finds_what_the_dictionary_finds(seed, slot_bits, monkeypatch)
             assert found.tolist() == index.positions(offered).tolist()
 
 
-def test_a_list_in_a_new_order_needs_next_to_no_look_ups():
+def test_each_name_is_looked_up_once_however_the_samples_fall():
     index, asked = NodeIndex(), []
     names = [f"ip-10-0-{n // 250}-{n % 250}.eu-west-1.compute.internal" for n in range(5000)]
     index.admit(names)
     cache = name_cache.NameCache(lambda some: asked.append(len(some)) or index.positions(some))
-    for order in (names, names[::-1]):
-        cache.positions(PackedNames.of(orjson.dumps(order)))
-    assert asked[0] == 5000
-    assert sum(asked[1:]) < 100
+    random = Random(0)
+    for offer in (*(random.sample(names, 500) for _ in range(20)), names, names[::-1]):
+        found = cache.positions(PackedNames.of(orjson.dumps(offer)))
+        assert found.tolist() == index.positions(offer).tolist()
+    assert sum(asked) == 5000
 
 
 def test_a_column_keeps_its_values_and_covers_each_node_that_is_added():
