@@ -49,8 +49,9 @@ class Script:
 
     async def stream(self):
         """Begins the reply to the next request, and leaves it open."""
-        request, _ = await self.requests.get()
+        request, answer = await self.requests.get()
         self.cut, response = request.transport.close, web.StreamResponse()
+        self.finish = lambda: answer.set_result(response)
         await response.prepare(request)
         return response
 
@@ -304,4 +305,17 @@ async def test_a_watch_that_breaks_during_a_delay_is_resumed(batched):
     await stream.write(event("ADDED", thing("second", 7)))
     script.cut()
     assert (await script.answer(event("ADDED", thing("third", 8))))["resourceVersion"] == "7"
+    await eventually(lambda: store.get("third"))
+
+
+async def test_a_delay_does_not_pass_to_the_next_request_on_its_connection(batched, monkeypatch):
+    script, stream, store, informer = batched
+    # One packet then holds both a whole batch and the end of the watch.
+    monkeypatch.setattr(batching, "LARGEST_BATCH", 1000)
+    informer.batching.release()
+    await stream.write(event("ADDED", thing("second", 7)))
+    await eventually(lambda: store.get("second"))
+    await stream.write_eof(event("ADDED", thing("large", 8, "x" * 1000)))
+    script.finish()
+    assert (await script.answer(event("ADDED", thing("third", 9))))["resourceVersion"] == "8"
     await eventually(lambda: store.get("third"))
