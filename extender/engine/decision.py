@@ -1,9 +1,9 @@
 """Combines the plugins' assessments into one verdict per node."""
 
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 
 import numpy as np
-from propcache.api import cached_property
 
 from extender.engine.budget import Awaited
 from extender.engine.name_cache import Positions

@@ -3,11 +3,11 @@
 import itertools
 import weakref
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from propcache.api import cached_property
 
 from extender.engine.name_cache import NameCache, Positions
 from extender.engine.packed_names import those_of

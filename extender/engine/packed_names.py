@@ -2,12 +2,12 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import orjson
 from numpy.typing import NDArray
-from propcache.api import cached_property
 
 FEWEST = 400
 """For fewer names than this, a list is faster."""

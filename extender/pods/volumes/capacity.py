@@ -2,10 +2,9 @@
 
 import operator
 from collections.abc import Iterable, Sequence
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
-from propcache.api import cached_property
 
 from extender.engine.nodes import Mask, Values, some
 from extender.engine.scores import share_left

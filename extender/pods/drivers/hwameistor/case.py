@@ -1,8 +1,7 @@
 """One pod's HwameiStor volumes, as this driver's rules see them."""
 
+from functools import cached_property
 from typing import NamedTuple
-
-from propcache.api import cached_property
 
 from extender.engine.nodes import Mask, some
 from extender.pods.claims import Claim
