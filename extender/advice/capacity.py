@@ -32,6 +32,8 @@ class Usage:
     largest_volume: int
     """That a new claim could still get."""
     promises: list[Promised]
+    written_percent: float | None
+    """For a thin pool: how much of its real space is in use. Its other figures are virtual."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +66,16 @@ def usages(storage: Storage) -> list[Usage]:
         ]
         figures = pool.total, pool.total - pool.free, promised, free
         found.append(
-            Usage(node, kind.label, pool.state, *figures, pool.nodes, max(largest, 0), promises)
+            Usage(
+                node,
+                kind.label,
+                pool.state,
+                *figures,
+                pool.nodes,
+                max(largest, 0),
+                promises,
+                pool.written_percent,
+            )
         )
     return sorted(found, key=lambda each: (each.node, each.pool))
 

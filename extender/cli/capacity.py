@@ -39,6 +39,8 @@ def _show(pools: list[Usage], by_class: list[Total]) -> None:
     for each in pools:
         state = text(each.state, "" if each.state == "Ready" else "red")
         pool = each.pool + f" (shared by {each.shared_by} nodes)" * (each.shared_by > 1)
+        if each.written_percent is not None:
+            pool += f" ({each.written_percent:g}% written)"
         owners = some_of([f"{p.to} ({format_bytes(p.size)})" for p in each.promises], 2)
         table.add_row(text(each.node), text(pool), state, _bar(each), *_sizes(each), text(owners))
     summary = output.table("Pool", "Nodes", "Total", *_SIZES)

@@ -171,6 +171,7 @@ def local_volume(
         "poolName": f"LocalStorage_Pool{pool_class}",
         "requiredCapacityBytes": size,
         "replicaNumber": len(nodes) or 1,
+        "convertible": len(nodes) > 1,
         "thin": thin,
         "volumegroup": group,
         "accessibility": {"nodes": list(nodes)},
@@ -185,6 +186,12 @@ def local_volume(
         spec=spec,
         status=status | made,
     )
+
+
+def migration_target_added(name: str, size: int, source: str, target: str) -> Json:
+    """A patch of a one-replica LocalVolume, as a migration makes it before it copies any file."""
+    config = replica_config(name, size, [source, target]) | {"convertible": False}
+    return {"spec": {"replicaNumber": 2, "convertible": False, "config": config}}
 
 
 def dataset(name: str, size: int, nodes: Sequence[str] = ()) -> list[Json]:

@@ -17,6 +17,8 @@ class Pool:
     thin_size: int = 0
     thin_ratio: str = "1.0"
     thin_volumes: dict[str, int] = field(default_factory=dict)
+    thin_data_percent: str = "0.00"
+    thin_metadata_percent: str = "0.00"
 
     @property
     def free(self) -> int:
@@ -79,6 +81,8 @@ def storage_node(name: str, pools: Mapping[str, Pool], state: str = "Ready") -> 
                 "size": pool.thin_size,
                 "overProvisionRatio": pool.thin_ratio,
                 "totalProvisionedSize": sum(pool.thin_volumes.values()),
+                "dataPercent": pool.thin_data_percent,
+                "metadataPercent": pool.thin_metadata_percent,
                 "thinVolumes": list(pool.thin_volumes),
             }
         described[f"LocalStorage_Pool{pool_class}"] = figures

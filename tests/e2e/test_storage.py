@@ -1,11 +1,15 @@
 """Thin volumes, raw disks, replicas and migrations. HwameiStor's agents are stand-ins."""
 
+import shlex
+
 import orjson
 
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, MIGRATE_STATE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from extender.sandbox.pools import Pool
+from tests.support.doctor import report
+from tests.support.kubectl import kubectl
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -135,3 +139,36 @@ async def test_a_preemptor_with_a_replicated_claim_is_not_stranded_by_its_annota
     )
     await placed(cluster.api, "urgent")
     assert len(await outcomes(cluster.api)) == 2
+
+
+async def test_an_aborted_migration_s_copy_gets_no_pod_and_doctor_keeps_the_original(cluster, run):
+    api = cluster.api
+    await cluster.add_nodes(2, 100)
+    volume = await cluster.storage.add_volume("data", GIB, ["n0"])
+    await api.patch("LocalVolume", volume, objects.migration_target_added(volume, GIB, "n0", "n1"))
+    await api.patch("Node", "n0", {"spec": {"unschedulable": True}})
+    await api.create(objects.replica(volume, "n1"), objects.pod("db", "data"))
+    await cluster.start()
+    assert "may be incomplete" in (await decided(api, ["db"]))["db"].refusal
+
+    marked = {"metadata": {"annotations": {MIGRATE_STATE: "migrateStarted"}}}
+    await api.patch("LocalVolume", volume, marked)
+    (finding,) = (await report(run))["migrations"]["findings"]
+    kubectl(cluster.plane, *shlex.split(finding["fix"])[1:])
+    spec = (await api.get("LocalVolume", volume))["spec"]
+    assert [each["hostname"] for each in spec["config"]["replicas"]] == ["n0"]
+    assert spec["replicaNumber"] == 1
+    await api.patch("Node", "n0", {"spec": {"unschedulable": False}})
+    assert await placed(api, "db") == "n0"
+
+
+async def test_thin_claims_avoid_a_nearly_full_pool_and_never_go_to_a_full_one(cluster):
+    for name, gib, percent in [("full", 90, "100.00"), ("nearly", 90, "95.00"), ("fresh", 10, "0")]:
+        pool = Pool(100 * GIB, thin_size=gib * GIB, thin_data_percent=percent)
+        await cluster.storage.add_node(name, HDD=pool)
+    await cluster.start()
+    await cluster.submit([objects.claim("free", "1Gi", "thin")])
+    assert await placed(cluster.api, "free") == "fresh"
+    on_full = {"kubernetes.io/hostname": "full"}
+    await cluster.submit([objects.claim("bent", "1Gi", "thin")], nodeSelector=on_full)
+    assert "physically full" in (await decided(cluster.api, ["bent"]))["bent"].refusal

@@ -3,6 +3,7 @@ import pytest
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.pools import Pool, storage_node
+from tests.support.advice import ask
 from tests.support.world import volume_of
 
 
@@ -76,3 +77,65 @@ async def test_a_higher_ratio_wakes_a_pod(world):
     await world.pipeline.filter(world.pod("p", "data"), ["a"])
     thin_node(world, ratio="2.5")
     assert await world.woken() == ["p"]
+
+
+def written(world, name, data, metadata="1.00", size=10):
+    """A thin pool in which nothing is provisioned, as when snapshots have filled it."""
+    pool = Pool(1000 * GIB, thin_size=size * GIB, thin_ratio="2.0")
+    pool.thin_data_percent, pool.thin_metadata_percent = data, metadata
+    world.add(storage_node(name, {"HDD": pool}))
+
+
+@pytest.mark.parametrize(
+    ("data", "metadata", "words"),
+    [
+        ("100.00", "1.00", "the HDD thin pool is physically full"),
+        ("100,00", "1,00", "the HDD thin pool is physically full"),
+        ("5.00", "100", "the HDD thin pool is physically full"),
+        ("NaN", "1.00", "readable overProvisionRatio and usage"),
+    ],
+)
+def test_a_physically_full_thin_pool_takes_no_new_thin_volume(world, data, metadata, words):
+    written(world, "a", data, metadata)
+    world.claim("thin", 1, "thin")
+    world.claim("thick", 1)
+    world.bound("existing", ["a"], thin=True)
+    assert words in world.reason("thin", nodes=["a"])
+    assert world.passing("thick", "existing") == ["a"]
+
+
+@pytest.mark.parametrize("source", [objects.clone_source("data"), objects.snapshot_source("snap")])
+async def test_a_thin_copy_waits_until_the_full_pool_is_extended(world, source):
+    written(world, "a", "100.00")
+    world.bound("data", ["a"], thin=True)
+    world.snapshot("snap", "data", ["a"], thin=True)
+    world.claim("copy", 1, "thin", dataSource=source)
+    refused = (await world.pipeline.filter(world.pod("p", "copy"), ["a"])).refused
+    assert "physically full" in refused["a"]
+    written(world, "a", "50.00")
+    assert await world.woken() == ["p"]
+
+
+def test_thin_pools_rank_by_real_space_and_a_nearly_full_one_last(world):
+    written(world, "a", "90.00", size=500)
+    written(world, "b", "50.00")
+    written(world, "c", "0.00")
+    world.claim("data", 1, "thin")
+    assert world.scores("data") == [0, 5, 10]
+    assert world.passing("data") == ["a", "b", "c"]
+
+
+async def test_capacity_and_doctor_show_how_full_a_thin_pool_is(world):
+    for name, percent in [("a", "100.00"), ("b", "85.50"), ("c", "10.00")]:
+        written(world, name, percent)
+    pools = (await ask(world, "capacity", "-o", "json")).json["pools"]
+    thin = [each for each in pools if each["pool"] == "HDD thin"]
+    assert [(each["state"], each["writtenPercent"], each["largestVolume"]) for each in thin] == [
+        ("Full", 100, 0),
+        ("Ready", 85.5, 20 * GIB),
+        ("Ready", 10, 20 * GIB),
+    ]
+    assert "85.5% written" in (await ask(world, "capacity")).text
+    full, nearly = [each async for each in world.hwameistor.checks()["thin pools"]]
+    assert (full.level, nearly.level) == ("failure", "warning")
+    assert "node b is nearly full: 85.5% of its data space" in nearly.message

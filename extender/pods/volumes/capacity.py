@@ -28,6 +28,7 @@ class Capacity:
         self.within_limit: dict[PoolKind, Mask] = {}
         self.headroom: dict[str, Values] = {}
         """By resource. A volume that has its node already may use it."""
+        self._score_weights = storage.score_weights
         needs = {}
         masks: list[Mask] = []
         for volume in volumes:
@@ -73,6 +74,9 @@ class Capacity:
         """
         rooms = [self.rooms[pool.resource] for pool in self.by_pool]
         shares = [share_left((r.after_holds - r.expected) >> 20, r.wanted >> 20) for r in rooms]
+        for at, pool in enumerate(self.by_pool):
+            if (weights := self._score_weights.get(pool.resource)) is not None:
+                shares[at] = (shares[at] * weights.values).astype(np.int64)
         mean: Values = np.sum(shares, axis=0) // len(shares) if shares[1:] else shares[0]
         return mean
 

@@ -75,6 +75,7 @@ class Rehearsal:
         moved = structs.replace(claim, uid=f"moved-{claim.uid}", size=bound.size, source=None)
         if placed := storage.placed_volume(bound.handle):
             movable = placed.pins_pod and node in placed.nodes and not placed.pool.whole_disks
+            movable &= placed.movable
             return (NewVolume(moved, placed.pool, placed.size), placed.nodes) if movable else None
         nodes = storage.context.node_labels.within(bound.topology or ())
         storage_class = storage.classes.get(claim.storage_class)

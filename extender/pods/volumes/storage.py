@@ -53,6 +53,8 @@ class Storage:
         """By a pool's resource; zero where a node lacks the pool."""
         self.ready: dict[str, Column[np.bool_]] = defaultdict(lambda: Column(index, np.bool_))
         self.headroom: dict[str, Column[np.int64]] = defaultdict(lambda: Column(index, np.int64))
+        self.score_weights: dict[str, Column[np.float64]] = {}
+        """By a pool's resource, if its driver scales the nodes' scores: a factor from 0 to 1."""
         self._pools: dict[str, dict[str, Mapping[PoolKind, Pool]]] = defaultdict(dict)
         """By reporter and node."""
         self._volumes: list[tuple[Store[Any], Callable[[Any], PlacedVolume | None]]] = []

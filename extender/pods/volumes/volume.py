@@ -46,6 +46,8 @@ class Pool:
     """If `total` is an estimate that can dip: the limit instead."""
     nodes: int = 1
     """How many draw on it."""
+    written_percent: float | None = None
+    """For a thin pool: how much of its real space is in use."""
 
     @property
     def limit(self) -> int:
@@ -115,6 +117,8 @@ class PlacedVolume(Struct, frozen=True):
     unmade: Unmade | None = None
     growth: int = 0
     """The part of `size` that an expansion has yet to allocate."""
+    movable: bool = True
+    """False if a migration could not be trusted to keep its data."""
 
     @property
     def amounts(self) -> Amounts:

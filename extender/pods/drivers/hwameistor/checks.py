@@ -3,6 +3,8 @@
 from collections.abc import AsyncIterator
 
 from extender.kube.indexes import name_of
+from extender.pods.drivers.hwameistor import unfinished_copies
+from extender.pods.drivers.hwameistor.pools import pool_class
 from extender.pods.drivers.hwameistor.records import (
     DISK_DRIVER,
     LVM_DRIVER,
@@ -10,6 +12,7 @@ from extender.pods.drivers.hwameistor.records import (
     MIGRATIONS,
 )
 from extender.pods.drivers.hwameistor.state import HwameiStorState
+from extender.pods.drivers.hwameistor.thin import NEARLY_FULL_PERCENT
 from extender.pods.findings import Finding, kubectl, list_if_any
 
 _KINDS_NEEDED_BY = {
@@ -48,18 +51,41 @@ async def stray_pods(state: HwameiStorState) -> AsyncIterator[Finding]:
 
 
 async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
+    listed = await list_if_any(state.storage.context.client, MIGRATIONS.path(), "items")
     under_way = {
         each.child("spec").text("volumeName")
-        for each in await list_if_any(state.storage.context.client, MIGRATIONS.path(), "items")
+        for each in listed
         if each.child("status").text("state") not in _ENDED
     }
     groups = {volume.group for name in under_way if (volume := state.volumes.get(name))} - {""}
     for name, volume in sorted(state.volumes.items()):
-        if volume.migrating and name not in under_way and volume.group not in groups:
+        if name in under_way or volume.group in groups:
+            continue
+        if volume.has_unfinished_copy and not volume.doomed:
+            yield unfinished_copies.finding(name, volume)
+        elif volume.migrating:
             message = (
                 f"volume {name} is marked as migrating, but its migration was aborted or is gone"
             )
             yield Finding(message, kubectl("annotate", "localvolume", name, f"{MIGRATE_STATE}-"))
+
+
+async def thin_pools(state: HwameiStorState) -> AsyncIterator[Finding]:
+    for node, status in sorted(state.nodes.items()):
+        for name, pool in sorted(status.pools.items()):
+            if pool.thin_percent < NEARLY_FULL_PERCENT:
+                continue
+            full = pool.thin_percent >= 100
+            effect = "Writes to its volumes fail" if full else "At 100% writes to its volumes fail"
+            message = (
+                f"the {pool_class(name)} thin pool of node {node} is "
+                f"{'physically' if full else 'nearly'} full: {pool.thin_data_percent:g}% of its "
+                f"data space and {pool.thin_metadata_percent:g}% of its metadata space are used. "
+                f"{effect}. Extend it with a ThinPoolClaim, or delete thin volumes or snapshots"
+            )
+            yield Finding(
+                message, kubectl("get", "thinpoolclaims"), "failure" if full else "warning"
+            )
 
 
 async def volumes(state: HwameiStorState) -> AsyncIterator[Finding]:

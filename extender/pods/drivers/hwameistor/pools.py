@@ -9,6 +9,9 @@ from extender.pods.volumes.volume import READY, PlacedVolume, Pool, PoolKind
 EXTENT = 4 * 2**20
 """LVM allocates in multiples of this."""
 
+FULL = "Full"
+"""The state of a thin pool that has no real space left."""
+
 POOL_CLASSES = ("HDD", "SSD", "NVMe")
 _POOL_PREFIX = "LocalStorage_Pool"
 
@@ -66,6 +69,7 @@ def placed_lvm_volume(volume: LocalVolume) -> PlacedVolume | None:
         attached=bool(volume.published_node),
         unmade=volume.unmade,
         growth=max(size - rounded(volume.allocated), 0) if volume.allocated else 0,
+        movable=not volume.has_unfinished_copy,
     )
 
 
@@ -82,8 +86,14 @@ def lvm_pools(node: StorageNode) -> tuple[dict[PoolKind, Pool], dict[str, Supply
         pools[thick] = Pool(pool.total_bytes, pool.free_bytes, pool.volumes, limit, node.state)
         slots[thick.slots] = Supply(pool.free_slots, pool.volumes)
         if pool.thin_free is not None:
-            thin = Pool(pool.thin_total, pool.thin_free, pool.thin_volumes, limit, node.state)
-            pools[lvm_pool(name, True)] = thin
+            pools[lvm_pool(name, True)] = Pool(
+                pool.thin_total,
+                pool.thin_free,
+                pool.thin_volumes,
+                limit,
+                FULL if pool.thin_percent >= 100 else node.state,
+                written_percent=pool.thin_percent,
+            )
     return pools, slots
 
 

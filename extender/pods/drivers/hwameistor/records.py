@@ -45,6 +45,14 @@ class Pool:
     thin_free: int | None
     """None without a thin pool whose figures can be read."""
     thin_volumes: frozenset[str]
+    thin_data_percent: float
+    """How much of the thin pool's real space has been written, whatever is provisioned."""
+    thin_metadata_percent: float
+
+    @property
+    def thin_percent(self) -> float:
+        """Writes fail when either the data or the metadata reaches 100."""
+        return max(self.thin_data_percent, self.thin_metadata_percent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +80,19 @@ class LocalVolume:
     doomed: bool
     """Its deletion has been asked for."""
     unmade: Unmade | None
+    original_node: str
+    """Where the volume was created, unless a migration has since dropped that replica."""
+    all_replicas_ready: bool
+    """The controller has seen a Ready LocalVolumeReplica for each of `replica_nodes`."""
+
+    @property
+    def has_unfinished_copy(self) -> bool:
+        """Whether a migration has added a replica that may be empty or partly copied.
+
+        Without DRBD only a migration gives a volume a second replica, and that one reports Ready
+        and synced before any file is copied. Aborting the migration leaves it in place.
+        """
+        return len(self.replica_nodes) > 1 and not self.convertible and not self.dataset
 
     @property
     def nodes(self) -> tuple[str, ...]:
@@ -144,7 +165,8 @@ def read_storage_node(node: Fields) -> StorageNode:
 def _read_pool(pool: Fields) -> Pool:
     total = _figure(pool, "totalCapacityBytes")
     thin_pool = pool.child("thinPool")
-    thin_total = _thin_total(thin_pool)
+    data, metadata = _percent(thin_pool, "dataPercent"), _percent(thin_pool, "metadataPercent")
+    thin_total = 0 if data is None or metadata is None else _thin_total(thin_pool)
     return Pool(
         total_bytes=total,
         free_bytes=total - _figure(pool, "usedCapacityBytes"),
@@ -154,7 +176,15 @@ def _read_pool(pool: Fields) -> Pool:
         thin_total=thin_total,
         thin_free=thin_total - _figure(thin_pool, "totalProvisionedSize") if thin_total else None,
         thin_volumes=frozenset(thin_pool.texts("thinVolumes")),
+        thin_data_percent=data or 0,
+        thin_metadata_percent=metadata or 0,
     )
+
+
+def _percent(thin_pool: Fields, key: str) -> float | None:
+    """A percentage as `lvs` prints it in any locale. 0 if it is absent, None if it is malformed."""
+    text = thin_pool.text(key).strip().replace(",", ".") or "0"
+    return min(float(text), 100) if re.fullmatch(r"\d{1,9}(\.\d{0,20})?", text) else None
 
 
 def _thin_total(thin_pool: Fields) -> int:
@@ -171,6 +201,10 @@ def read_local_volume(volume: Fields) -> LocalVolume:
     allocated = _figure(status, "allocatedCapacityBytes")
     made = allocated or status.text("state") == READY
     replicas = spec.child("config").children("replicas")
+    # Replicas are appended, and one that a migration adds is not primary.
+    original = replicas[0].text("hostname") if replicas and replicas[0].flag("primary") else ""
+    # The state stays Ready for a moment after a replica is added, but the list lacks it.
+    seen_ready = status.texts("replicas") or replicas
     return LocalVolume(
         pool=sys.intern(spec.text("poolName")),
         size=_figure(spec, "requiredCapacityBytes"),
@@ -187,6 +221,8 @@ def read_local_volume(volume: Fields) -> LocalVolume:
         convertible=spec.flag("convertible"),
         doomed=spec.flag("delete"),
         unmade=None if made else _unmade(metadata),
+        original_node=sys.intern(original),
+        all_replicas_ready=status.text("state") == READY and len(seen_ready) >= len(replicas),
     )
 
 

@@ -11,7 +11,11 @@ from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import pools
 from extender.pods.drivers.hwameistor.planning import NewLvmVolume
 from extender.pods.drivers.hwameistor.records import LVM_DRIVER, READY, LocalSnapshot, LocalVolume
-from extender.pods.drivers.hwameistor.rules.existing import migration
+from extender.pods.drivers.hwameistor.rules.existing import (
+    check_not_migrating,
+    incomplete_replica,
+    migration,
+)
 from extender.pods.drivers.hwameistor.state import HwameiStorState
 from extender.pods.plugin import Lookup
 from extender.pods.rules import Rule
@@ -65,6 +69,7 @@ def _restore(new: NewLvmVolume, key: str, state: HwameiStorState, lookup: Lookup
     if set(source.nodes).isdisjoint(snapshot.nodes):
         why = f"{what} has left the snapshot's node, and a thick restore needs both on one"
         raise blocked(copies.snapshot, claim, why)
+    check_not_migrating(state, lookup, claim, source.group)
     return _copy_of(new, copies.snapshot, what, source)
 
 
@@ -101,6 +106,7 @@ def _clone(new: NewLvmVolume, key: str, state: HwameiStorState, lookup: Lookup) 
         raise blocked(copies.clone, claim, why)
     if new.pool.thin:
         _check_thin(new, copies.clone, what, volume.thin, volume.pool)
+    check_not_migrating(state, lookup, claim, volume.group)
     return _copy_of(new, copies.clone, what, volume)
 
 
@@ -109,6 +115,9 @@ def _copy_of(new: NewLvmVolume, rule: Rule[Any], what: str, source: LocalVolume)
     claim = new.claim
     if source.migrating:
         raise blocked(migration, claim, f"{what} is migrating")
+    if source.has_unfinished_copy:
+        why = f"{what} has a replica that may be incomplete, since a migration did not finish"
+        raise blocked(incomplete_replica, claim, why)
     if source.replicas > 1:
         why = f"{what} has {source.replicas} replicas, and the driver copies only volumes with one"
         raise blocked(rule, claim, why)

@@ -6,6 +6,8 @@ from extender.engine.plugins import Condition
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
+from extender.pods.drivers.hwameistor.state import HwameiStorState
+from extender.pods.plugin import Lookup
 from extender.pods.rules import About, Stage, rule
 from extender.pods.volumes.reasons import blocked, refusal
 from extender.pods.volumes.volume import ExistingVolume
@@ -31,13 +33,13 @@ def migration(case: HwameiStorCase) -> tuple[()]:
         if found.migrating:
             why = f"its volume {existing.name} is migrating ({MIGRATE_STATE} is migrateStarted)"
             raise blocked(migration, existing.claim, why)
-        check_not_migrating(case, existing.claim, found.group)
+        check_not_migrating(case.state, case.lookup, existing.claim, found.group)
     return ()
 
 
-def check_not_migrating(case: HwameiStorCase, claim: Claim, group: str) -> None:
+def check_not_migrating(state: HwameiStorState, lookup: Lookup, claim: Claim, group: str) -> None:
     """A group migrates as a whole. Raises Blocked."""
-    if group and (migrating := case.lookup.all(case.state.migrating_by_group, group)):
+    if group and (migrating := lookup.all(state.migrating_by_group, group)):
         why = f"volume {min(migrating)} of its LocalVolumeGroup {group} is migrating"
         raise blocked(migration, claim, why)
 
@@ -68,6 +70,23 @@ def volume(case: HwameiStorCase) -> tuple[()]:
 
 
 @rule(
+    "incomplete-replica",
+    requires="The node's replica is not one that a migration may have left partly copied",
+    waits_for="the unfinished copy to be dropped",
+    remedy="run doctor, which says how to keep the complete replica",
+    stage=Stage.DATA,
+    at_bind=True,
+    about=About.EXISTING,
+)
+def incomplete_replica(case: HwameiStorCase) -> Iterator[Condition]:
+    for existing, found in _local_volumes(case):
+        if found.has_unfinished_copy:
+            doubtful = case.index.only(set(found.replica_nodes) - {found.original_node})
+            why = "a migration did not finish, so the replica of its volume there may be incomplete"
+            yield Condition(~doubtful, refusal(incomplete_replica, existing.claim, why))
+
+
+@rule(
     "attached",
     requires="The volume is not published to another node",
     waits_for="the volume to detach",
@@ -86,7 +105,7 @@ def attached(case: HwameiStorCase) -> Iterator[Condition]:
 
 @rule(
     "replica-state",
-    requires="The node's LocalVolumeReplica, if there is one, is Ready and synced",
+    requires="The node's LocalVolumeReplica is Ready and synced",
     waits_for="the replica to sync",
     remedy="check the LocalVolumeReplica",
     stage=Stage.DATA,
@@ -95,10 +114,27 @@ def attached(case: HwameiStorCase) -> Iterator[Condition]:
 )
 def replica_state(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):
-        lagging = case.lookup.all(case.state.unattachable_by_volume, existing.name)
-        if lagging and not found.dataset:
-            for key in lagging:  # So that bind reads it afresh before it refuses.
-                case.lookup.find(case.state.replicas, key)
-            nodes = case.index.only(replica.node for replica in lagging.values())
+        if found.dataset:
+            continue
+        replicas = case.lookup.all(case.state.replicas_by_volume, existing.name)
+        unreadable = _unreadable_replicas(case, existing.name)
+        lagging = {key: each.node for key, each in replicas.items() if not each.attachable}
+        for key in lagging:  # So that bind reads it afresh before it refuses.
+            case.lookup.find(case.state.replicas, key)
+        if lagging:
             why = "the replica of its volume there is not Ready and synced"
+            nodes = case.index.only(lagging.values())
             yield Condition(~nodes, refusal(replica_state, existing.claim, why))
+        # A migration or a conversion names the new node before its agent creates the replica.
+        if unreadable or (replicas and not found.all_replicas_ready):
+            why = "the LocalVolumeReplica of its volume there is missing or cannot be read"
+            nodes = case.index.only(each.node for each in replicas.values())
+            yield Condition(nodes, refusal(replica_state, existing.claim, why))
+
+
+def _unreadable_replicas(case: HwameiStorCase, volume_name: str) -> bool:
+    """Whether the volume has any. A replica's name is its volume's, with a suffix."""
+    store = case.state.replicas
+    keys = [key for key in store.unreadable if key.startswith(f"{volume_name}-")]
+    case.common.wake_on(*((store.resource.kind, key) for key in keys))
+    return bool(keys)

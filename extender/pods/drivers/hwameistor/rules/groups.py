@@ -19,7 +19,7 @@ from extender.pods.volumes.reasons import blocked, refusal
 )
 def group(case: HwameiStorCase) -> Iterator[Condition]:
     for claim, name, nodes in case.groups:
-        check_not_migrating(case, claim, name)
+        check_not_migrating(case.state, case.lookup, claim, name)
         if not nodes:
             raise blocked(group, claim, f"its LocalVolumeGroup {name} has no nodes yet")
         inherited, earlier = case.index.only(nodes), case.common.replicas_within

@@ -55,8 +55,24 @@ def thin_pool(case: HwameiStorCase) -> Iterator[Condition]:
             thick = lvm_pool(kind.name, False)
             why = f"no {thick.label} pool"
             yield Condition(limits[thick.resource].values > 0, refusal(pool, claims, why))
-            why = f"no {kind.label} pool with a size and a readable overProvisionRatio"
+            why = f"no {kind.label} pool with a size and a readable overProvisionRatio and usage"
             yield Condition(limits[kind.resource].values > 0, refusal(pool, claims, why))
+
+
+@rule(
+    "thin-pool-full",
+    requires="A new thin volume's pool has real space left, for data and for metadata",
+    waits_for="real space in a thin pool",
+    remedy="extend the thin pool with a ThinPoolClaim, or delete thin volumes or snapshots",
+    stage=Stage.DATA,
+)
+def thin_pool_full(case: HwameiStorCase) -> Iterator[Condition]:
+    for kind, claims in claims_by_pool(case.common):
+        if isinstance(kind, LvmPool) and kind.thin:
+            # Earlier rules have refused the nodes that lack the pool or are not Ready.
+            usable = case.common.storage.ready[kind.resource].values
+            why = f"the {kind.label} pool is physically full, so writes would fail"
+            yield Condition(usable, refusal(thin_pool_full, claims, why))
 
 
 @rule(
