@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from extender.engine.budget import Awaited
-from extender.engine.name_cache import Positions
-from extender.engine.nodes import Candidates, Mask, Values, some
+from extender.engine.nodes import Candidates, Mask, Positions, Values, some
 from extender.engine.plugins import Assessment, Condition, Outlook, Refusal, Verb
 from extender.engine.scores import Ranking, merge
 from extender.engine.signals import Topic

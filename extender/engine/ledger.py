@@ -21,8 +21,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
-from extender.engine.name_cache import Positions
-from extender.engine.nodes import UNKNOWN, Column, Mask, NodeIndex, Values, some
+from extender.engine.nodes import UNKNOWN, Column, Mask, NodeIndex, Positions, Values, some
 from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]

@@ -9,12 +9,10 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.engine.name_cache import NameCache, Positions
-from extender.engine.packed_names import those_of
-
 Mask = NDArray[np.bool_]
 """One flag per position in a NodeIndex."""
 Values = NDArray[np.int64]
+Positions = NDArray[np.intp]
 Scalar = TypeVar("Scalar", bound=np.generic)
 
 UNKNOWN = 0
@@ -27,6 +25,10 @@ LONGEST_NAME = 253
 def some(mask: Mask) -> bool:
     """`mask.any()`, without the overhead of a reduction."""
     return 1 in mask.tobytes()
+
+
+def those_of(names: Sequence[str], keep: Mask) -> list[str]:
+    return list(itertools.compress(names, keep.tobytes()))
 
 
 def best_of(among: Mask, merits: Iterable[NDArray[Any]]) -> int:
@@ -43,7 +45,6 @@ class NodeIndex:
     def __init__(self) -> None:
         self.names = [""]
         self._positions: dict[str, int] = {}
-        self._cache = NameCache(self.positions)
         self.full_columns: weakref.WeakSet[Column[Any]] = weakref.WeakSet()
         """Those that have been read since a node was last added."""
 
@@ -67,7 +68,7 @@ class NodeIndex:
 
     def admit(self, names: Sequence[str]) -> Positions:
         """Their positions, adding those that no watch has shown us yet."""
-        positions = self._cache.positions(names)
+        positions = self.positions(names)
         if np.count_nonzero(positions) < len(positions):
             for at in np.flatnonzero(positions == UNKNOWN)[: max(MOST_NODES - len(self), 0)]:
                 if len(names[at]) <= LONGEST_NAME:

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 
 from prometheus_client import CollectorRegistry, Gauge
 
-from extender.kube.batching import Batching
 from extender.kube.client import KubeClient
 from extender.kube.faults import Faults
 from extender.kube.fields import Fields, Json
@@ -45,9 +44,6 @@ class Cache:
         store.subscribe(lambda key, _old, _new: self._on_change((resource.kind, key)))
         self._informers[resource.kind] = Informer(self._client, store, self._pacing, self._clock)
         return store
-
-    def batching(self, resource: Resource) -> Batching:
-        return self._informers[resource.kind].batching
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:

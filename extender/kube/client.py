@@ -19,7 +19,6 @@ import aiohttp
 import orjson
 from aiohttp import ClientTimeout
 
-from extender.kube.batching import Batching
 from extender.kube.credentials import Access
 from extender.kube.fields import Json
 from extender.kube.kubeconfig import OWN_FILE, from_files, in_cluster
@@ -106,24 +105,19 @@ class KubeClient:
         return _reply_in(splitter.envelope)
 
     async def watch(
-        self, path: str, query: Mapping[str, str], silence: float, batching: Batching
+        self, path: str, query: Mapping[str, str], silence: float
     ) -> AsyncGenerator[Any, None]:
         """The events of one watch request. Raises Silence after `silence` quiet seconds."""
         query = {**query, "watch": "true"}
         limits = ClientTimeout(connect=REQUEST_TIMEOUT, sock_read=silence)
         async with self._open("GET", path, query, None, limits) as response:
             begun: list[bytes] = []  # aiohttp's own lines have a limit, and objects have none.
-            try:
-                async for chunk in response.content.iter_any():
-                    *lines, rest = chunk.split(b"\n")
-                    for line in lines:
-                        whole, begun = b"".join([*begun, line]), []
-                        yield salvage(whole)
-                    begun.append(rest)
-                    if not rest and response.connection and response.connection.transport:
-                        batching.after_read(response.connection.transport)
-            finally:
-                batching.release()  # The connection may serve another request next.
+            async for chunk in response.content.iter_any():
+                *lines, rest = chunk.split(b"\n")
+                for line in lines:
+                    whole, begun = b"".join([*begun, line]), []
+                    yield salvage(whole)
+                begun.append(rest)
             if any(begun):
                 raise ApiError(UNREACHABLE, "the watch broke off within an event")
 

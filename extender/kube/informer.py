@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import structlog
 
-from extender.kube.batching import Batching
 from extender.kube.client import ApiError, KubeClient, Silence
 from extender.kube.faults import describe
 from extender.kube.fields import Fields, Json
@@ -78,7 +77,6 @@ class Informer:
         """It is optional, and we may not list it."""
         self.current_at = clock()
         """When the store was last known to be in step."""
-        self.batching = Batching(clock)
         self._clock = clock
         self._client = client
         self._store = store
@@ -194,7 +192,7 @@ class Informer:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        events = self._client.watch(self._path, query, self._pacing.silence, self.batching)
+        events = self._client.watch(self._path, query, self._pacing.silence)
         count, in_step = 0, True
         try:
             async with contextlib.aclosing(events):

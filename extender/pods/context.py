@@ -16,11 +16,11 @@ from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
 from extender.pods.claims import read_claim
 from extender.pods.deferred import DeferredWork
-from extender.pods.known_pods import KnownPods
 from extender.pods.node_labels import NodeLabels
 from extender.pods.node_verdicts import NodeVerdicts
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
+from extender.pods.pod import read_pod
 
 
 class Context:
@@ -42,8 +42,7 @@ class Context:
         self.cache = Cache(client, self.signals.emit, pacing, clock, self.faults)
         self.acting = False
         """Whether to do anything unasked: we lead, and the caches are current."""
-        self.known_pods = KnownPods()
-        self.pods = self.cache.watch(PODS, self.known_pods.read)
+        self.pods = self.cache.watch(PODS, read_pod)
         self.claim_annotations: list[str] = []
         """The keys that claims keep. A driver adds its own when it is made."""
         self.claims = self.cache.watch(CLAIMS, lambda raw: read_claim(raw, self.claim_annotations))

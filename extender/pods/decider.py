@@ -11,7 +11,7 @@ from extender.engine.nodes import Candidates, Mask, some
 from extender.engine.plugins import Assessment, Refusal, Verb
 from extender.engine.signals import Topic
 from extender.kube.faults import describe
-from extender.kube.resources import CLAIMS, PODS
+from extender.kube.resources import PODS
 from extender.pods.context import Context
 from extender.pods.deferred import BUSY, LIMIT
 from extender.pods.plugin import UNREADABLE, Blocked, PodPlugin
@@ -41,7 +41,6 @@ class Decider:
         self._context = context
         self._plugins = plugins
         self._rereads = Rereads(context)
-        self._claim_batching = context.cache.batching(CLAIMS)
         self._first_waits: TTLCache[tuple[str, Verb], float] = TTLCache(
             REMEMBERED, context.options.hold_timeout, context.clock
         )
@@ -79,12 +78,7 @@ class Decider:
             decision = self.decide(pod, candidates.mask())
             if verb is Verb.PREEMPT:  # It is prepared for once it has its nomination.
                 decision = Decision(decision.offered, decision.assessments, as_prepared=True)
-            unconfirmed = decision.unconfirmed
-            if unconfirmed or some(decision.contended) or not some(decision.passed):
-                self._claim_batching.end()  # A claim's next event may change the answer.
-            else:
-                self._claim_batching.did_without()
-            if reread := self._rereads.outstanding(pod, unconfirmed):
+            if reread := self._rereads.outstanding(pod, decision.unconfirmed):
                 if reread.failure or not await waits.wait([reread.awaited]):
                     return self._parked_for_reads(pod, decision, reread)
                 continue

@@ -69,13 +69,10 @@ class _Cycle(Struct):
     decision: Decision
     passed: Sequence[str]
     expires: float
-    known_scores: Values | None = None
 
     def scores(self) -> Values:
-        if self.known_scores is None:
-            offered = self.candidates.positions
-            self.known_scores = self.decision.scores(offered[self.decision.passed[offered]])
-        return self.known_scores
+        offered = self.candidates.positions
+        return self.decision.scores(offered[self.decision.passed[offered]])
 
 
 class Pipeline:
@@ -116,7 +113,7 @@ class Pipeline:
             self._refusals.labels(name)
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
-        await self.ahead.overtaken(pod)
+        self.ahead.overtaken(pod)
         candidates = Candidates(self._context.index, names)
         try:
             return self._filtered(
@@ -136,13 +133,6 @@ class Pipeline:
             candidates = Candidates(self._context.index, names)
             return (await self.decider.answered(pod, candidates)).scores(candidates.positions)
         return np.zeros(len(names), np.int64)
-
-    def next_scores(self) -> tuple[Sequence[str], Values] | None:
-        """The names that prioritize should bring next, and the very array that it would return."""
-        if cycle := self._cycle:
-            with self._context.faults.guard(PODS, cycle.pod.key, cycle.pod.uid):
-                return cycle.passed, cycle.scores()
-        return None
 
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""

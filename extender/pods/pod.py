@@ -31,7 +31,7 @@ class ClaimUse(Struct, frozen=True):
     ephemeral: bool
 
 
-class Pod(Struct, frozen=True, weakref=True):
+class Pod(Struct, frozen=True):
     key: str
     uid: str
     scheduler: str

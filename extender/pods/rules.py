@@ -22,21 +22,6 @@ class Stage(enum.IntEnum):
     LAST = enum.auto()
 
 
-class About(enum.IntEnum):
-    """The volumes that a check looks at. It is skipped for a pod that has none of them."""
-
-    ANY = enum.auto()
-    EXISTING = enum.auto()
-    SELECTED = enum.auto()
-    """New, and its claim has a node."""
-    REPLICATED = enum.auto()
-    """New, with several replicas."""
-    COPIED = enum.auto()
-    """New, and confined by its source."""
-    WHOLE_DISK = enum.auto()
-    """New, and takes a disk."""
-
-
 @dataclass(frozen=True, slots=True)
 class Rule(Generic[Case]):
     name: str
@@ -49,19 +34,16 @@ class Rule(Generic[Case]):
     stage: Stage = Stage.LAST
     at_bind: bool = False
     """Its outcome can change after filter, so bind checks it again."""
-    about: About = About.ANY
     pod_at_fault: bool = False
     """A refusal is reported as one of an unreadable object."""
 
     def refusal(self, reason: str | Callable[[], str]) -> Refusal:
         return Refusal(self.name, reason)
 
-    def checked_by(
-        self, stage: Stage, about: About = About.ANY
-    ) -> Callable[[Check[Other]], "Rule[Other]"]:
+    def checked_by(self, stage: Stage) -> Callable[[Check[Other]], "Rule[Other]"]:
         """Decorates a further check that refuses under this rule's name."""
         same: Rule[Any] = self
-        return lambda check: replace(same, check=check, stage=stage, at_bind=False, about=about)
+        return lambda check: replace(same, check=check, stage=stage, at_bind=False)
 
 
 def rule(
@@ -72,10 +54,9 @@ def rule(
     remedy: str,
     stage: Stage = Stage.LAST,
     at_bind: bool = False,
-    about: About = About.ANY,
 ) -> Callable[[Check[Case]], Rule[Case]]:
     """Decorates a check."""
-    return lambda check: Rule(name, requires, waits_for, remedy, check, stage, at_bind, about)
+    return lambda check: Rule(name, requires, waits_for, remedy, check, stage, at_bind)
 
 
 def by_name(rules: Iterable[Rule[Any]]) -> dict[str, Rule[Any]]:

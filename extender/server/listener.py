@@ -3,11 +3,10 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 import structlog
-from aiohttp import hdrs, web
+from aiohttp import web
 
 log = structlog.get_logger()
 
@@ -16,20 +15,9 @@ DRAIN_TIMEOUT = 20.0
 # kube-scheduler sends a burst's binds all at once, each on a connection of its own.
 BACKLOG = 4096
 
-_Handler = Callable[[Any], Awaitable[web.StreamResponse]]
-
 
 class ListenError(Exception):
     """The address cannot be used."""
-
-
-def _plain_handlers(app: web.Application) -> dict[tuple[str, str], _Handler]:
-    """By method and path: those that need nothing of the router, which is slow for a verb."""
-    return {
-        (route.method, route.resource.canonical): route.handler
-        for route in app.router.routes()
-        if isinstance(route.resource, web.PlainResource) and not app.middlewares
-    }
 
 
 @contextlib.asynccontextmanager
@@ -39,7 +27,6 @@ async def listening(
     in_flight = 0
     idle = asyncio.Event()
     idle.set()
-    plain = _plain_handlers(app)
 
     # aiohttp's own shutdown stops reading, which would strand a call whose body is still arriving.
     async def count_calls(request: web.BaseRequest) -> web.StreamResponse:
@@ -47,9 +34,7 @@ async def listening(
         in_flight += 1
         idle.clear()
         try:
-            if hdrs.EXPECT in request.headers:  # Only the router sends "100 Continue".
-                return await routed(request)
-            return await plain.get((request.method, request.raw_path), routed)(request)
+            return await routed(request)
         finally:
             in_flight -= 1
             if not in_flight:

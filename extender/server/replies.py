@@ -1,4 +1,4 @@
-"""The long parts of our replies to kube-scheduler, written without an object per node."""
+"""The long parts of our replies to kube-scheduler."""
 
 from collections.abc import Iterable, Sequence
 from itertools import starmap
@@ -8,25 +8,17 @@ import numpy as np
 import orjson
 from aiohttp import web
 
-from extender.engine.nodes import Values
-from extender.engine.packed_names import PackedNames, those_of
-from extender.engine.scores import TOP_SCORE
+from extender.engine.nodes import Values, those_of
 from extender.kube.fields import Json
 from extender.kube.outline import CHUNK
 
 FEWEST_TO_THIN = 300
 """A reply to fewer names lists them all."""
-_SPELT = np.array([b"%4d" % score for score in range(-TOP_SCORE, TOP_SCORE + 1)]).view(np.uint32)
-_AFTER_NAME = b'","Score":????},{"Host":"'
 
 
 class _HostScore(msgspec.Struct, rename="pascal", gc=False):
     host: str
     score: int
-
-
-def name_list(names: Sequence[str]) -> Sequence[str] | orjson.Fragment:
-    return orjson.Fragment(names.json) if type(names) is PackedNames else names
 
 
 async def stream_nodes(
@@ -46,7 +38,7 @@ async def stream_nodes(
     return response
 
 
-def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
+def host_scores(names: Sequence[str], scores: Values) -> bytes:
     """prioritize's reply."""
     # A node left out scores 0, and kube-scheduler spends several microseconds on each that is not.
     if len(scores) >= FEWEST_TO_THIN and np.count_nonzero(scores) < len(scores):
@@ -54,23 +46,13 @@ def host_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
     return _listing(names, scores)
 
 
-def relative_scores(names: Sequence[str], scores: Values) -> bytes | bytearray:
+def relative_scores(names: Sequence[str], scores: Values) -> bytes:
     """The same, less the commonest score. Every node's total moves alike, and most go unlisted."""
     commonest = np.bincount(scores, minlength=1).argmax()
     listed = scores != commonest
     return _listing(those_of(names, listed), scores[listed] - commonest)
 
 
-def _listing(names: Sequence[str], scores: Values) -> bytes | bytearray:
-    if type(names) is not PackedNames:
-        scored = zip(names, scores.tolist(), strict=True)
-        return msgspec.json.encode(list(starmap(_HostScore, scored)))
-    reply = bytearray(b'[{"Host":"')
-    first_blank = len(reply) - len(b'["') + _AFTER_NAME.index(b"??")
-    reply += names.json[2:-2].replace(b'","', _AFTER_NAME)
-    reply += b'","Score":????}]'
-    growth = len(_AFTER_NAME) - len(b'","')
-    blanks = names.ends + np.arange(first_blank, first_blank + growth * len(names), growth)
-    from_each_byte = np.ndarray(len(reply) - 3, np.uint32, reply, strides=(1,))
-    from_each_byte[blanks] = _SPELT.take(scores + TOP_SCORE)
-    return reply
+def _listing(names: Sequence[str], scores: Values) -> bytes:
+    scored = zip(names, scores.tolist(), strict=True)
+    return msgspec.json.encode(list(starmap(_HostScore, scored)))

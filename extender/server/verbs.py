@@ -59,7 +59,7 @@ def error_reply(request: web.Request, error: Exception) -> web.Response:
 
 Body = bytes | bytearray
 Call = TypeVar("Call")
-ScoreForm = Callable[[Sequence[str], Values], Body]
+ScoreForm = Callable[[Sequence[str], Values], bytes]
 Answer = Callable[[web.Request, Body], Awaitable[web.StreamResponse]]
 
 
@@ -67,8 +67,6 @@ class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
         self._last_filter: tuple[Body, wire.Offer] | None = None
-        self._next_scores: tuple[Values, Body] | None = None
-        self._last_form: ScoreForm = replies.host_scores
         self._large_call = asyncio.Lock()
 
     async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
@@ -96,7 +94,7 @@ class Verbs:
         last, self._last_filter = self._last_filter, None
         if last and last[0] == body:
             return self._if_ready(last[1])
-        return self._if_ready(wire.decode_offer(body, self._service.context.known_pods))
+        return self._if_ready(wire.decode_offer(body))
 
     def _if_ready(self, call: Call) -> Call:
         if cause := self._service.cannot_answer():
@@ -108,8 +106,6 @@ class Verbs:
         result = await self._service.pipeline.filter(call.pod, call.names)
         if len(body) <= wire.SMALL_BODY:
             self._last_filter = body, call
-        if len(result.passed) > 1:
-            asyncio.get_running_loop().call_soon(self._write_next_scores)
         verdicts: dict[str, Any] = {
             "FailedNodes": {},
             "FailedAndUnresolvableNodes": result.refused,
@@ -119,21 +115,12 @@ class Verbs:
             passed = set(result.passed)
             nodes = (node.json for node in call.whole_nodes if node.name in passed)
             return await replies.stream_nodes(request, nodes, {"NodeNames": None, **verdicts})
-        return reply({"Nodes": None, "NodeNames": replies.name_list(result.passed), **verdicts})
+        return reply({"Nodes": None, "NodeNames": result.passed, **verdicts})
 
     async def prioritize(self, form: ScoreForm, _request: web.Request, body: Body) -> web.Response:
         call = self._offer(body)
         scores = await self._service.pipeline.prioritize(call.pod, call.names)
-        early = self._next_scores if form is self._last_form else None
-        self._next_scores, self._last_form = None, form
-        text = early[1] if early and early[0] is scores else form(call.names, scores)
-        return web.Response(body=text, content_type="application/json")
-
-    def _write_next_scores(self) -> None:
-        """Once filter's reply has gone, while kube-scheduler is busy with its own scores."""
-        if expected := self._service.pipeline.next_scores():
-            names, scores = expected
-            self._next_scores = scores, self._last_form(names, scores)
+        return web.Response(body=form(call.names, scores), content_type="application/json")
 
     async def preempt(self, _request: web.Request, body: Body) -> web.Response:
         call = self._if_ready(wire.decode(body, wire.PreemptRequest))

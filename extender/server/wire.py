@@ -9,13 +9,12 @@ import msgspec
 import orjson
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     PlainValidator,
     TypeAdapter,
     ValidationError,
-    ValidatorFunctionWrapHandler,
-    WrapValidator,
     model_validator,
     with_config,
 )
@@ -23,11 +22,9 @@ from typing_extensions import TypedDict
 
 from extender.engine.messages import first_fault
 from extender.engine.nodes import MOST_NODES
-from extender.engine.packed_names import FEWEST, PackedNames
 from extender.kube.faults import describe
 from extender.kube.fields import FieldError, Fields, Json
 from extender.kube.outline import Malformed
-from extender.pods.known_pods import KnownPods
 from extender.pods.pod import Pod, read_pod, unreadable_pod
 from extender.server.bodies import Decoder, WholeNode
 
@@ -81,16 +78,13 @@ class NodeList(_Envelope):
     """WholeNodes."""
 
 
-def _names(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+def _within_limit(value: Any) -> Any:
     if type(value) is list and len(value) > MOST_NODES:
         raise ValueError(f"there are over {MOST_NODES:,}")
-    if type(value) is list and len(value) >= FEWEST:
-        with contextlib.suppress(orjson.JSONEncodeError):
-            value = PackedNames.of(orjson.dumps(value)) or value
-    return value if isinstance(value, PackedNames) else validate(value)
+    return value
 
 
-Names = Annotated[list[str], Field(fail_fast=True), WrapValidator(_names)]
+Names = Annotated[list[str], Field(fail_fast=True), BeforeValidator(_within_limit)]
 
 
 class NodesRequest(_PodRequest):
@@ -221,24 +215,21 @@ def decode(body: bytes | bytearray, model: type[Request]) -> Request:
         raise BadRequest(f"{where}: {cause}") from error
 
 
-def decode_offer(body: bytes | bytearray, known: KnownPods) -> Offer:
+def decode_offer(body: bytes | bytearray) -> Offer:
     """Raises BadRequest and TooLarge."""
-    if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body), known)):
+    if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body))):
         return offer
     call = decode(body, NodesRequest)
     whole = call.nodes.items if call.nodes and call.node_names is None else None
     return Offer(call.pod, call.names, whole)
 
 
-def _usual_offer(body: bytes, known: KnownPods) -> Offer | None:
+def _usual_offer(body: bytes) -> Offer | None:
     """kube-scheduler's own form needs no model. On any doubt the model decides, and says why."""
     head, _, tail = body.partition(_BEFORE_NAMES)
     if head.startswith(_BEFORE_POD) and tail.endswith(b"]}"):
         with contextlib.suppress(ValueError, msgspec.DecodeError):
-            sent = head[len(_BEFORE_POD) :]
-            pod = known.find(sent) or _pod(orjson.loads(sent))
-            if packed := PackedNames.of(tail[:-1]):
-                return Offer(pod, packed) if len(packed) <= MOST_NODES else None
-            if 0 < len(names := _NAMES.decode(tail[:-1])) < FEWEST:
+            pod = _pod(orjson.loads(head[len(_BEFORE_POD) :]))
+            if len(names := _NAMES.decode(tail[:-1])) <= MOST_NODES:
                 return Offer(pod, names)
     return None

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from extender.engine.packed_names import FEWEST
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, clone_source, merged, snapshot_source
 from extender.sandbox.outcomes import decided, outcome_of, placed
+from extender.server.replies import FEWEST_TO_THIN
 from tests.support.waiting import eventually
 
 
@@ -146,8 +146,8 @@ async def test_bind_can_be_repeated_but_not_redirected(cluster):
     assert "nodeName" not in (await cluster.api.get("Pod", "p"))["spec"]
 
 
-async def test_scores_decide_on_a_cluster_large_enough_for_packed_names(cluster):
-    await cluster.add_nodes(FEWEST + 10, 100)
+async def test_scores_decide_on_a_cluster_large_enough_for_a_thinned_reply(cluster):
+    await cluster.add_nodes(FEWEST_TO_THIN + 10, 100)
     await cluster.storage.add_node("tight", HDD=20 * GIB)
     await cluster.storage.add_node("roomy", HDD=1000 * GIB)
     await cluster.start(adjust=lambda config: config.update(percentageOfNodesToScore=100))

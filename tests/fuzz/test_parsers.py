@@ -26,7 +26,6 @@ from extender.machines.proxmox import id_patterns
 from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.request import fields_in, read_request
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, TOLERATIONS
-from extender.pods.known_pods import KnownPods
 from extender.pods.plugin import BindError
 from extender.pods.policies.annotations import parse_annotations
 from extender.sandbox import csi, objects
@@ -243,9 +242,7 @@ def test_the_usual_offer_reads_as_the_model_reads_it(data, count):
     pod = {part: objects.pod("p", "c")[part] for part in ("metadata", "spec")}
     original = {"Pod": pod, "Nodes": None, "NodeNames": ["n"] * count}
     body = data.draw(mutated(original).map(orjson.dumps) | damaged(orjson.dumps(original)))
-    known = KnownPods()
-    _kept_alive = known.read(Fields(pod))
-    offer = outcome(wire.decode_offer, body, known, errors=wire.BadRequest)
+    offer = outcome(wire.decode_offer, body, errors=wire.BadRequest)
     call = outcome(wire.decode, body, wire.NodesRequest, errors=wire.BadRequest)
     assert (offer and (offer.pod, offer.names)) == (call and (call.pod, call.names))
 

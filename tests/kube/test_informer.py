@@ -6,7 +6,6 @@ import orjson
 import pytest
 from aiohttp import web
 
-from extender.kube import batching
 from extender.kube.client import CALLS_PER_NAMESPACE, CONNECTIONS, CredentialsError, connect
 from extender.kube.faults import Faults
 from extender.kube.informer import Informer, Pacing
@@ -254,68 +253,3 @@ async def test_an_unusable_kubeconfig_is_named_in_one_line(tmp_path, content):
         file.write_text(content)
     with pytest.raises(CredentialsError, match=rf"\Akubeconfig {file}: .+\Z"):
         await connect(file).__aenter__()
-
-
-@pytest.fixture
-async def batched(watching, monkeypatch):
-    """A watch whose delay has begun, and outlasts the test."""
-    monkeypatch.setattr(batching, "LONGEST_DELAY", 600)
-    script, store, informer = watching()
-    await script.answer(page(5))
-    stream = await script.stream()
-    for _ in range(batching.SHORTEST_RUN):
-        informer.batching.did_without()
-    await stream.write(event("ADDED", thing("first", 6)))
-    await eventually(lambda: store.get("first"))
-    yield script, stream, store, informer
-    informer.batching.end()
-
-
-async def test_a_batch_is_left_unread_until_it_is_wanted(watching, batched):
-    script, stream, store, informer = batched
-    await stream.write(event("ADDED", thing("second", 7)))
-    # A whole call, sent after the event, is answered before it.
-    await asyncio.gather(watching.client.get(THINGS.path("a")), script.answer({}))
-    assert not store.get("second")
-    informer.batching.end()
-    await eventually(lambda: store.get("second"))
-    await stream.write(event("ADDED", thing("third", 8)))
-    await eventually(lambda: store.get("third"))
-
-
-async def test_a_batch_is_read_when_its_delay_ends(batched, monkeypatch):
-    _, stream, store, informer = batched
-    monkeypatch.setattr(batching, "LONGEST_DELAY", 0.01)
-    informer.batching.release()
-    for version in (7, 8, 9):
-        await stream.write(event("MODIFIED", thing("first", version, str(version))))
-        await eventually(lambda version=version: store.get("first") == str(version))
-    assert informer.batching.is_on
-
-
-async def test_a_large_batch_is_read_at_once(batched):
-    _, stream, store, _ = batched
-    count = 2 * batching.LARGEST_BATCH // len(event("ADDED", thing("t0", 7)))
-    await stream.write(b"".join(event("ADDED", thing(f"t{n}", 7 + n)) for n in range(count)))
-    await eventually(lambda: store.get("t0"))
-
-
-async def test_a_watch_that_breaks_during_a_delay_is_resumed(batched):
-    script, stream, store, _ = batched
-    await stream.write(event("ADDED", thing("second", 7)))
-    script.cut()
-    assert (await script.answer(event("ADDED", thing("third", 8))))["resourceVersion"] == "7"
-    await eventually(lambda: store.get("third"))
-
-
-async def test_a_delay_does_not_pass_to_the_next_request_on_its_connection(batched, monkeypatch):
-    script, stream, store, informer = batched
-    # One packet then holds both a whole batch and the end of the watch.
-    monkeypatch.setattr(batching, "LARGEST_BATCH", 1000)
-    informer.batching.release()
-    await stream.write(event("ADDED", thing("second", 7)))
-    await eventually(lambda: store.get("second"))
-    await stream.write_eof(event("ADDED", thing("large", 8, "x" * 1000)))
-    script.finish()
-    assert (await script.answer(event("ADDED", thing("third", 9))))["resourceVersion"] == "8"
-    await eventually(lambda: store.get("third"))

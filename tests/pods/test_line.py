@@ -4,9 +4,8 @@ import asyncio
 
 import pytest
 
-from extender.pods.sampling import ahead
 from extender.pods.sampling.ahead import DEAR_SAMPLE
-from extender.pods.sampling.line import HEAD_START, NEXT_UP, REACH
+from extender.pods.sampling.line import HEAD_START, REACH
 from extender.sandbox import objects
 from tests.support.world import PREFER_A, World
 
@@ -107,21 +106,6 @@ async def with_writes_held(monkeypatch):
     monkeypatch.setattr(world.client, "json_patch", held)
     await world.pipeline.ahead.work_off()
     return world, landing
-
-
-async def test_only_a_pod_in_line_waits_for_the_writes_that_are_next_up(monkeypatch):
-    monkeypatch.setattr(ahead, "QUICK", 3600)
-    world, landing = await with_writes_held(monkeypatch)
-    *far_ahead, close = PODS[: HEAD_START - NEXT_UP + 1]
-    async with asyncio.timeout(30):
-        for name in far_ahead:
-            await cycle(world, name)
-        waiting = asyncio.create_task(cycle(world, close))
-        await asyncio.sleep(0)
-        world.pod("plain")
-        assert (await cycle(world, "plain"), waiting.done()) == (NODES[:100], False)
-        landing.set()
-        assert len(await waiting) == 1
 
 
 async def test_a_write_that_hangs_stops_no_pod(monkeypatch):

@@ -1,4 +1,4 @@
-"""Long lists of names take a faster path, which must answer as the plain one does."""
+"""filter and prioritize, with long lists of names and in both forms of the scores."""
 
 import json
 from random import Random
@@ -8,8 +8,6 @@ import orjson
 import pytest
 
 from extender.cli.settings import Settings
-from extender.engine.packed_names import FEWEST, PackedNames
-from extender.pods.known_pods import KnownPods
 from extender.sandbox import objects
 from extender.server import wire
 from extender.server.app import make_app
@@ -34,8 +32,6 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
     async def post(verb, names):
         body = encode({"Pod": objects.pod("p", "data"), "Nodes": None, "NodeNames": names})
-        offer = wire.decode_offer(body, KnownPods())
-        assert isinstance(offer.names, PackedNames) == (len(names) >= FEWEST)
         return await (await client.post(f"/{verb}", data=body)).json()
 
     for _ in range(2):
@@ -53,10 +49,8 @@ async def test_the_verbs_answer_as_a_plain_loop_does(world, aiohttp_client, enco
 
         usual = min(multimode(scores.values()))
         expected = [{"Host": n, "Score": s - usual} for n, s in scores.items() if s != usual]
-        for _ in range(2):  # The reply that is written early is in the other form at first.
-            await post("filter", offered)
-            assert await post("prioritize/relative", passing) == expected
         await post("filter", offered)
+        assert await post("prioritize/relative", passing) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,7 +77,7 @@ async def test_relative_scores_leave_out_the_commonest(world, aiohttp_client, si
 @pytest.mark.parametrize(
     ("pod", "seconds", "expected"), [("p", 0, [4, 10]), ("p", 1, [10, 6]), ("other", 0, [10, 6])]
 )
-async def test_scores_that_were_written_early_serve_only_their_own_cycle(
+async def test_filter_s_decision_gives_the_scores_only_of_its_own_cycle(
     world, aiohttp_client, pod, seconds, expected
 ):
     world.node("a", 10)
@@ -113,4 +107,4 @@ async def test_scores_that_were_written_early_serve_only_their_own_cycle(
 def test_a_bad_body_with_many_names_is_still_refused(body, cause):
     parts = {b"pod": orjson.dumps(objects.pod("p")), b"names": orjson.dumps(NAMES)[1:-1]}
     with pytest.raises(wire.BadRequest, match=cause):
-        wire.decode_offer(body % parts, KnownPods())
+        wire.decode_offer(body % parts)

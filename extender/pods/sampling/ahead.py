@@ -10,7 +10,6 @@ from collections.abc import Callable
 import numpy as np
 import structlog
 
-from extender.engine.budget import QUICK
 from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import Assessment
@@ -53,8 +52,7 @@ class Ahead:
         self._queue: dict[str, None] = {}
         self._line = Line()
         self._made: list[Nomination] = []
-        self._writes: dict[asyncio.Task[None], str] = {}
-        """Each with its pod's key."""
+        self._writes: set[asyncio.Task[None]] = set()
         self._work = asyncio.Event()
         context.pods.subscribe(self._on_pod)
 
@@ -67,16 +65,12 @@ class Ahead:
         if self._queue or self._line:
             self._work.set()
 
-    async def overtaken(self, pod: Pod) -> None:
-        """kube-scheduler has got to it. A write that it outruns is wasted, so this may slow it."""
-        lined_up = self._line.is_in_front(pod.key)
+    def overtaken(self, pod: Pod) -> None:
+        """kube-scheduler has reached the pod, so it is too late to nominate a node for it."""
         self._queue.pop(pod.key, None)
         self._line.leave(pod.key)
         if self._line.runs_low:
             self._work.set()
-        next_up = self._line.next_up if lined_up else ()
-        if late := [write for write, key in self._writes.items() if key in next_up]:
-            await asyncio.wait(late, timeout=QUICK)
 
     async def run(self) -> None:
         try:
@@ -153,8 +147,8 @@ class Ahead:
 
     def _begin_write(self, ours: Nomination) -> asyncio.Task[None]:
         write = asyncio.create_task(self._write(ours))
-        self._writes[write] = ours.pod.key
-        write.add_done_callback(self._writes.pop)
+        self._writes.add(write)
+        write.add_done_callback(self._writes.discard)
         return write
 
     async def _write(self, ours: Nomination) -> None:

@@ -1,13 +1,9 @@
 """The pods whose node is ours alone to choose, as they stand in kube-scheduler's queue."""
 
-import itertools
-
 HEAD_START = 8
 """kube-scheduler would get to so many before a write does."""
 REACH = 32
 """How far down the queue nominations go. Each keeps CPU and room from other pods meanwhile."""
-NEXT_UP = 4
-"""A write must end so many pods ahead, to reach kube-scheduler's cache in time."""
 
 
 class Line:
@@ -25,13 +21,6 @@ class Line:
     def leave(self, key: str) -> None:
         self._front.pop(key, None)
         self._rest.pop(key, None)
-
-    def is_in_front(self, key: str) -> bool:
-        return key in self._front
-
-    @property
-    def next_up(self) -> list[str]:
-        return list(itertools.islice(self._front, NEXT_UP))
 
     @property
     def runs_low(self) -> bool:

@@ -14,7 +14,7 @@ from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Blocked, Lookup
 from extender.pods.pod import ClaimUse, Pod
 from extender.pods.rereads import UNSEEN
-from extender.pods.rules import About, Rule
+from extender.pods.rules import Rule
 from extender.pods.volumes.available import AVAILABLE, Available
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.reasons import blocked, not_yet
@@ -48,20 +48,6 @@ class Demand(Struct):
     @property
     def needs(self) -> dict[str, Amounts]:
         return {each.name: each.amounts for each in self.new}
-
-    @property
-    def kinds(self) -> frozenset[About]:
-        kinds = [About.ANY, About.EXISTING] if self.existing else [About.ANY]
-        for volume in self.new:
-            if volume.claim.selected_node:
-                kinds.append(About.SELECTED)
-            if volume.replicas > 1:
-                kinds.append(About.REPLICATED)
-            if volume.source_nodes:
-                kinds.append(About.COPIED)
-            if volume.pool.whole_disks:
-                kinds.append(About.WHOLE_DISK)
-        return frozenset(kinds)
 
 
 class Planner:

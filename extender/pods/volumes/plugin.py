@@ -2,14 +2,13 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import cache
 from typing import Any
 
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment
 from extender.pods.plugin import Blocked, Lookup, PodPlugin
 from extender.pods.pod import Pod
-from extender.pods.rules import About, Check, Rule
+from extender.pods.rules import Rule
 from extender.pods.volumes.arrivals import Arrivals
 from extender.pods.volumes.assessment import Keepers, VolumeAssessment
 from extender.pods.volumes.case import Traffic, VolumeCase
@@ -25,8 +24,6 @@ from extender.pods.volumes.preparer import Preparer
 from extender.pods.volumes.reports import Reports
 from extender.pods.volumes.rules.progress import STARTED
 from extender.pods.volumes.storage import Storage
-
-_OwnedCheck = tuple[Driver[Any] | None, Check[Any]]
 
 
 class VolumePlugin(PodPlugin):
@@ -61,16 +58,7 @@ class VolumePlugin(PodPlugin):
         owned += ((driver, each) for driver in drivers for each in driver.rules)
         owned.sort(key=lambda pair: pair[1].stage)
         self.rules = [each for _, each in owned]
-
-        @cache
-        def checks(kinds: frozenset[About], binding: bool) -> list[_OwnedCheck]:
-            return [
-                (driver, each.check)
-                for driver, each in owned
-                if each.check and each.about in kinds and (each.at_bind or not binding)
-            ]
-
-        self._checks = checks
+        self._owned_rules = owned
 
     def rebuild_charges(self, *, inspecting: bool = False) -> None:
         """The caches are filled."""
@@ -155,9 +143,9 @@ class VolumePlugin(PodPlugin):
         if demand.drivers:
             cases: dict[Driver[Any] | None, object] = {d: d.case(case) for d in demand.drivers}
             cases[None] = case
-            for driver, check in self._checks(demand.kinds, case.binding):
-                if driver in cases:
-                    assessment.conditions += check(cases[driver])
+            for driver, rule in self._owned_rules:
+                if rule.check and driver in cases and (rule.at_bind or not case.binding):
+                    assessment.conditions += rule.check(cases[driver])
         return case
 
     def _end_quiet_period(self) -> None:

@@ -7,7 +7,7 @@ from extender.engine.plugins import Condition
 from extender.kube.quantity import format_exactly
 from extender.pods.claims import CLONE_SOURCE, SNAPSHOT_SOURCE, Claim
 from extender.pods.plugin import Lookup
-from extender.pods.rules import About, Rule, Stage, rule
+from extender.pods.rules import Rule, Stage, rule
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import blocked
 from extender.pods.volumes.records import PersistentVolume, Snapshot
@@ -20,7 +20,6 @@ from extender.pods.volumes.storage import Storage
     waits_for="a usable snapshot",
     remedy="wait for it, or correct the claim's source or size",
     stage=Stage.DATA,
-    about=About.COPIED,
 )
 def snapshot(case: VolumeCase) -> Iterator[Condition]:
     return _beside_sources(case, snapshot.name)
@@ -32,7 +31,6 @@ def snapshot(case: VolumeCase) -> Iterator[Condition]:
     waits_for="a usable clone source",
     remedy="wait for it, or correct the claim's source or size",
     stage=Stage.DATA,
-    about=About.COPIED,
 )
 def clone(case: VolumeCase) -> Iterator[Condition]:
     return _beside_sources(case, clone.name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from extender.engine.plugins import Condition
 from extender.pods.claims import SELECTED_NODE
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import refusal
 
@@ -37,7 +37,6 @@ def replica(case: VolumeCase) -> Iterator[Condition]:
     remedy="wait; doctor finds a pinned claim",
     stage=Stage.DATA,
     at_bind=True,
-    about=About.SELECTED,
 )
 def selected_node(case: VolumeCase) -> Iterator[Condition]:
     for new in case.demand.new:

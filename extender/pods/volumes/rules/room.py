@@ -10,7 +10,7 @@ from extender.engine.nodes import Values
 from extender.engine.plugins import Condition, Lack
 from extender.kube.quantity import format_bytes
 from extender.pods.claims import Claim
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.storage import NODE_STATES
@@ -140,7 +140,6 @@ def held(case: VolumeCase) -> Iterator[Condition]:
     requires="As many nodes as a new volume has replicas have room for it",
     waits_for="more nodes with room",
     remedy="add storage nodes, or use fewer replicas",
-    about=About.REPLICATED,
 )
 def replica_count(case: VolumeCase) -> Iterator[Condition]:
     for volume in filter(case.storage.needs_peers, case.demand.new):

@@ -7,7 +7,7 @@ from extender.engine.ledger import fewer_holds, more_room
 from extender.engine.nodes import some
 from extender.engine.plugins import Condition
 from extender.kube.quantity import format_bytes
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.volumes.arrivals import arrivals_changed, copy_key
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import not_yet, refusal
@@ -23,7 +23,6 @@ from extender.pods.volumes.users import users_changed
     remedy="let the pod run beside them, or stop them",
     stage=Stage.DATA,
     at_bind=True,
-    about=About.EXISTING,
 )
 def shared(case: VolumeCase) -> Iterator[Condition]:
     for existing in case.demand.existing:
@@ -47,7 +46,7 @@ def shared(case: VolumeCase) -> Iterator[Condition]:
             yield Condition(beside, not_yet(shared, claim, why), provisional=True)
 
 
-@capacity.checked_by(Stage.ROOM, About.EXISTING)
+@capacity.checked_by(Stage.ROOM)
 def room_for_copies(case: VolumeCase) -> Iterator[Condition]:
     for existing in case.demand.existing:
         placed = case.storage.placed_volume(existing.name)

@@ -16,7 +16,7 @@ from extender.pods.drivers.hwameistor.planning import NewDisk
 from extender.pods.drivers.hwameistor.pools import disk_class_of
 from extender.pods.drivers.hwameistor.rules.order import order
 from extender.pods.drivers.hwameistor.state import DISKS_CHANGED, HwameiStorState
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules.room import held
 from extender.pods.volumes.volume import PoolKind
@@ -28,7 +28,6 @@ from extender.pods.volumes.volume import PoolKind
     waits_for="a free disk",
     remedy="add a disk, or delete a raw-disk volume",
     stage=Stage.DATA,
-    about=About.WHOLE_DISK,
 )
 def disk(case: HwameiStorCase) -> Iterator[Condition]:
     if not case.new_disks:

@@ -8,7 +8,7 @@ from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
 from extender.pods.drivers.hwameistor.state import HwameiStorState
 from extender.pods.plugin import Lookup
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.volumes.reasons import blocked, refusal
 from extender.pods.volumes.volume import ExistingVolume
 
@@ -26,7 +26,6 @@ def _local_volumes(case: HwameiStorCase) -> Iterator[tuple[ExistingVolume, Local
     remedy="wait; doctor finds a migration that was aborted",
     stage=Stage.NODE,
     at_bind=True,
-    about=About.EXISTING,
 )
 def migration(case: HwameiStorCase) -> tuple[()]:
     for existing, found in _local_volumes(case):
@@ -76,7 +75,6 @@ def volume(case: HwameiStorCase) -> tuple[()]:
     remedy="run doctor, which says how to keep the complete replica",
     stage=Stage.DATA,
     at_bind=True,
-    about=About.EXISTING,
 )
 def incomplete_replica(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):
@@ -93,7 +91,6 @@ def incomplete_replica(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="stop the pod that has it attached",
     stage=Stage.DATA,
     at_bind=True,
-    about=About.EXISTING,
 )
 def attached(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):
@@ -110,7 +107,6 @@ def attached(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="check the LocalVolumeReplica",
     stage=Stage.DATA,
     at_bind=True,
-    about=About.EXISTING,
 )
 def replica_state(case: HwameiStorCase) -> Iterator[Condition]:
     for existing, found in _local_volumes(case):

@@ -12,7 +12,7 @@ from extender.pods.drivers.hwameistor import claim_annotations
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.controller import spend_on
 from extender.pods.plugin import Blocked
-from extender.pods.rules import About, Stage, rule
+from extender.pods.rules import Stage, rule
 from extender.pods.sharing import NOTHING
 from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
 from extender.pods.volumes.reasons import blocked, not_yet, refusal
@@ -63,7 +63,6 @@ def controller_refusals(
     requires="A claim with several replicas names their nodes, and has the pod's tolerations",
     waits_for="the extender to write them",
     remedy="nothing, unless the reason says that the write failed",
-    about=About.REPLICATED,
 )
 def annotations(case: HwameiStorCase) -> Iterator[Condition]:
     for volume in case.unsteered:
@@ -85,7 +84,6 @@ def annotations(case: HwameiStorCase) -> Iterator[Condition]:
     requires="The storage controller accepts the node, and enough others, for the replicas",
     waits_for="nodes that the storage controller accepts",
     remedy="spell out the pod's tolerations and affinity, or opt the claim out",
-    about=About.REPLICATED,
 )
 def controller(case: HwameiStorCase) -> Iterator[Condition]:
     common = case.common
@@ -104,7 +102,7 @@ def controller(case: HwameiStorCase) -> Iterator[Condition]:
         )
 
 
-@held.checked_by(Stage.LAST, About.REPLICATED)
+@held.checked_by(Stage.LAST)
 def peers_are_safe(case: HwameiStorCase) -> Iterator[Condition]:
     """The controller would overfill a node whose room we have promised away."""
     common, capacity = case.common, case.common.capacity

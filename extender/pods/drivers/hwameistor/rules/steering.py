@@ -24,7 +24,7 @@ from extender.pods.drivers.hwameistor.rules.replicas import (
     malformed,
     wanted_on,
 )
-from extender.pods.rules import About, Stage
+from extender.pods.rules import Stage
 from extender.pods.volumes.claim_writer import Edit
 from extender.pods.volumes.preparation import Steering
 from extender.pods.volumes.reasons import not_yet, refusal
@@ -32,7 +32,7 @@ from extender.pods.volumes.rules.room import held
 from extender.pods.wishes import affinity_allows
 
 
-@annotations.checked_by(Stage.LAST, About.REPLICATED)
+@annotations.checked_by(Stage.LAST)
 def steering(case: HwameiStorCase) -> Iterator[Condition]:
     common, capacity = case.common, case.common.capacity
     if not case.steered or not capacity:
