@@ -4,11 +4,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml import YAML
-from ruamel.yaml.composer import MaxDepthExceededError
-from ruamel.yaml.error import MarkedYAMLError
+from yaml import MarkedYAMLError
 
 from extender.errors import CommandError
+from extender.yaml12 import LimitError, Loader
 
 MAX_DEPTH = 64
 
@@ -28,13 +27,11 @@ def read_file(path: str, what: str, mebibytes: int = 1) -> bytes:
 
 def documents_in(content: bytes | str, what: str) -> list[Any]:
     """Leaves out the empty ones."""
-    yaml = YAML(typ="safe")
-    yaml.max_depth = MAX_DEPTH
     try:
-        return [each for each in yaml.load_all(content) if each is not None]
-    except MaxDepthExceededError as error:
-        raise CommandError(f"{what} is nested too deeply: over {MAX_DEPTH} levels") from error
-    except Exception as error:  # The library lets assertions, overflows and more escape.
+        return [each for each in Loader(content, MAX_DEPTH).documents() if each is not None]
+    except LimitError as error:
+        raise CommandError(f"{what} {error}") from error
+    except Exception as error:  # An explicit tag on the wrong text fails in many ways.
         cause = str(error) or type(error).__name__
         if isinstance(error, MarkedYAMLError) and error.problem_mark:
             cause = f"line {error.problem_mark.line + 1}: {error.problem}"

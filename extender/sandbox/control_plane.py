@@ -12,7 +12,7 @@ from typing import Self
 
 import aiohttp
 import orjson
-from ruamel.yaml import YAML
+import yaml
 
 from extender.sandbox.api import Api, Json, Rejected
 from extender.sandbox.process import Process, SandboxError, free_port
@@ -23,7 +23,7 @@ DISABLED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUsePro
 
 def shipped_scheduler_config() -> Json:
     file = resources.files("extender") / "scheduler-config.yaml"
-    config: Json = YAML(typ="safe").load(file.read_bytes())
+    config: Json = yaml.safe_load(file.read_bytes())
     return config
 
 

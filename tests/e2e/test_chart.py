@@ -6,8 +6,8 @@ import tomllib
 
 import orjson
 import pytest
+import yaml
 from pydantic.alias_generators import to_camel
-from ruamel.yaml import YAML
 
 from extender.advice.doctor import plugins
 from extender.cli import sources
@@ -29,7 +29,7 @@ def rendered(*flags, version="1.34.3"):
 
 
 def file_in(found, name):
-    return YAML(typ="safe").load(found["ConfigMap"]["data"][name])
+    return yaml.safe_load(found["ConfigMap"]["data"][name])
 
 
 @pytest.mark.parametrize("package", [HELM_3, HELM_4])
@@ -74,7 +74,7 @@ def test_the_derived_files_are_up_to_date():
 
 def test_every_version_is_the_package_s():
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    chart = YAML(typ="safe").load(CHART / "Chart.yaml")
+    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
     assert (chart["version"], chart["appVersion"]) == (version, version)
     assert f"IMAGE ?= {NAME}:{version}\n" in (ROOT / "Makefile").read_text()
 
@@ -147,7 +147,7 @@ def test_prometheus_is_led_to_the_metrics_and_given_the_rules():
     assert {"name": port["targetPort"], "containerPort": 8889} in pod["spec"]["containers"][0][
         "ports"
     ]
-    rules = YAML(typ="safe").load(MANIFESTS / "monitoring/alerts.yaml")
+    rules = yaml.safe_load((MANIFESTS / "monitoring/alerts.yaml").read_text())
     assert found["PrometheusRule"]["spec"] == rules
 
 
@@ -156,5 +156,5 @@ def test_doctor_knows_the_plugins_of_the_real_kube_scheduler(shared_plane, tmp_p
     flags = [f"--kubeconfig={shared_plane.kubeconfig}", f"--write-config-to={file}"]
     program = shared_plane.programs / "kube-scheduler"
     subprocess.run([program, *flags, "--secure-port=0"], check=True, capture_output=True)
-    enabled = YAML(typ="safe").load(file)["profiles"][0]["plugins"]["multiPoint"]["enabled"]
+    enabled = yaml.safe_load(file.read_text())["profiles"][0]["plugins"]["multiPoint"]["enabled"]
     assert {plugins.lack_of(each["name"], shared_plane.version) for each in enabled} == {None}

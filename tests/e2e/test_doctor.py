@@ -2,7 +2,7 @@
 
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.advice.doctor import running
 from extender.advice.inspection import Inspection, Progress
@@ -35,7 +35,7 @@ async def cured(site, check, words):
 
 
 def edit_file(site, name, change):
-    content = YAML(typ="safe").load(site.get("configmap", DEPLOYMENT)["data"][name])
+    content = yaml.safe_load(site.get("configmap", DEPLOYMENT)["data"][name])
     change(content)
     patch = orjson.dumps({"data": {name: orjson.dumps(content).decode()}}).decode()
     site.kubectl("patch", "configmap", DEPLOYMENT, "-p", patch)

@@ -12,7 +12,7 @@ from random import Random
 import aiohttp
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.sandbox import crds
 from extender.sandbox.api import Rejected
@@ -427,7 +427,7 @@ async def test_explain(site):
 
 
 def test_the_overlay_s_pod_is_admitted(plane):
-    documents = YAML(typ="safe").load_all(kubectl(plane, "kustomize", OVERLAY))
+    documents = yaml.safe_load_all(kubectl(plane, "kustomize", OVERLAY))
     (deployment,) = (each for each in documents if each["kind"] == "Deployment")
     spec = deployment["spec"]["template"]["spec"]
     pod = {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": spec}

@@ -2,7 +2,7 @@ import re
 
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.advice.doctor.wiring import departures
 from extender.advice.installations import Serving
@@ -19,7 +19,7 @@ ROOT = MANIFESTS.parent
 
 
 def rendered(plane, folder):
-    documents = list(YAML(typ="safe").load_all(kubectl(plane, "kustomize", folder)))
+    documents = list(yaml.safe_load_all(kubectl(plane, "kustomize", folder)))
     return {each["kind"]: each for each in documents}
 
 
@@ -51,7 +51,7 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
 
     source = overlays.derived(overlay) if overlay else (ROOT / "scheduler-config.yaml").read_text()
     assert files["scheduler-config.yaml"] == source, "run `make overlays`"
-    config = YAML(typ="safe").load(source)
+    config = yaml.safe_load(source)
     extender, scheduler = template["spec"]["containers"]
     environment = {each["name"]: each["value"] for each in extender["env"]}
     settings = sources.load(Settings, {}, environment, ("settings", files["settings.yaml"]))
@@ -74,7 +74,7 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
 async def test_the_canary_s_configuration_places_its_own_pods(cluster):
     await cluster.add_nodes(3, 10)
     await cluster.storage.add_volume("data", GIB, ["n1"])
-    profiles = YAML(typ="safe").load(overlays.derived("canary"))["profiles"]
+    profiles = yaml.safe_load(overlays.derived("canary"))["profiles"]
     await cluster.start(adjust=lambda config: config.update(profiles=profiles))
     await cluster.api.create(
         objects.pod("theirs"), objects.pod("p", "data", schedulerName="placement-canary")

@@ -5,14 +5,14 @@ import re
 import aiohttp
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.sandbox import objects
 from tests.support.kubectl import MANIFESTS
 from tests.support.tools import promtool
 
 FILE = MANIFESTS / "monitoring/alerts.yaml"
-RULES = {each["alert"]: each for each in YAML(typ="safe").load(FILE)["groups"][0]["rules"]}
+RULES = {each["alert"]: each for each in yaml.safe_load(FILE.read_text())["groups"][0]["rules"]}
 LEADER = {'extender_waiting_pods{pod="a"}': "0x30", 'extender_waiting_machines{pod="m"}': "0x30"}
 FAST, ALL = (f'extender_verb_seconds_bucket{{verb="filter",le="{le}"}}' for le in ("0.1", "+Inf"))
 # For each alert: the labels that it fires with, and each series when it should and should not.

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 from yarl import URL
 
 from extender.sandbox import crds, objects, scenes
@@ -75,7 +75,9 @@ async def test_sigterm_lets_a_call_in_flight_finish_and_every_log_line_is_json(c
 
 @pytest.mark.skipif(not UPSTREAM_CRDS.is_dir(), reason="no copy of upstream's CRDs is at hand")
 async def test_the_objects_that_we_build_are_valid_under_upstream_s_crds(bare_plane):
-    definitions = [YAML(typ="safe").load(file) for file in sorted(UPSTREAM_CRDS.glob("*.yaml"))]
+    definitions = [
+        yaml.safe_load(file.read_text()) for file in sorted(UPSTREAM_CRDS.glob("*.yaml"))
+    ]
     for definition in definitions:
         definition.pop("status", None)
     async with bare_plane.api() as api:

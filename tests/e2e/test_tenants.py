@@ -10,7 +10,7 @@ from functools import partial
 import aiohttp
 import orjson
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.kube.quantity import parse_quantity
 from extender.sandbox import objects
@@ -253,7 +253,7 @@ async def send_whole_nodes(cluster):
 
 
 async def test_the_largest_calls_fit_the_shipped_memory_limit(cluster):
-    deployment = next(YAML(typ="safe").load_all(MANIFESTS / "base/deployment.yaml"))
+    deployment = next(yaml.safe_load_all((MANIFESTS / "base/deployment.yaml").read_text()))
     limit = deployment["spec"]["template"]["spec"]["containers"][0]["resources"]["limits"]["memory"]
     await cluster.start(scheduler=False)
     assert await asyncio.gather(*(send_whole_nodes(cluster) for _ in range(3))) == [5000] * 3

@@ -10,7 +10,7 @@ import sys
 
 import aiohttp
 import orjson
-from ruamel.yaml import YAML
+import yaml
 
 from extender.sandbox.process import Process, free_port
 from tests.support.kubectl import kubectl
@@ -82,7 +82,7 @@ class RunningPod:
             extender = [sys.executable, "-m", "extender", *words]
             return ["env", f"KUBECONFIG={kubeconfig}", *variables, *extender]
         file = self.root / "etc/extender/scheduler-config.yaml"
-        config = YAML(typ="safe").load(file)
+        config = yaml.safe_load(file.read_text())
         config["clientConnection"]["kubeconfig"] = str(kubeconfig)
         file.write_bytes(orjson.dumps(config))
         return [

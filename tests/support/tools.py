@@ -7,7 +7,7 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 from extender.sandbox.programs import fetch
 from tests.support.kubectl import MANIFESTS
@@ -43,4 +43,4 @@ def promtool(*arguments, stdin=None):
 
 
 def documents(text):
-    return [each for each in YAML(typ="safe").load_all(text) if each]
+    return [each for each in yaml.safe_load_all(text) if each]

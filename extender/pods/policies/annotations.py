@@ -1,14 +1,12 @@
 """The annotations with which a pod asks for constraints."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
 from cachetools import LRUCache
-from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError
+from yaml import MarkedYAMLError
 
 from extender.engine.spelling import suggestion
 from extender.kube.selectors import Selector, parse_selector
@@ -16,6 +14,7 @@ from extender.pods.deferred import Steps, WorkLimit
 from extender.pods.pod import ANNOTATION_PREFIX
 from extender.pods.policies.finalizers import OUR_PREFIX
 from extender.pods.policies.records import PolicyRule
+from extender.yaml12 import LimitError, TextLoader
 
 T = TypeVar("T")
 
@@ -27,6 +26,7 @@ KEYS = (POLICIES, RULES, PEERS)
 # Anyone who can create a pod writes these, and parsing them holds up every other pod.
 MAX_LENGTH = 8192
 MAX_BRACKETS = 100
+MAX_DEPTH = 5
 WORK_PER_CHARACTER = 10
 REMEMBERED_CHARACTERS = 2**22
 RULE_FIELDS = ("name", "request", "limit")
@@ -99,15 +99,14 @@ def _parse_names(text: str) -> tuple[str, ...]:
 def _parse_rules(text: str) -> tuple[PolicyRule, ...]:
     if text.count("[") + text.count("{") > MAX_BRACKETS:
         raise ValueError(f"it opens more than {MAX_BRACKETS} lists and mappings")
-    # The base loader keeps every value as it was typed: 1.10 does not become 1.1.
-    yaml = YAML(typ="base")
-    yaml.max_depth = 5
     try:
-        with warnings.catch_warnings(action="ignore"):  # Python keeps each one, and logs it.
-            items = yaml.load(text.expandtabs(1).rstrip().removesuffix(","))
+        loader = TextLoader(text.expandtabs(1).rstrip().removesuffix(","), MAX_DEPTH)
+        items = loader.get_single_data()
+    except LimitError as error:
+        raise ValueError(f"it {error}") from error
     except MarkedYAMLError as error:
         raise ValueError(f"not YAML or JSON: {error.problem}") from error
-    except Exception as error:  # The library lets assertions, overflows and more escape.
+    except Exception as error:  # The library lets overflows and more escape.
         cause = " ".join(str(error).split()) or type(error).__name__
         raise ValueError(f"not YAML or JSON: {cause}") from error
     if not isinstance(items, list):
