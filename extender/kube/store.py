@@ -1,5 +1,6 @@
 """The cached objects of one kind, as small typed records."""
 
+import contextlib
 from collections.abc import Callable, Container, ItemsView, Iterator
 from typing import Generic, TypeVar
 
@@ -25,17 +26,23 @@ class Store(Generic[T]):
     """Records by `name` or `namespace/name`.
 
     Listeners get `(key, old, new)`, and only when the record differs, so a write to a field that
-    we do not read costs nothing further. To them an unreadable object is absent.
+    we do not read costs nothing further. To them an unreadable object is absent, unless the kind
+    has a `fallback`.
     """
 
     def __init__(self, resource: Resource, read: Callable[[Fields], T], faults: Faults) -> None:
         self.resource = resource
         self.faults = faults
         self.unreadable: dict[str, str] = {}
-        """Why each object that has no record could not be read."""
+        """Why each such object could not be read."""
         self._unreadable_uids: dict[str, str] = {}
         self.tap: Callable[[str, Fields], None] | None = None
         """It sees each whole object too. What it raises makes the object unreadable."""
+        self.fallback: Callable[[Fields], T] | None = None
+        """Makes a cautious record for an unreadable object, where its absence would lift a rule.
+
+        The object is still listed in `unreadable`, and has no record if this raises ValueError.
+        """
         self._read = read
         self._records: dict[str, T] = {}
         self._listeners: list[Callable[[str, T | None, T | None], None]] = []
@@ -69,10 +76,9 @@ class Store(Generic[T]):
             self.faults.failed(self.resource, key, _uid_of(raw), error)
             self._set_aside(key, raw, describe(error))
         else:
-            if self.unreadable:
-                self._forget_problem(key)
+            mended = bool(self.unreadable) and self._forget_problem(key)
             old = self._records.get(key)
-            if record != old:
+            if mended or record != old:
                 self._records[key] = record
                 self._announce(key, old, record, raw)
 
@@ -97,9 +103,13 @@ class Store(Generic[T]):
 
     def _set_aside(self, key: str, raw: Json, problem: str) -> None:
         self._unreadable_uids[key] = _uid_of(raw)
-        if self.unreadable.get(key) != problem:
+        old, new = self._records.pop(key, None), None
+        if self.fallback:
+            with contextlib.suppress(ValueError):
+                self._records[key] = new = self.fallback(Fields(raw))
+        if self.unreadable.get(key) != problem or new != old:
             self.unreadable[key] = problem
-            self._announce(key, self._records.pop(key, None), None, raw)
+            self._announce(key, old, new, raw)
 
     def _forget_problem(self, key: str) -> bool:
         self._unreadable_uids.pop(key, None)

@@ -156,3 +156,23 @@ async def test_the_manual_s_example_provider(cluster, tmp_path):
         ),
     )
     assert await placed(cluster.api, "web") == "n1"
+
+
+async def test_an_edit_that_puts_an_offer_over_a_limit_binds_none_of_its_pods(cluster):
+    api = cluster.api
+    await cluster.add_nodes(2, 1)
+    await api.create(
+        policy("beside", ("topology-distance", "node", "node")),
+        offer("o", ["beside"], target(app="web"), target(app="db")),
+        objects.pod("db", labels={"app": "db"}, nodeName="n0"),
+        objects.pod("web", labels={"app": "web"}, nodeSelector={"kubernetes.io/hostname": "n1"}),
+    )
+    await cluster.start()
+    await refused_with(api, "web", "rule topology-distance (limit node) is not met")
+    await api.patch("ConstraintPolicyOffer", "o", {"spec": {"policies": ["beside"] * 1001}})
+    await api.create(objects.pod("second", labels={"app": "web"}), objects.pod("uncovered"))
+    await refused_with(api, "second", "default/o cannot be read: spec.policies has over 1,000")
+    await placed(api, "uncovered")
+    await api.patch("ConstraintPolicyOffer", "o", {"spec": {"policies": ["beside"]}})
+    assert await placed(api, "second") == "n0"
+    assert not outcome_of(await api.get("Pod", "web")).node

@@ -163,3 +163,19 @@ def test_an_unreadable_storage_node_is_the_only_one_refused(world):
     result = world.judge("data")
     assert result.passed == ["a", "c"]
     assert "LocalStorageNode cannot be read" in result.refused["b"]
+
+
+def test_an_unreadable_volume_s_migration_still_holds_up_its_group(world):
+    world.nodes()
+    world.bound("data", ["a"], group="g")
+    world.bound("sibling", ["a"], group="g", migrating=True)
+    world.patch("LocalVolume", "lv-sibling", spec={"config": {"replicas": "a"}})
+    assert "lv-sibling of its LocalVolumeGroup g is migrating" in world.reason("data")
+
+
+def test_a_claim_that_an_unreadable_group_lists_waits(world):
+    world.nodes()
+    world.claim("data", 1)
+    world.add(objects.volume_group("g", ["data"], ["a"]))
+    world.patch("LocalVolumeGroup", "g", spec={"accessibility": {"nodes": "a"}})
+    assert "LocalVolumeGroup g has no nodes" in world.reason("data")

@@ -73,7 +73,8 @@ class Constraints:
     def __init__(self, context: Context) -> None:
         self._policies = context.cache.watch(records.POLICIES, records.read_policy)
         self._policies_in = by_namespace(self._policies)
-        offers = context.cache.watch(records.OFFERS, records.read_offer)
+        self._offers = offers = context.cache.watch(records.OFFERS, records.read_offer)
+        offers.fallback = records.offer_fallback
         self._offers_in = by_namespace(offers, context.signals.emit)
         self._offers_needing = Index(offers, "needed label", _needed_labels)
         self._annotations = AnnotationReader()
@@ -89,7 +90,10 @@ class Constraints:
         """Raises Blocked."""
         constraints = []
         Lookup(work.assessment).all(self._offers_in, pod.namespace)
-        for origin, offer, peers in self._offers_for(pod, work):
+        for key, offer, peers in self._offers_for(pod, work):
+            origin = f"offer {name_of(key)}"
+            if key in self._offers.unreadable:
+                Lookup(work.assessment).find(self._offers, key)  # Raises Blocked, with the cause.
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal(POLICY, origin, f"a labelSelector is invalid: {problem}"))
             rules = self._rules(pod, origin, offer.policies, (), work)
@@ -125,7 +129,7 @@ class Constraints:
             )
             if len(others) < len(offer.targets):
                 work.spend(WORK_PER_OFFER, "offers")
-                yield f"offer {name_of(key)}", offer, others
+                yield key, offer, others
 
     def _rules(
         self,

@@ -1,10 +1,11 @@
 """Finds the provider of a rule, and the underlay controller."""
 
+import itertools
 from collections.abc import Iterator
 
 from extender.kube.fields import Fields
 from extender.kube.resources import SERVICES
-from extender.kube.selectors import read_labels
+from extender.kube.selectors import MOST_LABELS, read_labels
 from extender.pods.context import Context
 
 LABEL_PREFIX = "constraint.ciena.com/"
@@ -25,6 +26,13 @@ def _enabled_labels(service: Fields) -> frozenset[str]:
     return frozenset(k for k, v in labels if k.startswith(LABEL_PREFIX) and v == "enabled")
 
 
+def _service_fallback(service: Fields) -> frozenset[str]:
+    """A provider stays one when its Service gets too many labels, or its rule could fail open."""
+    labels = service.child("metadata").child("labels").data.items()
+    ours = (k for k, v in labels if k.startswith(LABEL_PREFIX) and v == "enabled")
+    return frozenset(itertools.islice(ours, MOST_LABELS))
+
+
 class Directory:
     def __init__(self, context: Context) -> None:
         self._options = context.options
@@ -33,7 +41,9 @@ class Directory:
         """By scope and label."""
         self._first: dict[str, dict[str, _Service]] = {}
         """The least of each set, so that a look-up reads no other."""
-        context.cache.watch(SERVICES, _enabled_labels).subscribe(self._on_service)
+        services = context.cache.watch(SERVICES, _enabled_labels)
+        services.fallback = _service_fallback
+        services.subscribe(self._on_service)
 
     def provider(self, rule: str, namespace: str) -> str:
         given = self._options.providers.get(rule)

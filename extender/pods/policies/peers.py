@@ -7,13 +7,15 @@ from cachetools import TTLCache
 from msgspec import Struct
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
+from extender.engine.signals import Topic
 from extender.kube.indexes import by_namespace, name_of, namespace_of
-from extender.kube.resources import ENDPOINTS
+from extender.kube.resources import ENDPOINTS, PODS, Resource
 from extender.kube.selectors import read_labels
 from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
 from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed
+from extender.pods.plugin import UNREADABLE, Blocked
 from extender.pods.pod import Pod
 from extender.pods.policies.records import Target
 
@@ -47,13 +49,17 @@ def _endpoint(key: str, labels: Mapping[str, str]) -> Placed:
     return _Spot(labels, name_of(key))
 
 
+def _unreadable_topic(resource: Resource, namespace: str) -> Topic:
+    return (f"unreadable {resource.plural}", namespace)
+
+
 class PeerTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._placed: dict[str, dict[str, Placed]] = {}
         """By namespace and UID."""
         self._pods = MatchTracker(context, "peers", lambda at: self._placed.get(at, {}).values())
-        endpoints = context.cache.watch(ENDPOINTS, read_labels)
+        self._endpoint_store = endpoints = context.cache.watch(ENDPOINTS, read_labels)
         endpoints_in = by_namespace(endpoints)
         self._endpoints = MatchTracker(
             context, "endpoints", lambda at: (_endpoint(*each) for each in endpoints_in[at].items())
@@ -64,6 +70,8 @@ class PeerTracker:
             100_000, context.options.hold_timeout, context.clock
         )
         """Pods that were waited for in vain. Their retries must not keep their peers parked."""
+        self._unreadable: dict[Topic, dict[str, str]] = {}
+        """By kind and namespace, then by key: why an object that may be a peer has no labels."""
         endpoints.subscribe(self._on_endpoints)
         context.pods.subscribe(self._on_pod)
         context.claims.subscribe(self._on_claim)
@@ -73,6 +81,7 @@ class PeerTracker:
         peers = Peers()
         for target in targets:
             of_pods = target.kind == "Pod"
+            self._require_readable(PODS if of_pods else ENDPOINTS, pod.namespace, work)
             tracker = self._pods if of_pods else self._endpoints
             matches = tracker.find(pod.namespace, target.selector, work)
             work.spend(target.selector.size + len(matches.count_on) // NODES_PER_TERM, "peers")
@@ -113,6 +122,29 @@ class PeerTracker:
         self._pods.tick()
         self._endpoints.tick()
 
+    def _require_readable(self, resource: Resource, namespace: str, work: WorkLimit) -> None:
+        """Overlooking a peer would lift the limit on the distance to it. Raises Blocked."""
+        topic = _unreadable_topic(resource, namespace)
+        work.assessment.depends_on.add(topic)
+        for key, problem in self._unreadable.get(topic, {}).items():
+            why = f"{resource.kind} {key} may be a peer, and cannot be read: {problem}"
+            raise Blocked(UNREADABLE.refusal(f"node(s) refused: {why}"))
+
+    def _set_problem(self, resource: Resource, key: str, problem: str) -> None:
+        if not problem and not self._unreadable:
+            return
+        topic = _unreadable_topic(resource, namespace_of(key))
+        problems = self._unreadable.setdefault(topic, {})
+        earlier = problems.get(key, "")
+        if problem:
+            problems[key] = problem
+        else:
+            problems.pop(key, None)
+        if not problems:
+            del self._unreadable[topic]
+        if problem != earlier:
+            self._context.signals.emit(topic)
+
     def _arrive(self, pod: Pod, node: str, limit: float) -> None:
         cached = self._context.pods.get(pod.key)
         if cached and cached.uid == pod.uid and not cached.waiting:
@@ -151,7 +183,9 @@ class PeerTracker:
         arrival = self._arrivals.get(pod.uid)
         return _Spot(pod.labels, arrival.node) if arrival else None
 
-    def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
+    def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        over_limit = new.problem if new and new.node and new.live else ""
+        self._set_problem(PODS, key, over_limit or self._context.pods.unreadable.get(key, ""))
         if old and not (new and new.uid == old.uid):
             self._end_arrival(old)
             self._place(old, gone=True)
@@ -163,6 +197,7 @@ class PeerTracker:
     def _on_endpoints(
         self, key: str, old: Mapping[str, str] | None, new: Mapping[str, str] | None
     ) -> None:
+        self._set_problem(ENDPOINTS, key, self._endpoint_store.unreadable.get(key, ""))
         before, after = (None if each is None else _endpoint(key, each) for each in (old, new))
         self._endpoints.move(namespace_of(key), before, after)
 

@@ -1,5 +1,6 @@
 """What we read of Turnbuckle's objects."""
 
+import contextlib
 from dataclasses import dataclass
 
 from extender.kube.fields import FieldError, Fields
@@ -69,3 +70,26 @@ def read_offer(offer: Fields) -> PolicyOffer:
     if size - len(targets) > MOST_TERMS or values > MOST_VALUES:
         raise FieldError(f"spec.targets has over {MOST_TERMS:,} terms or {MOST_VALUES:,} values")
     return PolicyOffer(targets, spec.texts("policies"), size)
+
+
+def offer_fallback(offer: Fields) -> PolicyOffer:
+    """Stands for an unreadable offer, and selects every pod that it may be meant for.
+
+    The Pod targets' `matchLabels` narrow that down, if they can be read. Otherwise it is all pods.
+    """
+    with contextlib.suppress(ValueError):
+        offer.child("spec").limit("targets", MOST_TERMS)
+        selectors = [
+            target.child("labelSelector")
+            for target in offer.child("spec").children("targets")
+            if target.has("labelSelector") and target.text("kind") == "Pod"
+        ]
+        targets = []
+        for selector in selectors:
+            selector.limit("matchLabels", MOST_TERMS)
+            # Leaving out a label only selects more pods.
+            labels = list(selector.text_map("matchLabels").items())[: MOST_TERMS // len(selectors)]
+            targets.append({"kind": "Pod", "labelSelector": {"matchLabels": dict(labels)}})
+        return read_offer(Fields({"spec": {"targets": targets}}))
+    every_pod = Selector(frozenset())
+    return PolicyOffer((Target("Pod", every_pod),), (), every_pod.size)

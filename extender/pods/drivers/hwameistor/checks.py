@@ -59,7 +59,7 @@ async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
     }
     groups = {volume.group for name in under_way if (volume := state.volumes.get(name))} - {""}
     for name, volume in sorted(state.volumes.items()):
-        if name in under_way or volume.group in groups:
+        if name in under_way or volume.group in groups or name in state.volumes.unreadable:
             continue
         if volume.has_unfinished_copy and not volume.doomed:
             yield unfinished_copies.finding(name, volume)

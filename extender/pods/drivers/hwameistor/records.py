@@ -4,7 +4,7 @@ import math
 import re
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 
 from extender.kube.fields import Fields
@@ -226,6 +226,13 @@ def read_local_volume(volume: Fields) -> LocalVolume:
     )
 
 
+def local_volume_fallback(volume: Fields) -> LocalVolume:
+    """An unreadable volume has no nodes, but its migration still holds up the rest of its group."""
+    group = {"volumegroup": volume.child("spec").text("volumegroup")}
+    bare = read_local_volume(Fields({"metadata": volume.child("metadata").data, "spec": group}))
+    return replace(bare, unmade=None, dataset=False)
+
+
 def _unmade(metadata: Fields) -> Unmade:
     return Unmade(metadata.text("uid"), metadata.moment("creationTimestamp") or math.inf)
 
@@ -248,9 +255,14 @@ def read_replica(replica: Fields) -> Replica:
 
 
 def read_group(group: Fields) -> Group:
+    return replace(group_fallback(group), nodes=_accessible_nodes(group.child("spec")))
+
+
+def group_fallback(group: Fields) -> Group:
+    """An unreadable group has no nodes, so the claims that would join it wait."""
     spec = group.child("spec")
     keys = (f"{spec.text('namespace')}/{each.text('pvc')}" for each in spec.children("volumes"))
-    return Group(frozenset(keys), _accessible_nodes(spec))
+    return Group(frozenset(keys), ())
 
 
 def read_disk_node(node: Fields) -> DiskNode:

@@ -27,6 +27,8 @@ class HwameiStorState:
         self.groups = watch(records.GROUPS, records.read_group)
         self.disk_nodes = watch(records.DISK_NODES, records.read_disk_node)
         self.disk_volumes = watch(records.DISK_VOLUMES, records.read_disk_volume)
+        self.volumes.fallback = records.local_volume_fallback
+        self.groups.fallback = records.group_fallback
 
         emit = self._emit
         self.groups_by_claim = Index(self.groups, "claim", lambda _, group: group.claims, emit)
