@@ -35,6 +35,7 @@ def options_of(settings: Settings) -> Options:
         max_waiting_pods=settings.max_waiting_pods,
         providers={rule: str(address) for rule, address in settings.providers.items()},
         underlay=str(settings.underlay or ""),
+        trust_underlay_finalizers=settings.trust_underlay_finalizers,
         trusted_namespaces=frozenset(settings.trusted_namespaces),
         cluster_domain=settings.cluster_domain,
         fail_open_rules=frozenset(settings.fail_open_rules),

@@ -108,6 +108,9 @@ class Settings(BaseModel):
     trusted_namespaces: Names = setting(
         "", "NAMES", "namespaces whose provider and underlay Services count for all pods, or *"
     )
+    trust_underlay_finalizers: bool = setting(
+        False, "BOOL", "also release paths that only a pod's finalizer names, as Turnbuckle's are"
+    )
     cluster_domain: str = setting(
         "cluster.local", "DOMAIN", "the DNS suffix of Services", pattern=r"^[a-zA-Z0-9.-]+$"
     )

@@ -76,6 +76,12 @@ class KubeClient:
         media = "application/strategic-merge-patch+json"
         return await self._call("PATCH", path, body=body, media=media)
 
+    async def apply(self, path: str, body: Json) -> Json:
+        """A server-side apply, which creates the object if it does not exist."""
+        parts = {"metadata": {"name": path.rpartition("/")[2]}, **body}
+        query, media = {"fieldManager": "kube-placement-extender"}, "application/apply-patch+yaml"
+        return await self._call("PATCH", path, query=query, body=parts, media=media)
+
     async def json_patch(self, path: str, steps: list[Json]) -> Json:
         return await self._call("PATCH", path, body=steps, media="application/json-patch+json")
 

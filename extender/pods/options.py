@@ -39,6 +39,7 @@ class Options:
     """HOST:PORT by rule name."""
     underlay: str
     trusted_namespaces: frozenset[str]
+    trust_underlay_finalizers: bool
     cluster_domain: str
     fail_open_rules: frozenset[str]
     provider_budget: float

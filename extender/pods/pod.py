@@ -20,6 +20,7 @@ from extender.pods.sharing import NOTHING, shared
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
 _NO_AFFINITY = AffinityAndTolerations()
+_NO_CONDITIONS: Mapping[str, tuple[str, str]] = {}
 
 MOST_CLAIMS = 256
 MOST_FINALIZERS = 256
@@ -65,8 +66,8 @@ class Pod(Struct, frozen=True):
     """Those under our prefix, but for the wake-up."""
     finalizers: tuple[str, ...]
     """Those that may record an underlay path."""
-    conditions: Mapping[str, str]
-    """The reasons of those under our prefix, by type. Read only if it has such a finalizer."""
+    conditions: Mapping[str, tuple[str, str]]
+    """The reason and message of those under our prefix, by type."""
     problem: str = ""
     """Why it cannot be judged. Its claims and labels are then missing."""
 
@@ -114,7 +115,7 @@ def read_pod(pod: Fields) -> Pod:
         labels=NOTHING if problem else shared(metadata.text_map("labels")),
         annotations=_our_annotations(metadata) if "annotations" in metadata.data else NOTHING,
         finalizers=finalizers,
-        conditions=_our_conditions(status) if finalizers else NOTHING,
+        conditions=_our_conditions(status),
         problem=problem,
     )
 
@@ -199,8 +200,8 @@ def _outcome(status: Fields) -> str:
     return ""
 
 
-def _our_conditions(status: Fields) -> Mapping[str, str]:
+def _our_conditions(status: Fields) -> Mapping[str, tuple[str, str]]:
     ours = (
         c for c in status.children("conditions") if c.text("type").startswith(ANNOTATION_PREFIX)
     )
-    return {each.text("type"): each.text("reason") for each in ours}
+    return {c.text("type"): (c.text("reason"), c.text("message")) for c in ours} or _NO_CONDITIONS

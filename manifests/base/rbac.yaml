@@ -46,6 +46,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/binding, events]
     verbs: [create]
+  # Underlay paths whose pod is gone, and whose controller has yet to release them.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [kube-placement-extender-underlay]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

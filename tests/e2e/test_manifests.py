@@ -9,6 +9,7 @@ from extender.advice.installations import Serving
 from extender.cli import sources
 from extender.cli.settings import Settings
 from extender.kube.fields import Fields
+from extender.pods.policies import pending_releases
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
@@ -31,7 +32,8 @@ def test_the_extender_s_role_is_exactly_what_it_uses(shared_plane, world):
         for group in rule["apiGroups"]
         for resource in rule["resources"]
     }
-    assert granted == {*world.service.permissions(), *world.service.optional_permissions()}
+    needed = {*world.service.permissions(), *world.service.optional_permissions()}
+    assert granted == needed | pending_releases.PERMISSIONS
 
 
 @pytest.mark.parametrize("overlay", ["", *overlays.NAMES])

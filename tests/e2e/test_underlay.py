@@ -3,12 +3,15 @@ import asyncio
 import grpc
 import pytest
 
+from extender.kube.resources import CONFIG_MAPS
+from extender.pods.policies.pending_releases import CONFIG_MAP
 from extender.sandbox import objects
 from extender.sandbox.objects import merged, offer, policy, target
 from extender.sandbox.outcomes import outcome_of, placed
 from tests.support.waiting import eventually
 
 FINALIZER = "constraint.ciena.com/remove-underlay_"
+TRUSTING = "--trust-underlay-finalizers=true"
 LONG_ID = "urn:path/" + "x" * 300
 WEB = objects.pod("web", labels={"app": "web"}, schedulerName="constraint-policy-scheduler")
 
@@ -21,9 +24,12 @@ async def start(cluster, server):
         policy("fast", ("latency", "1", "2")), offer("o", ["fast"], target(app="web"))
     )
 
-    async def start(**options):
+    async def start(*flags, **options):
         await cluster.start(
-            f"--provider=latency={server.address}", f"--underlay={server.address}", **options
+            f"--provider=latency={server.address}",
+            f"--underlay={server.address}",
+            *flags,
+            **options,
         )
 
     yield start
@@ -78,7 +84,7 @@ async def test_the_finalizer_stays_until_the_release_succeeds(cluster, server, s
     )
     server.allocated = {"one", "two_2"}
     server.failing["Release"] = grpc.StatusCode.UNAVAILABLE
-    await start(scheduler=False)
+    await start(TRUSTING, scheduler=False)
     await cluster.api.delete("Pod", "web")
     await cluster.event("UnderlayReleaseFailed")
     assert await finalizers(cluster.api) == recorded
@@ -95,7 +101,7 @@ async def test_a_path_that_another_pod_has_too_is_released_with_the_last(cluster
     for name in ("one", "two"):
         recorded = {"metadata": {"finalizers": [f"{FINALIZER}shared"]}}
         await cluster.api.create(merged(objects.pod(name, nodeName="n0"), recorded))
-    await start(scheduler=False)
+    await start(TRUSTING, scheduler=False)
     await cluster.api.delete("Pod", "one")
 
     async def one_left():
@@ -187,9 +193,8 @@ async def gone(api, name):
     await eventually(unlisted, f"pod {name} to go")
 
 
-@pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
-async def test_a_pod_that_writes_the_finalizer_on_itself_releases_and_keeps_nothing(
-    cluster, server, start, restart
+async def test_a_finalizer_written_during_a_restart_releases_and_keeps_nothing(
+    cluster, server, start
 ):
     api = cluster.api
     server.offer_path("path", "n1")
@@ -197,23 +202,38 @@ async def test_a_pod_that_writes_the_finalizer_on_itself_releases_and_keeps_noth
     await start()
     await api.create(WEB)
     await placed(api, "web")
+    cluster.extender.kill()
     await api.create(
-        thief("unbound", "unrecorded"),
+        thief("unbound", "unrecorded", schedulerName="hwameistor-scheduler"),
         thief("releases", "unrecorded", nodeName="n0"),
         thief("keeps", "path", nodeName="n0"),
     )
-
-    async def marked():
-        pods = [await api.get("Pod", name) for name in ("releases", "keeps")]
-        reasons = [c["reason"] for pod in pods for c in pod["status"].get("conditions", ())]
-        return reasons == ["NotAllocated"] * 2 and not await finalizers(api, "unbound")
-
-    await eventually(marked)
-    assert (await cluster.event("UnderlayPathNotOwned"))["involvedObject"]["name"] == "unbound"
-    if restart:
-        cluster.extender.kill()
-        await cluster.extender.launch()
-    for name in ("releases", "web"):
+    await cluster.extender.launch()
+    for name in ("unbound", "releases", "web"):
         await api.delete("Pod", name)
         await gone(api, name)
+    await cluster.event("UnderlayPathNotOwned")
     assert (ids(server, "Release"), server.allocated) == (["path"], {"unrecorded"})
+
+
+async def test_a_release_outlasts_its_pod_and_a_restart(cluster, server, start):
+    """The finalizer is removed by hand, so the pod goes without the 30 s that it would be kept."""
+    api, saved = cluster.api, CONFIG_MAPS.path(CONFIG_MAP)
+    server.offer_path(LONG_ID, "n1")
+    await start()
+    await api.create(WEB)
+    await placed(api, "web")
+    server.failing["Release"] = grpc.StatusCode.UNAVAILABLE
+    await api.patch("Pod", "web", {"metadata": {"finalizers": None, "annotations": None}})
+    await api.delete("Pod", "web")
+    assert "restarts first" not in (await cluster.event("UnderlayReleasePostponed"))["message"]
+    cluster.extender.kill()
+    assert len((await api.call("GET", saved))["data"]) == 1
+    server.failing.clear()
+    await cluster.extender.launch()
+
+    async def nothing_saved():
+        return not (await api.call("GET", saved)).get("data")
+
+    await eventually(nothing_saved)
+    assert server.allocated == set()

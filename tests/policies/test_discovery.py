@@ -7,7 +7,8 @@ import pytest
 
 from extender.pods.plugin import BindError
 from extender.pods.policies.calls import ANSWER_LIFE
-from extender.pods.policies.underlay import NO_CONTROLLER_LIMIT
+from extender.pods.policies.finalizers import condition_for
+from extender.pods.policies.underlay import TERMINATING_LIMIT
 from extender.sandbox.objects import offer, policy, target
 from tests.support.world import NODES
 
@@ -90,13 +91,15 @@ async def test_a_pod_does_not_stay_terminating_when_there_is_no_controller(make_
     world = make_world()
     world.pod("old", nodeName="a")
     finalizers = ["constraint.ciena.com/remove-underlay_path"]
-    world.patch("Pod", "old", metadata={"finalizers": finalizers, "deletionTimestamp": "now"})
+    allocated = {"conditions": [{"type": condition_for("path"), "reason": "Allocated"}]}
+    metadata = {"finalizers": finalizers, "deletionTimestamp": "now"}
+    world.patch("Pod", "old", metadata=metadata, status=allocated)
     world.restart()
-    for seconds, patches in [(0, 0), (NO_CONTROLLER_LIMIT, 1)]:
+    for seconds in (0, TERMINATING_LIMIT):
+        assert world.client.patched == []
         world.advance(seconds)
         await asyncio.gather(*world.pricers.underlay.tasks)
-        assert len(world.client.patched) == patches
-    assert (
-        world.client.patched[0][1]["metadata"]["$deleteFromPrimitiveList/finalizers"] == finalizers
-    )
-    assert world.notices[-1].message == "There is no underlay controller to release path."
+    saved, _, erased = (body for _, body in world.client.patched)
+    assert '"path":"path"' in str(saved["data"])
+    assert erased["metadata"]["$deleteFromPrimitiveList/finalizers"] == finalizers
+    assert world.notices[-1].reason == "UnderlayReleasePostponed"

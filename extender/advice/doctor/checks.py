@@ -29,7 +29,7 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
         "CRDs": [workloads.crds(inspection)],
         "old schedulers": [rivals.old_schedulers(inspection)],
         "storage classes": [workloads.storage_classes(inspection)],
-        "providers": [workloads.providers(inspection)],
+        "providers": [workloads.providers(inspection), workloads.underlay_paths(inspection)],
     }
     for driver in inspection.service.volumes.planner.drivers:
         for name, findings in driver.checks().items():

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import AsyncIterator
 
 from extender.advice.inspection import Inspection
+from extender.engine.messages import some_of
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, EVENTS
@@ -75,6 +76,19 @@ async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
     for address in sorted(addresses - {""}):
         if finding := await _unreachable(inspection, address):
             yield finding
+
+
+async def underlay_paths(inspection: Inspection) -> AsyncIterator[Finding]:
+    service = inspection.service
+    underlay = service.policies.pricers.underlay
+    if pods := sorted(pod.key for pod in service.context.pods if underlay.unproven_paths(pod)):
+        message = (
+            f"the underlay paths in the finalizers of pod {some_of(pods)} will not be released, "
+            "since the extender did not allocate them. If Turnbuckle did, and no tenant can write "
+            "such a finalizer, set trustUnderlayFinalizers"
+        )
+        where = "-n", namespace_of(pods[0]), "pod", name_of(pods[0])
+        yield Finding(message, kubectl("get", *where, "-o", "yaml"), "warning")
 
 
 async def _unreachable(inspection: Inspection, address: str) -> Finding | None:

@@ -41,6 +41,7 @@ class Directory:
         """By scope and label."""
         self._first: dict[str, dict[str, _Service]] = {}
         """The least of each set, so that a look-up reads no other."""
+        self._underlay_services = 0
         services = context.cache.watch(SERVICES, _enabled_labels)
         services.fallback = _service_fallback
         services.subscribe(self._on_service)
@@ -51,6 +52,9 @@ class Directory:
 
     def underlay(self, namespace: str) -> str:
         return self.underlay_of(self.underlay_scope(namespace))
+
+    def has_any_underlay(self) -> bool:
+        return bool(self._options.underlay or self._underlay_services)
 
     def underlay_of(self, scope: str) -> str:
         if scope == SHARED and self._options.underlay:
@@ -86,6 +90,7 @@ class Directory:
     def _on_service(self, key: str, old: frozenset[str] | None, new: frozenset[str] | None) -> None:
         if not (old or new):
             return
+        self._underlay_services += (UNDERLAY_LABEL in (new or ())) - (UNDERLAY_LABEL in (old or ()))
         namespace, _, name = key.partition("/")
         service, scope = (namespace, name), self._scope(namespace)
         first = self._first.setdefault(scope, {})

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections.abc import Mapping
 
 from extender.kube.fields import Json
 from extender.pods.pod import ANNOTATION_PREFIX, Pod
@@ -27,10 +26,6 @@ def condition_for(path_id: str) -> str:
     return OUR_PREFIX + hashlib.sha256(path_id.encode()).hexdigest()[:32]
 
 
-def is_deschedulers(finalizer: str) -> bool:
-    return finalizer.startswith(DESCHEDULER_PREFIX)
-
-
 def recorded_paths(pod: Pod) -> dict[str, str]:
     """Path ids by finalizer. The id is empty if its annotation has been removed or changed."""
     paths = {}
@@ -52,13 +47,15 @@ def recording_patch(pod: Pod, path_id: str) -> Json:
     return {"metadata": {"uid": pod.uid, "finalizers": [finalizer], "annotations": annotations}}
 
 
-def proof_patch(pod: Pod, reasons: Mapping[str, str], *, allocated: bool) -> Json:
-    """For the pod's status. `reasons` is by path id."""
-    conditions = [
-        {"type": condition_for(path_id), "status": str(allocated), "reason": reason}
-        for path_id, reason in reasons.items()
-    ]
-    return {"metadata": {"uid": pod.uid}, "status": {"conditions": conditions}}
+def proof_patch(pod: Pod, path_id: str, reason: str, *, allocated: bool) -> Json:
+    """For the pod's status. The message has the id, since the finalizer can be removed."""
+    condition = {
+        "type": condition_for(path_id),
+        "status": str(allocated),
+        "reason": reason,
+        "message": path_id,
+    }
+    return {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}
 
 
 def erasing_patch(pod: Pod, finalizer: str) -> Json:

@@ -1,21 +1,17 @@
-"""Whose an underlay path is.
+"""Which underlay paths were allocated for which pod.
 
-A finalizer proves nothing, since anyone can write one on their own pod. So the proof is a condition
-in the pod's status, which a tenant cannot write. Paths from before that proof existed are taken on
-trust, but never against a pod that has one.
+A tenant can add and remove its own pods' finalizers, so those only delay a deletion. The proof of
+an allocation is a condition in the pod's status, which a tenant cannot write.
 """
 
 import enum
-import functools
-from collections.abc import Callable, Iterator
+from collections import defaultdict
 from dataclasses import dataclass
 
 from extender.pods.context import Context
 from extender.pods.pod import Pod
 from extender.pods.policies import finalizers
 from extender.pods.policies.directory import SHARED, Directory
-
-TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 
 
 class Proof(enum.Enum):
@@ -25,7 +21,7 @@ class Proof(enum.Enum):
     ALLOCATED_IN_NAMESPACE = "AllocatedInNamespace"
     """By a controller of the pod's own namespace, whose ids say nothing of anyone else's."""
     TRUSTED = "Trusted"
-    """It was there before we led, or Turnbuckle's descheduler may have written it."""
+    """There is only a finalizer, and `trustUnderlayFinalizers` is set. It is never written."""
     NONE = "NotAllocated"
 
 
@@ -35,104 +31,122 @@ _BY_REASON = {proof.value: proof for proof in Proof if proof is not Proof.TRUSTE
 
 @dataclass(frozen=True, slots=True)
 class Record:
-    finalizer: str
+    """What one pod shows of one path."""
+
     path_id: str
+    finalizers: tuple[str, ...]
     proof: Proof
     scope: str
     """Of the controller that has the path."""
+    condition: Proof | None
+    """What the pod's status says, which can trail `proof`."""
+
+    @property
+    def condition_says_allocated(self) -> bool:
+        return self.condition in _PROVEN
+
+    @property
+    def is_unproven(self) -> bool:
+        """Someone else wrote the finalizer."""
+        return self.proof is Proof.NONE and self.condition is None
+
+
+@dataclass(frozen=True, slots=True)
+class _User:
+    namespace: str
+    proof: Proof
+    scope: str
+
+
+def _condition(pod: Pod, path_id: str) -> Proof | None:
+    reason, _ = pod.conditions.get(finalizers.condition_for(path_id), ("", ""))
+    return _BY_REASON.get(reason)
 
 
 class Ownership:
-    def __init__(
-        self, context: Context, directory: Directory, has_offer: Callable[[Pod], bool]
-    ) -> None:
-        self._has_offer = has_offer
+    def __init__(self, context: Context, directory: Directory) -> None:
         self._context = context
         self._directory = directory
-        self._proofs: dict[str, dict[str, Proof]] = {}
-        """By UID and path id: what we know without a condition."""
-        self._users: dict[str, dict[str, Pod]] = {}
-        """By path id and UID: the pods that can prove that it is theirs, and still need it."""
+        self._known: dict[str, dict[str, Proof | None]] = {}
+        """By UID and path id: what this process last did with it, or None if it only saw it."""
+        self._users: dict[str, dict[str, _User]] = {}
+        """By path id and UID: the pods that own it, and still need it."""
 
-    def records(self, pod: Pod) -> Iterator[Record]:
+    def records(self, pod: Pod) -> list[Record]:
+        """The paths that the pod owns, and then those of which it only has a trace."""
+        named: dict[str, list[str]] = defaultdict(list)
         for finalizer, path_id in finalizers.recorded_paths(pod).items():
-            proof = self._proof(pod, path_id)
-            yield Record(finalizer, path_id, proof, self._scope(pod, proof))
-
-    def unmarked(self, pod: Pod) -> list[str]:
-        """The ids that it has no proof for, where only our memory says so."""
-        ours = self._context.options.scheduler_names
-        if pod.scheduler == TURNBUCKLE_PROFILE and pod.scheduler not in ours:
-            return []  # Turnbuckle's own scheduler still runs, and we may take over from it.
-        unproven = (each.path_id for each in self.records(pod) if each.proof is Proof.NONE)
-        return [each for each in unproven if finalizers.condition_for(each) not in pod.conditions]
+            named[path_id].append(finalizer)
+        known = self._known.get(pod.uid, {})
+        in_status = (message for _, message in pod.conditions.values() if message)
+        trusting = self._context.options.trust_underlay_finalizers
+        records = []
+        for path_id in dict.fromkeys([*named, *known, *in_status]):
+            condition, traces = _condition(pod, path_id), tuple(named[path_id])
+            by_finalizer = Proof.TRUSTED if trusting and traces and path_id else Proof.NONE
+            proof = known.get(path_id) or condition or by_finalizer
+            if traces or proof is not Proof.NONE or condition in _PROVEN:
+                records.append(Record(path_id, traces, proof, self._scope(pod, proof), condition))
+        return sorted(records, key=lambda each: each.proof is Proof.NONE)
 
     def grant(self, pod: Pod, path_id: str, scope: str) -> Proof:
         proof = Proof.ALLOCATED if scope == SHARED else Proof.ALLOCATED_IN_NAMESPACE
-        self._proofs.setdefault(pod.uid, {})[path_id] = proof
+        self._known.setdefault(pod.uid, {})[path_id] = proof
+        self._users.setdefault(path_id, {})[pod.uid] = _User(pod.namespace, proof, scope)
         return proof
 
-    def uses(self, pod: Pod, path_id: str) -> None:
-        self._users.setdefault(path_id, {})[pod.uid] = pod
+    def revoke(self, uid: str, path_id: str) -> None:
+        if uid in self._known:
+            self._known[uid][path_id] = Proof.NONE
+        self._leave(uid, path_id)
 
-    def revoke(self, pod: Pod, path_id: str) -> None:
-        self._proofs.setdefault(pod.uid, {})[path_id] = Proof.NONE
-        self._leave(pod, path_id)
+    def is_in_use(self, path_id: str, scope: str) -> bool:
+        return any(user.scope == scope for user in self._users.get(path_id, {}).values())
 
-    def may_release(self, pod: Pod, record: Record) -> bool:
-        """Whether the path is this pod's, and no one else's."""
-        if record.proof is Proof.NONE:
-            return False
-        for other in self._users.get(record.path_id, {}).values():
-            proof = self._proof(other, record.path_id)
-            if other.uid != pod.uid and self._scope(other, proof) == record.scope:
-                outranked = proof is Proof.TRUSTED and record.proof in _PROVEN
+    def is_shared(self, pod: Pod, record: Record) -> bool:
+        """Whether another pod still needs the path, and so will be the one to release it."""
+        for uid, other in self._users.get(record.path_id, {}).items():
+            if uid != pod.uid and other.scope == record.scope:
+                outranked = other.proof is Proof.TRUSTED and record.proof in _PROVEN
                 if not outranked or other.namespace == pod.namespace:
-                    return False
-        return True
+                    return True
+        return False
 
-    def on_pod(self, old: Pod | None, new: Pod | None) -> None:
-        if old and not (new and new.uid == old.uid):
-            for path_id in self._proofs.pop(old.uid, ()):
-                self._leave(old, path_id)
-            old = None
-        if not new or not (new.finalizers or (old and old.finalizers)):
-            return
-        proofs = self._proofs.setdefault(new.uid, {})
-        recorded = finalizers.recorded_paths(new)
-        has_offer = functools.cache(functools.partial(self._has_offer, new))
-        for finalizer, path_id in recorded.items():
-            if path_id not in proofs:
-                inherited = not self._context.acting
-                mitigated = new.node and finalizers.is_deschedulers(finalizer) and has_offer()
-                proofs[path_id] = (
-                    Proof.TRUSTED if path_id and (inherited or mitigated) else Proof.NONE
-                )
-            if new.deleting:
-                self._leave(new, path_id)
-            elif new.node and self._proof(new, path_id) is not Proof.NONE:
-                self.uses(new, path_id)
-        gone = set(finalizers.recorded_paths(old).values()) if old else set()
-        for path_id in gone - set(recorded.values()):
-            # The watch may trail a bind that has just been granted the same path again.
-            if proofs.get(path_id) not in _PROVEN:
-                proofs.pop(path_id, None)
-            if new.node:
-                self._leave(new, path_id)
+    def observe(self, pod: Pod) -> list[Record]:
+        """Take in the pod as the watch shows it, and return its records."""
+        if not (pod.finalizers or pod.conditions or pod.uid in self._known):
+            return []
+        known = self._known.setdefault(pod.uid, {})
+        for path_id in known:
+            self._leave(pod.uid, path_id)
+            if not self._context.acting and _condition(pod, path_id):
+                known[path_id] = None  # Another replica leads, and may have changed it.
+        records = self.records(pod)
+        for each in records:
+            if each.proof is not Proof.NONE:
+                # Conditions from version 0.1.0 lack the id, and the finalizer can be removed.
+                binding = known.setdefault(each.path_id, None) in _PROVEN
+                if (pod.node or binding) and not pod.deleting:
+                    user = _User(pod.namespace, each.proof, each.scope)
+                    self._users.setdefault(each.path_id, {})[pod.uid] = user
+        return records
 
-    def _proof(self, pod: Pod, path_id: str) -> Proof:
-        known = self._proofs.get(pod.uid, {}).get(path_id, Proof.NONE)
-        if known in _PROVEN:
-            return known
-        return _BY_REASON.get(pod.conditions.get(finalizers.condition_for(path_id), ""), known)
+    def forget(self, pod: Pod) -> list[Record]:
+        """The pod is gone. Returns the paths that it still owned."""
+        if pod.uid not in self._known:
+            return []
+        owned = [each for each in self.records(pod) if each.proof is not Proof.NONE]
+        for path_id in self._known.pop(pod.uid):
+            self._leave(pod.uid, path_id)
+        return owned
 
     def _scope(self, pod: Pod, proof: Proof) -> str:
         if proof in _PROVEN:
             return SHARED if proof is Proof.ALLOCATED else pod.namespace
         return self._directory.underlay_scope(pod.namespace)
 
-    def _leave(self, pod: Pod, path_id: str) -> None:
+    def _leave(self, uid: str, path_id: str) -> None:
         users = self._users.get(path_id, {})
-        users.pop(pod.uid, None)
+        users.pop(uid, None)
         if not users:
             self._users.pop(path_id, None)

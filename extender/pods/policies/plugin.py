@@ -18,12 +18,12 @@ from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
 from extender.pods.policies.constraints import ANNOTATION, POLICY, Constraints
 from extender.pods.policies.directory import Directory
-from extender.pods.policies.ownership import TURNBUCKLE_PROFILE
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.topology import Topology
 from extender.pods.policies.underlay import Underlay
 from extender.pods.rules import Rule
 
+TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 TRIES_FOR_AN_OFFER = 3
 
 
@@ -87,6 +87,9 @@ class PolicyPlugin(PodPlugin):
         except Exception:
             self.pricers.peers.withdraw(pod)
             raise
+
+    def start(self) -> None:
+        self.pricers.underlay.start()
 
     def tick(self) -> None:
         self.pricers.peers.tick()

@@ -2,19 +2,23 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+import math
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from http import HTTPStatus
 from weakref import WeakValueDictionary
 
 import grpc
 import structlog
 from cachetools import TTLCache
+from prometheus_client import Gauge
 
 from extender.engine.pacing import Backoff
 from extender.kube.client import ApiError
 from extender.kube.events import Notice
 from extender.kube.fields import Fields
+from extender.kube.indexes import namespace_of
 from extender.kube.resources import PODS
 from extender.pods.context import Context
 from extender.pods.plugin import BindError
@@ -23,6 +27,7 @@ from extender.pods.policies import finalizers
 from extender.pods.policies.channels import Channels, describe
 from extender.pods.policies.directory import Directory
 from extender.pods.policies.ownership import Ownership, Proof, Record
+from extender.pods.policies.pending_releases import CONFIG_MAP, PendingRelease, PendingReleases
 from extender.pods.policies.questions import Path
 from extender.pods.policies.wire import underlay_pb2, underlay_pb2_grpc
 
@@ -33,7 +38,8 @@ PLAN_LIFE = 900.0
 RELEASE_BACKOFF = Backoff(first=0.5, last=30)
 RELEASES_AT_ONCE = 16
 """For one namespace, whose own controller may hang."""
-NO_CONTROLLER_LIMIT = 30.0
+TERMINATING_LIMIT = 30.0
+"""How long a deleted pod is kept for a release that fails, which then goes on without it."""
 # After these, the path may have been allocated all the same.
 _OUTCOME_UNKNOWN = {
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -48,10 +54,16 @@ class ReleaseError(BindError):
 
 
 @dataclass(slots=True)
-class _Cleanup:
-    pod: Pod
-    since: float
+class _Job:
+    """Background work that is retried until it succeeds."""
+
+    work: Callable[[], Awaitable[None]]
+    pod: str
+    """The key of the pod that gets its Events, if any."""
+    uid: str
     due: float
+    """Infinite while it runs."""
+    since: float = 0
     failures: int = 0
 
 
@@ -75,13 +87,28 @@ class Underlay:
         self._directory = directory
         self._channels = channels
         self._plans: TTLCache[str, _Plan] = TTLCache(100_000, PLAN_LIFE, context.clock)
-        # One bind or clean-up at a time for each pod.
-        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-        self._ownership = Ownership(context, directory, has_offer)
-        self._cleanups: dict[str, _Cleanup] = {}
+        self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
+        self._ownership = Ownership(context, directory)
+        self._pending = PendingReleases(context.client)
+        self._jobs: dict[str, _Job] = {}
+        """By a pod's UID, a pending release's key, or the ConfigMap's."""
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self.tasks: set[asyncio.Task[None]] = set()
         context.pods.subscribe(self._on_pod)
+        Gauge(
+            "extender_underlay_releases_pending",
+            "Underlay paths whose pod is gone, and whose controller has yet to release them.",
+            registry=context.metrics,
+        ).set_function(lambda: len(self._pending) if context.acting else 0)
+
+    def start(self) -> None:
+        """We lead, for the first time or again."""
+        self._pending.forget_saved()
+        self._jobs[CONFIG_MAP] = _Job(self._load_pending, "", "", self._context.clock())
+
+    def unproven_paths(self, pod: Pod) -> list[str]:
+        """The ids in its finalizers that will not be released."""
+        return [each.path_id for each in self._ownership.records(pod) if each.is_unproven]
 
     def plan(self, pod: Pod, paths: Sequence[Mapping[str, Path]]) -> None:
         """For each offer that needs the underlay, the path by node."""
@@ -93,10 +120,10 @@ class Underlay:
         plan = self._plans.get(pod.uid)
         if plan is None and self._directory.underlay(pod.namespace) and self._has_offer(pod):
             raise BindError("it may need an underlay path, so it has to be filtered again")
-        if not (plan and plan.paths) and not finalizers.recorded_paths(pod):
+        if not (plan and plan.paths) and not self._ownership.records(pod):
             yield
             return
-        async with self._locks.setdefault(pod.uid, asyncio.Lock()):
+        async with self._lock(pod.uid):
             current = await self._read(pod)
             if not current or current.node:  # The Binding's reply tells how this ends.
                 yield
@@ -115,12 +142,18 @@ class Underlay:
         if not self._context.acting:
             return
         now = self._context.clock()
-        for cleanup in self._cleanups.values():
-            if cleanup.due <= now:
-                cleanup.due = float("inf")
-                task = asyncio.create_task(self._clean_up(cleanup))
+        # Where the underlay is not in use, the saved releases are not even read.
+        in_use = self._directory.has_any_underlay() or len(self._pending) > 0
+        for name, job in self._jobs.items():
+            if job.due <= now and (in_use or name != CONFIG_MAP):
+                job.due = math.inf
+                task = asyncio.create_task(self._attempt(name, job))
                 self.tasks.add(task)
                 task.add_done_callback(self.tasks.discard)
+
+    def _lock(self, *subject: str) -> asyncio.Lock:
+        """By a pod's UID, for its bind or clean-up; or by scope and id, for a call about a path."""
+        return self._locks.setdefault(subject, asyncio.Lock())
 
     def _path(self, paths: Mapping[str, Path], node: str) -> str:
         path = paths.get(node)
@@ -145,20 +178,24 @@ class Underlay:
 
     async def _allocate(self, pod: Pod, path_id: str, scope: str) -> None:
         stub, timeout = self._stub(scope), self._context.options.call_timeout
-        # Recorded first: a crash in between then costs a needless Release, not a leak.
-        await self._mark(pod, [path_id], self._ownership.grant(pod, path_id, scope))
+        # A tenant can make this write fail, so it comes before there is any proof.
         patch = finalizers.recording_patch(pod, path_id)
         await self._context.client.strategic_patch(PODS.path(pod.key), patch)
-        try:
-            await stub.Allocate(underlay_pb2.AllocateRequest(id=path_id), timeout=timeout)
-        except grpc.aio.AioRpcError as error:
-            if error.code() not in _OUTCOME_UNKNOWN:  # It may be another pod's, so no Release.
-                await self._disown(pod, path_id)
-                await self._erase(pod, finalizers.finalizer_for(path_id))
-            raise BindError(
-                f"cannot allocate underlay path {path_id}: {describe(error)}"
-            ) from error
-        self._ownership.uses(pod, path_id)
+        async with self._lock(scope, path_id):
+            try:
+                # Recorded first: a crash in between then costs a needless Release, not a leak.
+                await self._mark(pod, path_id, self._ownership.grant(pod, path_id, scope))
+            except BaseException:
+                self._revoke(pod, path_id, scope)
+                raise
+            try:
+                await stub.Allocate(underlay_pb2.AllocateRequest(id=path_id), timeout=timeout)
+            except grpc.aio.AioRpcError as error:
+                if error.code() not in _OUTCOME_UNKNOWN:  # It may be another pod's, so no Release.
+                    self._revoke(pod, path_id, scope)
+                raise BindError(
+                    f"cannot allocate underlay path {path_id}: {describe(error)}"
+                ) from error
         log.info("allocated an underlay path", pod=pod.key, path=path_id)
 
     async def _undo(self, pod: Pod, node: str) -> None:
@@ -168,45 +205,58 @@ class Underlay:
             if current and current.node != node:
                 await self._release(current)
 
-    async def _release(self, pod: Pod, *, abandon: bool = False) -> None:
-        """`abandon` gives up on the paths that have no controller."""
-        records = list(self._ownership.records(pod))
-        proven = (each for each in records if each.proof is not Proof.NONE)
-        lost = [each for each in proven if abandon and not self._directory.underlay_of(each.scope)]
-        if lost:
-            ids = ", ".join(each.path_id for each in lost)
-            message = f"There is no underlay controller to release {ids}."
-            self._warn(pod, "UnderlayPathAbandoned", message)
-        for record in records:
-            if record.proof is Proof.NONE:
-                message = f"Path {record.path_id[:100]!r} is not this pod's, so it is not released."
-                self._warn(pod, "UnderlayPathNotOwned", message)
-            elif record not in lost and self._ownership.may_release(pod, record):
-                await self._call_release(pod, record)
-            await self._erase(pod, record.finalizer)
-            # A pod that lives on could write the finalizer again, once the path is another's.
-            if record.proof is not Proof.NONE and not pod.deleting:
-                await self._disown(pod, record.path_id)
+    async def _release(self, pod: Pod, *, may_postpone: bool = False) -> None:
+        """Release the pod's paths, and remove their conditions' proof and their finalizers."""
+        for record in self._ownership.records(pod):
+            if record.is_unproven:
+                message = (
+                    f"The extender did not allocate path {record.path_id[:100]!r} for this pod, "
+                    "so it is not released."
+                )
+                self._warn(pod.key, pod.uid, "UnderlayPathNotOwned", message)
+            elif record.proof is not Proof.NONE:
+                await self._release_path(pod, record, may_postpone=may_postpone)
+            with _unless_gone():
+                # Or the pod could have it released again, once it is another's.
+                if record.proof is not Proof.NONE or record.condition_says_allocated:
+                    await self._mark(pod, record.path_id, Proof.NONE)
+                for finalizer in record.finalizers:
+                    patch = finalizers.erasing_patch(pod, finalizer)
+                    await self._context.client.strategic_patch(PODS.path(pod.key), patch)
 
-    async def _call_release(self, pod: Pod, record: Record) -> None:
-        path_id, timeout = record.path_id, self._context.options.call_timeout
+    async def _release_path(self, pod: Pod, record: Record, *, may_postpone: bool) -> None:
+        release = PendingRelease(pod.key, pod.uid, record.path_id, record.scope)
         try:
-            request = underlay_pb2.ReleaseRequest(id=path_id)
-            await self._stub(record.scope).Release(request, timeout=timeout)
+            async with self._lock(record.scope, record.path_id):
+                if not self._ownership.is_shared(pod, record):
+                    await self._call_release(release)
+                self._revoke(pod, record.path_id, record.scope)
+        except ReleaseError as error:
+            if not may_postpone:
+                raise
+            if self._postpone(release):
+                await self._save(release, error)
+            self._ownership.revoke(pod.uid, record.path_id)
+
+    async def _call_release(self, release: PendingRelease) -> None:
+        try:
+            request = underlay_pb2.ReleaseRequest(id=release.path)
+            timeout = self._context.options.call_timeout
+            await self._stub(release.scope).Release(request, timeout=timeout)
         except grpc.aio.AioRpcError as error:
             if error.code() is not grpc.StatusCode.NOT_FOUND:
-                cause = f"cannot release underlay path {path_id}: {describe(error)}"
+                cause = f"cannot release underlay path {release.path}: {describe(error)}"
                 raise ReleaseError(cause) from error
-        log.info("released an underlay path", pod=pod.key, path=path_id)
+        log.info("released an underlay path", pod=release.pod, path=release.path)
 
-    async def _disown(self, pod: Pod, path_id: str) -> None:
-        self._ownership.revoke(pod, path_id)
-        await self._mark(pod, [path_id], Proof.NONE)
+    def _revoke(self, pod: Pod, path_id: str, scope: str) -> None:
+        """No Release is owed for this pod, even if it has vanished meanwhile."""
+        self._ownership.revoke(pod.uid, path_id)
+        self._pending.discard(PendingRelease(pod.key, pod.uid, path_id, scope))
 
-    async def _mark(self, pod: Pod, path_ids: Sequence[str], proof: Proof) -> None:
+    async def _mark(self, pod: Pod, path_id: str, proof: Proof) -> None:
         """So that the proof outlives this process."""
-        reasons = dict.fromkeys(path_ids, proof.value)
-        patch = finalizers.proof_patch(pod, reasons, allocated=proof is not Proof.NONE)
+        patch = finalizers.proof_patch(pod, path_id, proof.value, allocated=proof is not Proof.NONE)
         try:
             await self._context.client.strategic_patch(f"{PODS.path(pod.key)}/status", patch)
         except ApiError as error:
@@ -214,50 +264,111 @@ class Underlay:
                 raise
             log.warning("cannot record whose a path is", pod=pod.key, error=str(error))
 
-    async def _erase(self, pod: Pod, finalizer: str) -> None:
-        patch = finalizers.erasing_patch(pod, finalizer)
-        await self._context.client.strategic_patch(PODS.path(pod.key), patch)
+    def _postpone(self, release: PendingRelease) -> bool:
+        """Take the release over from its pod. Returns False if there is no room to remember it."""
+        if self._pending.add(release):
+            self._schedule_release(release)
+            return True
+        message = (
+            "Too many paths wait for tenants' own controllers, "
+            f"so {release.path[:100]!r} is not released."
+        )
+        self._warn(release.pod, release.uid, "UnderlayPathAbandoned", message)
+        return False
 
-    async def _clean_up(self, cleanup: _Cleanup) -> None:
-        pod = cleanup.pod
+    async def _save(self, release: PendingRelease, cause: ReleaseError) -> None:
+        message = f"Path {release.path[:100]!r} will be released when its controller answers"
+        if refusal := await self._pending.save(release):
+            message += f", unless the extender restarts first: {refusal}"
+        self._warn(release.pod, release.uid, "UnderlayReleasePostponed", f"{message}. Now: {cause}")
+
+    def _schedule_release(self, release: PendingRelease) -> None:
+        if release.key not in self._jobs:
+            work = partial(self._release_pending, release)
+            self._jobs[release.key] = _Job(work, release.pod, release.uid, self._context.clock())
+
+    async def _release_pending(self, release: PendingRelease) -> None:
         try:
-            slots = self._slots.setdefault(pod.namespace, asyncio.Semaphore(RELEASES_AT_ONCE))
-            async with self._locks.setdefault(pod.uid, asyncio.Lock()), slots:
-                current = await self._read(pod)
-                if current and _is_done_with_paths(current):
-                    waited = self._context.clock() - cleanup.since
-                    await self._release(current, abandon=waited >= NO_CONTROLLER_LIMIT)
-                elif current and (unmarked := self._ownership.unmarked(current)):
-                    await self._mark(current, unmarked, Proof.NONE)
-                    return
+            async with self._lock(release.scope, release.path):
+                # If a pod has been given the path since, it is released with that pod.
+                in_use = self._ownership.is_in_use(release.path, release.scope)
+                if release in self._pending and not in_use:
+                    await self._call_release(release)
+                self._pending.discard(release)
+                self._ownership.revoke(release.uid, release.path)  # Its pod may still be going.
+        except ReleaseError as error:
+            await self._save(release, error)
+            raise
+        await self._pending.unsave(release)
+
+    async def _load_pending(self) -> None:
+        for release in await self._pending.load():
+            self._schedule_release(release)
+
+    async def _clean_up(self, pod: Pod, since: float) -> None:
+        async with self._lock(pod.uid):
+            current = await self._read(pod)
+            if current and self._is_done_with_paths(current):
+                overdue = self._context.clock() - since >= TERMINATING_LIMIT
+                await self._release(current, may_postpone=overdue and current.deleting)
+
+    async def _attempt(self, name: str, job: _Job) -> None:
+        namespace = namespace_of(job.pod)
+        try:
+            async with self._slots.setdefault(namespace, asyncio.Semaphore(RELEASES_AT_ONCE)):
+                await job.work()
         except Exception as error:
             if not isinstance(error, ApiError | ReleaseError):
-                self._context.faults.failed(PODS, pod.key, pod.uid, error)
-            elif not cleanup.failures:
-                self._warn(pod, "UnderlayReleaseFailed", f"Will try again: {error}")
-            cleanup.due = self._context.clock() + RELEASE_BACKOFF.delay(cleanup.failures)
-            cleanup.failures += 1
+                self._context.faults.failed(PODS, job.pod, job.uid, error)
+            elif not job.pod:
+                log.warning("cannot read the pending underlay releases", error=str(error))
+            elif not job.failures:
+                self._warn(job.pod, job.uid, "UnderlayReleaseFailed", f"Will try again: {error}")
+            job.due = self._context.clock() + RELEASE_BACKOFF.delay(job.failures)
+            job.failures += 1
         else:
-            # The pod's next event normally ends the clean-up before this.
-            cleanup.due = self._context.clock() + RELEASE_BACKOFF.last
+            if self._jobs.get(name) is job:
+                del self._jobs[name]
 
-    def _warn(self, pod: Pod, reason: str, message: str) -> None:
-        self._context.events.warn(Notice(PODS, pod.key, pod.uid, reason, message))
+    def _warn(self, key: str, uid: str, reason: str, message: str) -> None:
+        self._context.events.warn(Notice(PODS, key, uid, reason, message))
 
-    def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        self._ownership.on_pod(old, new)
-        earlier = self._cleanups.pop(old.uid, None) if old else None
+    def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        if key in self._context.pods.unreadable:  # It is not gone, and may still use its paths.
+            return
         if old and not (new and new.uid == old.uid):
             self._plans.pop(old.uid, None)
-            earlier = None
-        if not new or not finalizers.recorded_paths(new):
+            self._jobs.pop(old.uid, None)
+            # Someone has removed the finalizers. On standby, that is for the leader to deal with.
+            for record in self._ownership.forget(old):
+                if self._context.acting:
+                    self._postpone(PendingRelease(key, old.uid, record.path_id, record.scope))
+        if not new:
             return
-        if _is_done_with_paths(new) or self._ownership.unmarked(new):
-            now = self._context.clock()
-            failing = earlier if earlier and earlier.failures else None
-            self._cleanups[new.uid] = failing or _Cleanup(new, now, now)
+        if self._ownership.observe(new) and self._is_done_with_paths(new):
+            now, earlier = self._context.clock(), self._jobs.get(new.uid)
+            # One that is waiting to retry keeps its backoff. One in flight may have read too early.
+            if not (earlier and earlier.failures and earlier.due < math.inf):
+                since, failures = (earlier.since, earlier.failures) if earlier else (now, 0)
+                work = partial(self._clean_up, new, since)
+                self._jobs[new.uid] = _Job(work, key, new.uid, now, since, failures)
+        else:
+            self._jobs.pop(new.uid, None)
+
+    def _is_done_with_paths(self, pod: Pod) -> bool:
+        """An unbound pod has paths only during a bind, which holds its lock, or after a failed one.
+
+        Another scheduler's bind takes no lock of ours, so its unbound pods are left alone.
+        """
+        ours = pod.scheduler in self._context.options.scheduler_names
+        return pod.deleting or (ours and not pod.node)
 
 
-def _is_done_with_paths(pod: Pod) -> bool:
-    """An unbound pod has paths only during a bind, which holds its lock, or after a failed one."""
-    return pod.deleting or not pod.node
+@contextlib.contextmanager
+def _unless_gone() -> Iterator[None]:
+    """For writes to a pod that may have been deleted meanwhile."""
+    try:
+        yield
+    except ApiError as error:
+        if error.status != HTTPStatus.NOT_FOUND:
+            raise

@@ -28,3 +28,7 @@ rules:
 - apiGroups: ['']
   resources: [pods/binding, events]
   verbs: [create]
+- apiGroups: ['']
+  resourceNames: [kube-placement-extender-underlay]
+  resources: [configmaps]
+  verbs: [get, create, patch]
