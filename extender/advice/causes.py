@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extender.advice.simulation import Judgement, Simulation
+from extender.advice.simulation import Simulation
+from extender.pods.simulation.placement import Judgement
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,20 +1,20 @@
 """What would become of a node's pods if it were drained."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 from msgspec import structs
 
 from extender.advice.causes import Cause, causes_of
-from extender.advice.filters.nodes import CORDON
 from extender.advice.simulation import Simulation
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Condition
 from extender.engine.spelling import suggestion
 from extender.errors import CommandError
 from extender.kube.quantity import format_bytes
+from extender.pods.cluster.node_filters import CORDON
 from extender.pods.pod import Pod
 from extender.pods.volumes.reasons import refusal
 from extender.pods.volumes.rules.room import capacity
@@ -54,25 +54,21 @@ class Drain:
         """By claim: where its volume has gone."""
 
     async def run(self) -> list[Fate]:
-        simulation, nodes, specs = (
-            self._simulation,
-            self._context.nodes,
-            self._simulation.census.specs,
-        )
-        if not (node := nodes.get(self._node)):
+        simulation, nodes = self._simulation, self._context.nodes
+        if not nodes.get(self._node):
             hint = suggestion(self._node, (name for name, _ in nodes.items()), most=None)
             raise CommandError(f"there is no node {self._node}{hint}")
-        nodes.pretend(self._node, replace(node, cordoned=True))
-        pods = [pod for pod in self._context.pods if pod.node == self._node and pod.live]
+        simulation.cordon(self._node)
+        pods = [pod for pod in simulation.model.pods_on(self._node) if pod.live]
         fates = {
             pod.key: Fate(pod.key, "stays", self._node, notes=[why])
             for pod in pods
-            if (why := _STAYING.get(specs[pod.key].owner_kind))
+            if (why := _STAYING.get(pod.owner_kind))
         }
         evicted = sorted(
             (p for p in pods if p.key not in fates), key=lambda p: (-p.priority, p.key)
         )
-        left = [simulation.lift(pod) for pod in evicted]
+        left = [simulation.unassign(pod) for pod in evicted]
         simulation.volumes.vacate(self._node, left)
         # Those that can leave by themselves do so at once, and may be what another must follow.
         while (stuck := [pod for pod in left if not await self._moves(pod, fates)]) != left:
@@ -81,7 +77,7 @@ class Drain:
             if not await self._moves(pod, fates):
                 fates[pod.key] = await self._with_migration(pod) or fates[pod.key]
         for pod in evicted:
-            fates[pod.key].notes.extend([_BARE] * (not specs[pod.key].owner_kind))
+            fates[pod.key].notes.extend([_BARE] * (not pod.owner_kind))
         return [fate for _, fate in sorted(fates.items())]
 
     async def _moves(self, pod: Pod, fates: dict[str, Fate]) -> bool:

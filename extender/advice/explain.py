@@ -6,12 +6,13 @@ from dataclasses import dataclass, replace
 from extender.advice.causes import plainly
 from extender.advice.fit import fit, judge_planned
 from extender.advice.manifests.workloads import Workload
-from extender.advice.simulation import Judgement, Simulation
+from extender.advice.simulation import Simulation
 from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Verdict, verdicts_of
 from extender.errors import CommandError
 from extender.kube.indexes import name_of
 from extender.pods.pod import Pod
+from extender.pods.simulation.placement import Judgement
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +34,7 @@ async def explain_pod(simulation: Simulation, namespace: str, name: str) -> Expl
         names = (name_of(pod.key) for pod in pods if pod.namespace == namespace)
         hint = suggestion(name, names, most=None)
         raise CommandError(f"there is no pod {name} in namespace {namespace}{hint}")
-    return _explanation(pod, await simulation.judge(simulation.lift(pod)), simulation)
+    return _explanation(pod, await simulation.judge(simulation.unassign(pod)), simulation)
 
 
 async def explain_workloads(

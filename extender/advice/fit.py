@@ -4,12 +4,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from extender.advice.causes import Cause, causes_of
-from extender.advice.filters.nodes import SELECTOR
 from extender.advice.manifests.workloads import Planned
-from extender.advice.simulation import Judgement, Simulation
+from extender.advice.simulation import Simulation
 from extender.engine.plugins import Condition
 from extender.errors import CommandError
+from extender.pods.cluster.node_filters import SELECTOR
 from extender.pods.pod import Pod
+from extender.pods.simulation.placement import Judgement
 
 
 @dataclass(frozen=True, slots=True)

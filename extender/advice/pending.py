@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from extender.advice.causes import Cause, causes_of
-from extender.advice.simulation import Judgement, Simulation
+from extender.advice.simulation import Simulation
 from extender.engine.spelling import suggestion
 from extender.pods.pod import Pod
+from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.pinned import Pinned
 
 
@@ -33,8 +34,7 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
     pinned = {each.claim.key: each for each in simulation.service.volumes.reports.pinned_claims()}
     for number, pod in enumerate(sorted(pods, key=lambda pod: pod.key)):
         simulation.inspection.progress.text = f"judging pod {number} of {len(pods)}"
-        with simulation.lifted(pod) as lifted:
-            judgement = await simulation.judge(lifted)
+        judgement = await simulation.judge_alone(pod)
         causes = [_pinned(pinned[use.key]) for use in pod.claims if use.key in pinned]
         causes += [] if judgement.passes else causes_of(judgement, simulation)
         causes = causes or [_though_it_fits(pod, judgement, simulation)]

@@ -36,8 +36,6 @@ class Store(Generic[T]):
         self.unreadable: dict[str, str] = {}
         """Why each such object could not be read."""
         self._unreadable_uids: dict[str, str] = {}
-        self.tap: Callable[[str, Fields], None] | None = None
-        """It sees each whole object too. What it raises makes the object unreadable."""
         self.fallback: Callable[[Fields], T] | None = None
         """Makes a cautious record for an unreadable object, where its absence would lift a rule.
 
@@ -46,6 +44,7 @@ class Store(Generic[T]):
         self._read = read
         self._records: dict[str, T] = {}
         self._listeners: list[Callable[[str, T | None, T | None], None]] = []
+        self._real_only: set[Callable[[str, T | None, T | None], None]] = set()
 
     def __iter__(self) -> Iterator[T]:
         return iter(self._records.values())
@@ -60,15 +59,18 @@ class Store(Generic[T]):
     def get(self, key: str) -> T | None:
         return self._records.get(key)
 
-    def subscribe(self, listener: Callable[[str, T | None, T | None], None]) -> None:
+    def subscribe(
+        self, listener: Callable[[str, T | None, T | None], None], *, real_only: bool = False
+    ) -> None:
+        """With `real_only`, the listener does not hear of what is pretended."""
         self._listeners.append(listener)
+        if real_only:
+            self._real_only.add(listener)
 
     def put(self, raw: Json) -> None:
         key = key_of(raw)
         try:
             record = self._read(Fields(raw))
-            if self.tap:
-                self.tap(key, Fields(raw))
         except ValueError as error:
             self.faults.unreadable(self.resource, key, _uid_of(raw), str(error))
             self._set_aside(key, raw, str(error))
@@ -82,10 +84,14 @@ class Store(Generic[T]):
                 self._records[key] = record
                 self._announce(key, old, record, raw)
 
-    def pretend(self, key: str, record: T) -> None:
-        """For a copy of the cluster that nothing is watching."""
-        old, self._records[key] = self._records.get(key), record
-        self._announce(key, old, record)
+    def pretend(self, key: str, record: T | None) -> None:
+        """For a copy of the cluster that nothing is watching. None removes the record."""
+        old = self._records.pop(key, None) if record is None else self._records.get(key)
+        if record is not None:
+            self._records[key] = record
+        for listener in self._listeners:
+            if listener not in self._real_only:
+                listener(key, old, record)
 
     def remove(self, key: str) -> None:
         old = self._records.pop(key, None)

@@ -57,6 +57,8 @@ class Claim(Struct, frozen=True):
     selector: Selector | None
     helps: str
     """If a volume populator made it: the UID of the claim that is to get its volume."""
+    exclusive: bool = False
+    """It is ReadWriteOncePod."""
 
     @property
     def name(self) -> str:
@@ -112,6 +114,7 @@ def read_claim(claim: Fields, kept_annotations: Iterable[str] = ()) -> Claim:
         terms=None if volume_name else read_terms(spec),
         selector=read_selector(spec.child("selector")) if selects else None,
         helps=_helped(name, metadata.children("ownerReferences")),
+        exclusive="ReadWriteOncePod" in spec.texts("accessModes"),
     )
 
 

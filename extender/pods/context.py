@@ -15,9 +15,9 @@ from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
 from extender.pods.claims import read_claim
+from extender.pods.cluster.model import LiveModel, Model
 from extender.pods.deferred import DeferredWork
 from extender.pods.node_labels import NodeLabels
-from extender.pods.node_verdicts import NodeVerdicts
 from extender.pods.nodes import read_node
 from extender.pods.options import Options
 from extender.pods.pod import read_pod
@@ -48,4 +48,5 @@ class Context:
         self.claims = self.cache.watch(CLAIMS, lambda raw: read_claim(raw, self.claim_annotations))
         self.nodes = self.cache.watch(NODES, read_node)
         self.node_labels = NodeLabels(self.nodes)
-        self.node_verdicts = NodeVerdicts(self.index, self.nodes, self.signals)
+        self.model: Model = LiveModel(self.pods, self.nodes, self.index, self.signals, clock)
+        self.node_verdicts = self.model.nodes.verdicts

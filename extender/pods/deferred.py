@@ -115,6 +115,8 @@ class DeferredWork:
 class WorkLimit:
     """What one assessment may still do."""
 
+    limited = True
+
     def __init__(self, deferred: DeferredWork, assessment: Assessment, tenant: str) -> None:
         self._deferred = deferred
         self.assessment = assessment
@@ -138,3 +140,19 @@ class WorkLimit:
             why = f"node(s) cannot take the pod yet: the extender is still {what}"
             raise Blocked(BUSY.refusal(why), provisional=True)
         self._free = free
+
+
+class NoWorkLimit(WorkLimit):
+    """For a command, which keeps no other pod waiting: all work is done at once."""
+
+    limited = False
+
+    def __init__(self) -> None:
+        self.assessment = Assessment()
+
+    def spend(self, size: int, what: str) -> None:
+        pass
+
+    def finish(self, topic: Topic, what: str, steps: Callable[[], Steps]) -> None:
+        for _ in steps():
+            pass

@@ -4,11 +4,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Protocol
+from typing import Generic, Protocol, TypeVar
 
-from extender.engine.signals import Topic
+from extender.engine.signals import Clock, Signals, Topic
 from extender.kube.selectors import Selector
-from extender.pods.context import Context
 from extender.pods.deferred import LIMIT, Steps, WorkLimit
 from extender.pods.plugin import Blocked
 
@@ -32,6 +31,20 @@ class Placed(Protocol):
         """Empty if it is nowhere."""
 
 
+class Query(Protocol):
+    @property
+    def size(self) -> int:
+        """The work of one match."""
+
+
+Q = TypeVar("Q", bound=Query)
+P = TypeVar("P", bound=Placed)
+
+
+def by_labels(selector: Selector, placed: Placed) -> bool:
+    return selector.matches(placed.labels)
+
+
 @dataclass(slots=True)
 class Matches:
     topic: Topic
@@ -48,27 +61,34 @@ class Matches:
         return count
 
 
-class MatchTracker:
+class MatchTracker(Generic[Q, P]):
     """Selectors by the namespace that uses them."""
 
     def __init__(
-        self, context: Context, name: str, objects: Callable[[str], Iterable[Placed]]
+        self,
+        name: str,
+        objects: Callable[[str], Iterable[P]],
+        selects: Callable[[Q, P], bool],
+        signals: Signals,
+        clock: Clock,
     ) -> None:
         """`objects` gives those that a namespace's selectors look at."""
-        self._context = context
+        self._selects = selects
+        self._signals = signals
+        self._clock = clock
         self._name = name
         self._objects = objects
         self._next_sweep = 0.0
         self._terms: Counter[str] = Counter()
-        self.tracked: dict[str, dict[Selector, Matches]] = {}
+        self.tracked: dict[str, dict[Q, Matches]] = {}
         """The least recently used come first."""
 
-    def find(self, namespace: str, selector: Selector, work: WorkLimit) -> Matches:
+    def find(self, namespace: str, selector: Q, work: WorkLimit) -> Matches:
         """Raises Blocked."""
         matches = self.tracked.get(namespace, {}).get(selector)
         if not matches or not matches.complete:
             topic = self._name, f"{namespace}/{hash(selector)}"
-            if not matches and not self._make_room(namespace, selector):
+            if not matches and not self._make_room(namespace, selector) and work.limited:
                 work.assessment.retry_on_timer = True
                 why = f"its namespace has selectors of over {MOST_TERMS:,} terms in use"
                 raise Blocked(LIMIT.refusal(f"node(s) refused: {why}"))
@@ -76,36 +96,36 @@ class MatchTracker:
             work.finish(topic, "looking for what its selectors match", scan)
         selectors = self.tracked[namespace]
         matches = selectors[selector] = selectors.pop(selector)
-        matches.last_used = self._context.clock()
+        matches.last_used = self._clock()
         work.assessment.depends_on.add(matches.topic)
         return matches
 
-    def move(self, namespace: str, old: Placed | None, new: Placed | None) -> None:
+    def move(self, namespace: str, old: P | None, new: P | None) -> None:
         """Call it for each change to what `objects` gives."""
         if old and new and (old.node, old.labels) == (new.node, new.labels):
             return
         for selector, matches in self.tracked.get(namespace, {}).items():
-            was = old.node if old and old.node and selector.matches(old.labels) else ""
-            now = new.node if new and new.node and selector.matches(new.labels) else ""
+            was = old.node if old and old.node and self._selects(selector, old) else ""
+            now = new.node if new and new.node and self._selects(selector, new) else ""
             if was == now:
                 continue
             counts = [matches.count(at, change) for at, change in ((was, -1), (now, 1)) if at]
             if now:
-                matches.last_joined = self._context.clock()
+                matches.last_joined = self._clock()
             if min(counts) <= 1:
-                self._context.signals.emit(matches.topic)
+                self._signals.emit(matches.topic)
 
     def tick(self) -> None:
-        now = self._context.clock()
+        now = self._clock()
         if now >= self._next_sweep:
             self._next_sweep = now + IN_USE
             for namespace in list(self.tracked):
                 while self._drop_oldest(namespace, now - IDLE_LIMIT):
                     pass
 
-    def _make_room(self, namespace: str, selector: Selector) -> bool:
+    def _make_room(self, namespace: str, selector: Q) -> bool:
         while self._terms[namespace] + selector.size > MOST_TERMS:
-            if not self._drop_oldest(namespace, self._context.clock() - IN_USE):
+            if not self._drop_oldest(namespace, self._clock() - IN_USE):
                 return False
         return True
 
@@ -115,21 +135,21 @@ class MatchTracker:
                 break
             if matches.complete:
                 self._drop(namespace, selector)
-                self._context.signals.emit(matches.topic)
+                self._signals.emit(matches.topic)
                 return True
         return False
 
-    def _drop(self, namespace: str, selector: Selector) -> None:
+    def _drop(self, namespace: str, selector: Q) -> None:
         del self.tracked[namespace][selector]
         self._terms[namespace] -= selector.size
         if not self.tracked[namespace]:
             del self.tracked[namespace], self._terms[namespace]
 
-    def _scan(self, namespace: str, selector: Selector, topic: Topic) -> Steps:
+    def _scan(self, namespace: str, selector: Q, topic: Topic) -> Steps:
         """Counts a snapshot. `move` counts the changes to it meanwhile, and the two add up."""
         yield selector.size
         snapshot = list(self._objects(namespace))
-        matches = Matches(topic, self._context.clock())
+        matches = Matches(topic, self._clock())
         self.tracked.setdefault(namespace, {})[selector] = matches
         self._terms[namespace] += selector.size
         step = max(STEP // selector.size, 1)
@@ -138,9 +158,9 @@ class MatchTracker:
                 batch = snapshot[first : first + step]
                 yield len(batch) * selector.size
                 for each in batch:
-                    if each.node and selector.matches(each.labels):
+                    if each.node and self._selects(selector, each):
                         matches.count(each.node, +1)
-            matches.complete, matches.last_joined = True, self._context.clock()
+            matches.complete, matches.last_joined = True, self._clock()
         finally:
             if not matches.complete:
                 self._drop(namespace, selector)

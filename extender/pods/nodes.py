@@ -1,9 +1,12 @@
 """What we read of a Node."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from extender.kube.fields import Fields
+from extender.pods.cluster.resources import Amounts, read_amounts
+from extender.pods.sharing import shared_amounts
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,14 +33,28 @@ class Node:
     taints: tuple[Taint, ...]
     """Only those that keep pods off."""
     cordoned: bool = False
+    soft_taints: tuple[Taint, ...] = ()
+    """Those with the effect PreferNoSchedule."""
+    allocatable: Amounts = field(default_factory=dict)
+
+
+Judge = Callable[[str, Node], int]
+"""Gives a number to a node, by its name and its record."""
 
 
 def read_node(node: Fields) -> Node:
-    taints = tuple(
+    spec, status = node.child("spec"), node.child("status")
+    taints = [
         Taint(taint.text("key"), taint.text("value"), taint.text("effect"))
-        for taint in node.child("spec").children("taints")
-        if taint.text("effect") in ("NoSchedule", "NoExecute")
-    )
+        for taint in spec.children("taints")
+    ]
+    allocatable: Amounts = {}
+    with contextlib.suppress(ValueError):  # Our own rules need only its labels and taints.
+        allocatable = +read_amounts(status.child("allocatable") or status.child("capacity"))
     return Node(
-        node.child("metadata").text_map("labels"), taints, node.child("spec").flag("unschedulable")
+        node.child("metadata").text_map("labels"),
+        tuple(each for each in taints if each.effect in ("NoSchedule", "NoExecute")),
+        spec.flag("unschedulable"),
+        tuple(each for each in taints if each.effect == "PreferNoSchedule"),
+        shared_amounts(allocatable),
     )

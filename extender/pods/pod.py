@@ -15,10 +15,12 @@ from extender.pods.affinity import (
     AffinityAndTolerations,
     affinity_and_tolerations,
 )
+from extender.pods.cluster.pod_spec import PodSpec, read_pod_spec
 from extender.pods.sharing import NOTHING, shared
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
+_MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _NO_AFFINITY = AffinityAndTolerations()
 _NO_CONDITIONS: Mapping[str, tuple[str, str]] = {}
 
@@ -40,12 +42,13 @@ class Pod(Struct, frozen=True):
     claims: tuple[ClaimUse, ...]
     affinity: AffinityAndTolerations
     """Read only if it waits or has claims."""
-    node_selector: Mapping[str, str]
-    """Read only while it waits."""
+    spec: PodSpec
     owner: str
-    """The UID of its controller. Read only if it has claims, as is the next."""
+    """The UID of its controller."""
+    owner_kind: str
+    """The kind of its controller. A static pod's is Node."""
     keeps_apart: bool
-    """Where it may run depends on where others are. Read only while it waits."""
+    """Where it may run depends on where others are. Read only while it waits with claims."""
     has_soft_constraints: bool
     node: str
     nominated_node: str
@@ -60,6 +63,7 @@ class Pod(Struct, frozen=True):
     """kube-scheduler's last attempt ended in an error, such as a failed write to a claim."""
     live: bool
     """Neither finished nor being deleted."""
+    finished: bool
     deleting: bool
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
@@ -92,6 +96,9 @@ def read_pod(pod: Fields) -> Pod:
         claims, problem = (), f"it has over {MOST_LABELS:,} labels"
     elif len(claims) > MOST_CLAIMS:
         claims, problem = (), f"it has over {MOST_CLAIMS} claims"
+    labels = NOTHING if problem else shared(metadata.text_map("labels"))
+    owner, owner_kind = _controller(metadata)
+    finished = phase in ("Succeeded", "Failed")
     return Pod(
         key=f"{namespace}/{name}",
         uid=metadata.text("uid") or f"{namespace}/{name}",
@@ -99,8 +106,9 @@ def read_pod(pod: Fields) -> Pod:
         priority=spec.integer("priority"),
         claims=claims,
         affinity=_affinity(spec) if claims or waiting else _NO_AFFINITY,
-        node_selector=_node_selector(spec) if waiting else NOTHING,
-        owner=sys.intern(controller_of(metadata)) if claims else "",
+        spec=read_pod_spec(spec, status, namespace, labels),
+        owner=sys.intern(owner),
+        owner_kind=sys.intern(owner_kind),
         keeps_apart=has_wishes and bool(claims) and _keeps_apart(spec),
         has_soft_constraints=has_wishes and _has_soft_constraints(spec),
         node=node,
@@ -110,9 +118,10 @@ def read_pod(pod: Fields) -> Pod:
         attempted=bool(outcome),
         unschedulable=outcome == "Unschedulable",
         errored=outcome == "SchedulerError",
-        live=not deleting and phase not in ("Succeeded", "Failed"),
+        live=not deleting and not finished,
+        finished=finished,
         deleting=deleting,
-        labels=NOTHING if problem else shared(metadata.text_map("labels")),
+        labels=labels,
         annotations=_our_annotations(metadata) if "annotations" in metadata.data else NOTHING,
         finalizers=finalizers,
         conditions=_our_conditions(status),
@@ -169,10 +178,12 @@ def controller_of(metadata: Fields) -> str:
     return ""
 
 
-def _node_selector(spec: Fields) -> Mapping[str, str]:
-    """It only ranks nodes, so one beyond the limit is no reason to refuse the pod."""
-    within_limit = spec.size("nodeSelector") <= MOST_LABELS
-    return shared(spec.text_map("nodeSelector")) if within_limit else NOTHING
+def _controller(metadata: Fields) -> tuple[str, str]:
+    """Its UID and kind."""
+    for owner in metadata.children("ownerReferences"):
+        if owner.flag("controller"):
+            return owner.text("uid"), owner.text("kind")
+    return "", "Node" if metadata.child("annotations").has(_MIRROR_ANNOTATION) else ""
 
 
 def _keeps_apart(spec: Fields) -> bool:

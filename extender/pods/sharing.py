@@ -20,4 +20,22 @@ def _interned(*items: tuple[str, str]) -> Mapping[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in items}
 
 
+def shared_amounts(amounts: Mapping[str, int]) -> Mapping[str, int]:
+    return _amounts(*amounts.items()) if sum(map(len, amounts)) <= MOST_SHARED else amounts
+
+
+@functools.lru_cache(maxsize=4096)
+def _amounts(*items: tuple[str, int]) -> Mapping[str, int]:
+    return {sys.intern(name): amount for name, amount in items}
+
+
+def shared_text(text: str) -> str:
+    return _text(text) if len(text) <= MOST_SHARED else text
+
+
+@functools.lru_cache(maxsize=1024)
+def _text(text: str) -> str:
+    return text
+
+
 NOTHING: Mapping[str, str] = _interned()

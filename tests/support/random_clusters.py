@@ -5,6 +5,7 @@ from extender.sandbox.objects import GIB, merged
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 APPS = ["web", "db", "cache"]
 EFFECTS = ["NoSchedule", "NoExecute", "PreferNoSchedule"]
 
@@ -112,6 +113,30 @@ def with_a_gpu(_random, _app):
     return {"containers": [{"name": "main", "image": "pause", "resources": resources}]}
 
 
+def preferring_nodes(random, _app):
+    def preference(key, value):
+        expression = {"key": key, "operator": "In", "values": [value]}
+        return {"weight": random.randint(1, 100), "preference": {"matchExpressions": [expression]}}
+
+    terms = [preference(ZONE, random.choice("xyz")), preference("tier", "fast")]
+    return {"affinity": {"nodeAffinity": {PREFERRED: terms}}}
+
+
+def preferring_pods(random, app):
+    kinds = random.sample(["podAffinity", "podAntiAffinity"], random.randint(1, 2))
+
+    def weighted():
+        return {"weight": random.randint(1, 100), "podAffinityTerm": _term(random, app)}
+
+    return {"affinity": {kind: {PREFERRED: [weighted()]} for kind in kinds}}
+
+
+def spreading_if_possible(random, app):
+    soft = {"whenUnsatisfiable": "ScheduleAnyway", "minDomains": None}
+    constraints = spreading(random, app)["topologySpreadConstraints"]
+    return {"topologySpreadConstraints": [merged(each, soft) for each in constraints]}
+
+
 OF_THE_NODE = [
     tolerating,
     selecting,
@@ -121,6 +146,7 @@ OF_THE_NODE = [
     with_a_gpu,
 ]
 OF_THE_NEIGHBOURS = [following, avoiding, spreading]
+PREFERENCES = [preferring_nodes, preferring_pods, spreading_if_possible]
 
 
 def pod(random, name, *traits, app=None, about=None):

@@ -6,16 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from extender.advice.filters import nodes
-from extender.advice.filters.specs import read_pod_spec
 from extender.advice.manifests.objects import COMPANIONS, Contents
 from extender.advice.simulation import Simulation
 from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields, Json
-from extender.kube.indexes import name_of
 from extender.kube.selectors import read_selector
 from extender.pods.claims import CLASS_ANNOTATION
-from extender.pods.pod import Pod
+from extender.pods.deferred import NoWorkLimit
+from extender.pods.pod import Pod, read_pod
 
 MOST_PODS = 10_000
 CLAIM = "PersistentVolumeClaim"
@@ -147,7 +145,7 @@ class _Applier:
 
     def _remove_running(self) -> None:
         """A release that is installed already replaces its own pods, and does not add to them."""
-        specs, selector = self._simulation.census.specs, self._spec.child("selector")
+        selector = self._spec.child("selector")
         if self._kind == "ReplicationController":
             selector = Fields({"matchLabels": selector.data})
         owner = "ReplicaSet" if self._kind == "Deployment" else self._kind
@@ -156,15 +154,15 @@ class _Applier:
             if self._kind == "Pod":
                 own = pod.key == prefix and not self.serial
             else:
-                named = pod.key.startswith(f"{prefix}-") and specs[pod.key].owner_kind == owner
+                named = pod.key.startswith(f"{prefix}-") and pod.owner_kind == owner
                 own = named and bool(selector) and selects.matches(pod.labels)
             if own and not pod.uid.startswith("planned-"):
-                self._context.pods.remove(pod.key)
+                self._simulation.delete(pod)
 
     def _daemon_nodes(self) -> list[str]:
-        census, spec = self._simulation.census, read_pod_spec(Fields(self._raw_pod(self.name)))
-        wanted = nodes.selected(spec, census) & nodes.tolerated(spec, census)
-        return sorted(census.index.names[at] for at in np.flatnonzero(wanted))
+        nodes, spec = self._simulation.model.nodes, self._read(self._raw_pod(self.name)).spec
+        wanted = nodes.selected(spec, NoWorkLimit()) & nodes.tolerated(spec, NoWorkLimit())
+        return sorted(nodes.index.names[at] for at in np.flatnonzero(wanted))
 
     def _raw_pod(self, name: str) -> Json:
         pod, spec = self._named(self._template, name, self.namespace), self._template.child("spec")
@@ -196,13 +194,18 @@ class _Applier:
             if claim := each.child("ephemeral").child("volumeClaimTemplate"):
                 self.add(CLAIM, f"{name}-{each.text('name')}", claim, anew=True)
         pod["spec"]["volumes"] = list(volumes.values())
-        pods, key = self._context.pods, f"{self.namespace}/{name}"
-        pods.put(pod)
-        if not (read := pods.get(key)) or key in pods.unreadable:
-            raise FieldError(
-                f"{self._kind} {self.name}: pod {name_of(key)}: {pods.unreadable[key]}"
-            )
+        self._simulation.assume(read := self._read(pod))
         return read
+
+    def _read(self, raw: Json) -> Pod:
+        try:
+            pod = read_pod(Fields(raw))
+            if pod.spec.problem:
+                raise FieldError(pod.spec.problem)
+        except ValueError as error:
+            name = raw["metadata"]["name"]
+            raise FieldError(f"{self._kind} {self.name}: pod {name}: {error}") from error
+        return pod
 
     def _named(self, manifest: Fields, name: str, namespace: str) -> Json:
         """Without what the API server would set, in case the file was exported from one."""

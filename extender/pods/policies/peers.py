@@ -14,7 +14,7 @@ from extender.kube.selectors import read_labels
 from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
-from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed
+from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed, by_labels
 from extender.pods.plugin import UNREADABLE, Blocked
 from extender.pods.pod import Pod
 from extender.pods.policies.records import Target
@@ -58,11 +58,21 @@ class PeerTracker:
         self._context = context
         self._placed: dict[str, dict[str, Placed]] = {}
         """By namespace and UID."""
-        self._pods = MatchTracker(context, "peers", lambda at: self._placed.get(at, {}).values())
+        self._pods = MatchTracker(
+            "peers",
+            lambda at: self._placed.get(at, {}).values(),
+            by_labels,
+            context.signals,
+            context.clock,
+        )
         self._endpoint_store = endpoints = context.cache.watch(ENDPOINTS, read_labels)
         endpoints_in = by_namespace(endpoints)
         self._endpoints = MatchTracker(
-            context, "endpoints", lambda at: (_endpoint(*each) for each in endpoints_in[at].items())
+            "endpoints",
+            lambda at: (_endpoint(*each) for each in endpoints_in[at].items()),
+            by_labels,
+            context.signals,
+            context.clock,
         )
         self._arrivals: dict[str, _Arrival] = {}
         self._arriving_with: dict[str, set[str]] = {}

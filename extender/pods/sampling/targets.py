@@ -13,13 +13,12 @@ from extender.engine.nodes import Column, Mask, best_of, some
 from extender.engine.plugins import Assessment
 from extender.engine.signals import Topic
 from extender.kube.fields import Fields
+from extender.pods.cluster.node_affinity import judge_required
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
-from extender.pods.node_verdicts import Judge
-from extender.pods.nodes import CORDON_TAINT, Node, tolerates
+from extender.pods.nodes import CORDON_TAINT, Judge, Node, tolerates
 from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
-from extender.pods.wishes import judge_required, wishes_of
 
 SOME_NODE_EASED = ("eased", "")
 
@@ -58,7 +57,7 @@ class Targets:
 
     def admitting(self, pod: Pod, reads: Assessment) -> Mask:
         """Without those that kube-scheduler is sure to reject for their labels or taints."""
-        texts, labels = pod.affinity, pod.node_selector
+        texts, labels = pod.affinity, pod.spec.node_selector
         make = partial(self._judge, texts.affinity, texts.tolerations, labels)
         work = WorkLimit(self._context.deferred, reads, pod.namespace)
         length = len(texts.affinity) + len(texts.tolerations)
@@ -77,7 +76,7 @@ class Targets:
         if pod.has_soft_constraints:
             work = WorkLimit(self._context.deferred, Assessment(), pod.namespace)
             with suppress(Blocked, ValueError):
-                merits.append(wishes_of(pod, self._context.node_verdicts, work).preferred)
+                merits.append(self._context.model.nodes.preferred(pod.spec, work))
         at = best_of(among, [*merits, decision.viable_scores(), -self._chosen_at.values])
         self._chosen_at.values[at] = self.now()
         return self._index.names[at]

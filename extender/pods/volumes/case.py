@@ -24,7 +24,6 @@ from extender.pods.volumes.leads import Leads
 from extender.pods.volumes.preparation import Preparation
 from extender.pods.volumes.reasons import not_yet
 from extender.pods.volumes.storage import Storage
-from extender.pods.wishes import wishes_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +80,7 @@ class VolumeCase:
     def prepare(self) -> Preparation:
         """For a rule to add to. Nothing in it may keep the case. Raises Blocked."""
         if not self.preparation:
-            wishes = wishes_of(self.pod, self.context.node_verdicts, self.work)
+            wishes = self.context.model.nodes.preferences(self.pod.spec, self.work)
             self.preparation = Preparation(wishes)
         return self.preparation
 

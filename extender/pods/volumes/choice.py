@@ -10,11 +10,11 @@ import numpy as np
 from extender.engine.nodes import Column, Mask, Values, best_of
 from extender.engine.plugins import Outlook
 from extender.engine.scores import TOP_SCORE
+from extender.pods.cluster.node_infos import NodePreferences
 from extender.pods.pod import Pod
 from extender.pods.volumes.demand import Demand
 from extender.pods.volumes.preparation import Steering
 from extender.pods.volumes.storage import Storage
-from extender.pods.wishes import Wishes
 
 
 class Chooser:
@@ -24,7 +24,7 @@ class Chooser:
         self._turns = itertools.count(1)
         self._last_chosen = Column(storage.index, np.int64)
 
-    def node(self, pod: Pod, among: Mask, wishes: Wishes, outlook: Outlook) -> str:
+    def node(self, pod: Pod, among: Mask, wishes: NodePreferences, outlook: Outlook) -> str:
         siblings = np.zeros(len(among), np.int64)
         for name, count in self._storage.users.siblings(pod).items():
             siblings[self._index.find(name)] = count
@@ -46,7 +46,7 @@ class Chooser:
         node: str,
         steering: Steering,
         demand: Demand,
-        wishes: Wishes,
+        wishes: NodePreferences,
         outlook: Outlook,
         room: Values,
     ) -> list[str]:

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from extender.engine.nodes import Mask
+from extender.pods.cluster.node_infos import NodePreferences
 from extender.pods.volumes.claim_writer import Edit
 from extender.pods.volumes.volume import NewVolume
-from extender.pods.wishes import Wishes
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,7 +30,7 @@ class Steering:
 
 @dataclass(slots=True)
 class Preparation:
-    wishes: Wishes
+    wishes: NodePreferences
     edits: list[Edit] = field(default_factory=list)
     steering: Steering | None = None
     leads: list[NewVolume] = field(default_factory=list)

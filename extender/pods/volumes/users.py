@@ -48,7 +48,7 @@ class Users:
                 del self._by_claim[key]
             if pod.node:
                 self._signals.emit(users_changed(use.key))
-        if pod.owner and pod.node:
+        if pod.owner and pod.node and pod.claims:
             nodes = self._by_owner.setdefault(pod.owner, Counter())
             nodes[pod.node] += change
             if not nodes[pod.node]:

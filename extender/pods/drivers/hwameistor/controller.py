@@ -16,14 +16,14 @@ from extender.kube.fields import Fields
 from extender.kube.indexes import Index
 from extender.kube.selectors import Requirement, read_requirement, read_selector
 from extender.pods.affinity import REQUIRED, AffinityAndTolerations
+from extender.pods.cluster.node_affinity import node_affinity
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
 from extender.pods.drivers.hwameistor.claim_annotations import HOSTNAME
-from extender.pods.matches import NODES_PER_TERM, MatchTracker
-from extender.pods.node_verdicts import CHARACTERS_PER_TERM, Judge
-from extender.pods.nodes import Node, Taint
+from extender.pods.matches import NODES_PER_TERM, MatchTracker, by_labels
+from extender.pods.node_verdicts import CHARACTERS_PER_TERM
+from extender.pods.nodes import Judge, Node, Taint
 from extender.pods.pod import Pod
-from extender.pods.wishes import node_affinity
 
 _WHAT = "affinity terms and tolerations"
 
@@ -39,7 +39,9 @@ class ControllerView:
     def __init__(self, context: Context) -> None:
         self._context = context
         # It looks at the pods of all namespaces.
-        self._pods = MatchTracker(context, "pods matching", lambda _: context.pods)
+        self._pods = MatchTracker(
+            "pods matching", lambda _: context.pods, by_labels, context.signals, context.clock
+        )
         self.nameable = Column(context.index, np.bool_)
         """It knows a node only by its labels, so these are those with a hostname of their own."""
         self.cordoned = Column(context.index, np.bool_)

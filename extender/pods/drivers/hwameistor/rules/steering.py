@@ -29,7 +29,6 @@ from extender.pods.volumes.claim_writer import Edit
 from extender.pods.volumes.preparation import Steering
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules.room import held
-from extender.pods.wishes import affinity_allows
 
 
 @annotations.checked_by(Stage.LAST)
@@ -100,7 +99,7 @@ def _eligible(case: HwameiStorCase, all_texts: set[AffinityAndTolerations]) -> t
     )
     for texts in all_texts:
         tolerated &= view.tolerates(texts, common.work)
-        suitable &= affinity_allows(texts.affinity, common.context.node_verdicts, common.work)
+        suitable &= common.context.model.nodes.affinity_allows(texts.affinity, common.work)
         suitable &= vouched_for | view.by_pods(texts, common.pod.namespace, common.work)
     return tolerated, tolerated & suitable
 

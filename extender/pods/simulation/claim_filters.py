@@ -1,13 +1,12 @@
-"""The filters that look at a pod's claims, whichever driver has them."""
+"""kube-scheduler's filters that look at a pod's claims, whichever driver has them."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from extender.advice.filters.census import Census
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment, Condition
 from extender.engine.spelling import suggestion
-from extender.kube.indexes import name_of, namespace_of
+from extender.kube.indexes import Index, name_of, namespace_of
 from extender.pods.claims import Claim
 from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Lookup
@@ -32,18 +31,23 @@ BINDING: Rule[Any] = Rule(
 )
 
 
+def _claims_in_use(_key: str, pod: Pod) -> list[str]:
+    placed = (pod.node or pod.nominated_node) and not pod.finished
+    return [use.key for use in pod.claims] if placed else []
+
+
 class ClaimFilters:
-    def __init__(self, census: Census, volumes: VolumePlugin) -> None:
-        self._census = census
+    """It must be made before the stores are filled."""
+
+    def __init__(self, volumes: VolumePlugin) -> None:
         self._volumes = volumes
         self._storage = volumes.storage
         self.planned: set[str] = set()
         """Claims that are yet to be created, and that an Immediate class would then provision."""
-        self.exclusive: set[str] = set()
-        """ReadWriteOncePod claims."""
+        self._users = Index(self._storage.context.pods, "claim in use", _claims_in_use)
 
     def conditions(self, pod: Pod) -> Iterator[Condition]:
-        claims, nowhere = self._storage.claims, self._census.index.nowhere()
+        claims, nowhere = self._storage.claims, self._storage.index.nowhere()
         for use in pod.claims:
             if not (claim := claims.get(use.key)):
                 if use.key not in claims.unreadable:
@@ -58,14 +62,14 @@ class ClaimFilters:
 
     def static_match(self, claim: Claim, node: str) -> str:
         """The Available volume that it gets there, if nothing is provisioned for it."""
-        at = self._census.index.find(node)
+        at = self._storage.index.find(node)
         return next((name for name, nodes in self._static_volumes(claim) or () if nodes[at]), "")
 
     def _of_claim(self, claim: Claim) -> Iterator[tuple[Mask, Rule[Any], str]]:
-        storage, index = self._storage, self._census.index
+        storage, index = self._storage, self._storage.index
         if claim.terminating:
             yield index.nowhere(), BINDING, "it is being deleted"
-        if claim.key in self.exclusive and self._census.claim_users[claim.key]:
+        if claim.exclusive and self._users[claim.key]:
             yield index.nowhere(), BINDING, "it is ReadWriteOncePod, and another pod uses it"
         if claim.volume_name:
             if not (volume := storage.persistent_volumes.get(claim.volume_name)):

@@ -22,7 +22,7 @@ from extender.pods.volumes.volume import NewVolume, PlacedVolume
 _PLANNED = Resource("planned volume", "", "")
 
 
-class Rehearsal:
+class VolumeSimulation:
     def __init__(self, storage: Storage, planner: Planner) -> None:
         self._storage = storage
         self._planner = planner
@@ -30,8 +30,8 @@ class Rehearsal:
         self._planned: Store[PlacedVolume] = Store(_PLANNED, _never_read, storage.context.faults)
         storage.follow(self._planned, lambda volume: volume)
 
-    def land(self, pod: Pod, node: str, decision: Decision) -> None:
-        """Its new volumes are made, and the Available ones that it matches are taken."""
+    def assign(self, pod: Pod, node: str, decision: Decision) -> None:
+        """Assume that the pod's new volumes are made, and the Available ones it matches taken."""
         storage = self._storage
         for own in (each for each in decision.assessments if isinstance(each, VolumeAssessment)):
             for volume in own.demand.new:

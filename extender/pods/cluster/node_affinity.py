@@ -1,31 +1,13 @@
-"""A pod's wishes about nodes, as Kubernetes reads them, for when we must choose in its place."""
+"""Node affinity as Kubernetes reads it. `text` is always a pod's `affinity`, as JSON."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 import orjson
 
-from extender.engine.nodes import Mask, Values
 from extender.kube.fields import Fields
 from extender.kube.selectors import Requirement, read_requirement
 from extender.pods.affinity import PREFERRED, REQUIRED
-from extender.pods.deferred import WorkLimit
-from extender.pods.node_verdicts import Judge, NodeVerdicts
-from extender.pods.nodes import Node
-from extender.pods.pod import Pod
-
-ZONE = "topology.kubernetes.io/zone"
-
-
-@dataclass(frozen=True, slots=True)
-class Wishes:
-    preferred: Values
-    """The summed weights of its preferred node affinity."""
-    selected: Values
-    """1 where its nodeSelector matches."""
-    zones: Values
-    """Equal for the nodes of one zone."""
+from extender.pods.nodes import Judge, Node
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,21 +25,6 @@ class _Term:
             and all(each.matches(node.labels) for each in self.on_labels)
             and all(each.matches({"metadata.name": name}) for each in self.on_fields)
         )
-
-
-def wishes_of(pod: Pod, verdicts: NodeVerdicts, work: WorkLimit) -> Wishes:
-    """Raises Blocked."""
-    text, labels = pod.affinity.affinity, pod.node_selector
-    return Wishes(
-        verdicts.of((PREFERRED, text), partial(judge_preferred, text), work, len(text)),
-        verdicts.of(("nodeSelector", *labels.items()), partial(_selected, labels), work),
-        verdicts.of(ZONE, lambda: (lambda _, node: hash(node.labels.get(ZONE, "")), 0), work),
-    )
-
-
-def affinity_allows(text: str, verdicts: NodeVerdicts, work: WorkLimit) -> Mask:
-    """By its required node affinity. Raises Blocked, and ValueError on malformed JSON."""
-    return verdicts.of((REQUIRED, text), partial(judge_required, text), work, len(text)) > 0
 
 
 def node_affinity(text: str) -> Fields:
@@ -89,7 +56,3 @@ def judge_preferred(text: str) -> tuple[Judge, int]:
         return sum(weight for weight, term in terms if term.matches(name, node))
 
     return judge, sum(1 + len(term) for _, term in terms)
-
-
-def _selected(labels: Mapping[str, str]) -> tuple[Judge, int]:
-    return lambda _, node: labels.items() <= node.labels.items(), len(labels)

@@ -1,20 +1,16 @@
-"""The filters that look at the node itself."""
+"""kube-scheduler's filters that look at one node: its labels, taints, ports and resources."""
 
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-import orjson
 
-from extender.advice.filters.census import Census
-from extender.advice.filters.specs import PodSpec
-from extender.engine.nodes import Mask, Values
+from extender.engine.nodes import Values
 from extender.engine.plugins import Condition, Lack
 from extender.kube.quantity import format_bytes
-from extender.pods.nodes import CORDON_TAINT, Node, Taint
+from extender.pods.cluster.pod_counts import Cycle
 from extender.pods.rules import Rule
-from extender.pods.wishes import judge_required
 
 GATE: Rule[Any] = Rule(
     "gate", "The pod has no schedulingGates", "its gates to be removed", "see whatever set them"
@@ -54,62 +50,36 @@ RESOURCES: Rule[Any] = Rule(
 )
 
 
-def affinity_text(spec: PodSpec) -> str:
-    return orjson.dumps(
-        {"nodeAffinity": spec.wishes.child("affinity").child("nodeAffinity").data}
-    ).decode()
-
-
-def selected(spec: PodSpec, census: Census) -> Mask:
-    text, labels = affinity_text(spec), spec.wishes.text_map("nodeSelector")
-    required, _ = judge_required(text)
-
-    def judge(name: str, node: Node) -> int:
-        return labels.items() <= node.labels.items() and required(name, node)
-
-    return census.where(("selected", text, *labels.items()), judge)
-
-
-def _untolerated(spec: PodSpec, census: Census) -> Iterator[tuple[Taint, Mask]]:
-    for taint in census.taints:
-        if not spec.tolerates(taint):
-            yield taint, census.where(taint, partial(_has, taint))
-
-
-def _has(taint: Taint, _name: str, node: Node) -> bool:
-    return taint in node.taints
-
-
-def tolerated(spec: PodSpec, census: Census) -> Mask:
-    tainted = [nodes for _, nodes in _untolerated(spec, census)]
-    free: Mask = ~np.logical_or.reduce([census.index.nowhere(), *tainted])
-    return free
-
-
-def admission(spec: PodSpec, census: Census) -> Iterator[Condition]:
-    """Whether the node is one for the pod at all."""
+def admission(cycle: Cycle, *, name_taints: bool) -> Iterator[Condition]:
+    """The filters that no other pod affects. Naming the taints visits each tainted node."""
+    spec, nodes, index = cycle.pod.spec, cycle.nodes, cycle.nodes.index
     if spec.gates:
         why = f"the pod has the scheduling gate {spec.gates[0]}"
-        yield Condition(census.index.nowhere(), GATE.refusal(why))
-    if not spec.tolerates(CORDON_TAINT):
-        cordoned = census.where("cordoned", lambda _, node: node.cordoned)
+        yield Condition(index.nowhere(), GATE.refusal(why))
+    if not spec.tolerates_cordon:
+        cordoned = nodes.cordoned.values | index.only(cycle.cordoned)
         yield Condition(~cordoned, CORDON.refusal("the node is cordoned"))
-    for taint, nodes in _untolerated(spec, census):
-        named = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
-        yield Condition(~nodes, TAINT.refusal(f"the pod does not tolerate the taint {named}"))
+    if name_taints:
+        for taint, names in nodes.by_untolerated_taint(spec, cycle.work).items():
+            named = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
+            why = f"the pod does not tolerate the taint {named}"
+            yield Condition(~index.only(names), TAINT.refusal(why))
+    else:
+        why = "the pod does not tolerate the node's taints"
+        yield Condition(nodes.tolerated(spec, cycle.work), TAINT.refusal(why))
     why = "the node does not match the pod's nodeSelector or node affinity"
-    yield Condition(selected(spec, census), SELECTOR.refusal(why))
+    yield Condition(nodes.selected(spec, cycle.work), SELECTOR.refusal(why))
 
 
-def room(spec: PodSpec, census: Census) -> Iterator[Condition]:
-    for port in spec.ports:
-        free = census.index.known()
-        for other, users in census.ports.items():
-            if port.clashes_with(other):
-                free[list(+users)] = False
-        yield Condition(free, PORTS.refusal(f"host port {port.number} is in use"))
+def room(cycle: Cycle) -> Iterator[Condition]:
+    spec, bound, nominated = cycle.pod.spec, cycle.bound, cycle.nominated
+    for port in spec.host_ports:
+        users = bound.using(port) + nominated.using(port)
+        yield Condition(users == 0, PORTS.refusal(f"host port {port.number} is in use"))
     for name, amount in sorted(spec.requests.items()):
-        left = census.allocatable[name].values - census.requested[name].values
+        left = cycle.nodes.allocatable(name) - bound.requested(name)
+        if nominated.layers:
+            left -= nominated.requested(name)
         rule = {"cpu": CPU, "memory": MEMORY}.get(name, RESOURCES)
         why = (
             "the node has all the pods that it takes"

@@ -1,1 +1,0 @@
-"""kube-scheduler's own common filters, so that advice never gives a false all-clear."""

@@ -1,0 +1,268 @@
+"""The live model of the cluster, and snapshots of it for what-if."""
+
+import operator
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from extender.engine.nodes import Column, Mask, NodeIndex, Values, some
+from extender.engine.plugins import Condition
+from extender.engine.signals import Clock, Signals
+from extender.kube.store import Store
+from extender.pods.cluster import node_filters, pod_filters, scores
+from extender.pods.cluster.namespaces import Namespaces
+from extender.pods.cluster.node_infos import NodeInfos
+from extender.pods.cluster.pod_counts import LARGEST_TOTAL, Cycle, Layer, PodCounts, requested
+from extender.pods.cluster.pod_table import PodTable
+from extender.pods.cluster.resources import SCORED
+from extender.pods.deferred import LIMIT, WorkLimit
+from extender.pods.node_verdicts import NODES_CHANGED
+from extender.pods.nodes import Node
+from extender.pods.plugin import Blocked
+from extender.pods.pod import Pod
+
+POD_LEFT = ("pods on nodes", "left")
+"""A pod has left its node or its nomination, or has changed there."""
+POD_JOINED = ("pods on nodes", "joined")
+"""A pod has been bound, or has changed on its node."""
+
+COMMON_RESOURCES = ("pods", "cpu", "memory", "ephemeral-storage", *SCORED.values())
+"""Their totals are kept as arrays. Tenants can invent others, so those are kept by node name."""
+_COUNTED = operator.attrgetter("node", "spec", "labels", "deleting", "owner", "owner_kind")
+
+
+class _Placements:
+    """The pods that take room on a node: the bound ones, and by priority the nominated ones."""
+
+    def __init__(self, signals: Signals, clock: Clock) -> None:
+        self._signals = signals
+        self._clock = clock
+        self.bound = PodTable(signals, clock)
+        self.nominated: dict[int, PodTable] = {}
+        """The records in these have their nominated node as `node`, and are still `waiting`."""
+
+    def get(self, key: str) -> Pod | None:
+        found = (table.get(key) for table in (self.bound, *self.nominated.values()))
+        return next(filter(None, found), None)
+
+    def put(self, key: str, new: Pod | None) -> tuple[Pod | None, Pod | None]:
+        """Returns the pod that is no longer counted, and the one that now is."""
+        old = self.get(key)
+        if old and new and not (old.waiting or new.waiting) and _COUNTED(old) == _COUNTED(new):
+            self.bound.keep(new)
+            return None, None
+        if old:
+            (self.nominated[old.priority] if old.waiting else self.bound).remove(old)
+        if new and new.waiting and new.priority not in self.nominated:
+            self.nominated[new.priority] = PodTable(self._signals, self._clock)
+        if new:
+            (self.nominated[new.priority] if new.waiting else self.bound).add(new)
+        if old and old.waiting and not self.nominated[old.priority]:
+            del self.nominated[old.priority]
+        return old, new
+
+
+class Model(ABC):
+    """What the live model and its snapshots can both be asked.
+
+    The methods that take a WorkLimit raise Blocked when the model cannot judge the pod, now or
+    ever. That does not mean that kube-scheduler would refuse it. A pod never counts against itself.
+    """
+
+    nodes: NodeInfos
+    namespaces: Namespaces
+    _columns: dict[str, Column[np.int64]]
+    _clock: Clock
+    _cordoned: Sequence[str] = ()
+
+    @abstractmethod
+    def snapshot(self) -> "Snapshot": ...
+
+    @abstractmethod
+    def _layers(self) -> list[tuple[_Placements, int]]:
+        """The live pods first, then those that are added to them (+1) or taken away (-1)."""
+
+    @abstractmethod
+    def _placed(self, key: str) -> Pod | None: ...
+
+    def free(self, resource: str) -> Values:
+        """Allocatable less the requests of the bound pods. 0 where there is no Node."""
+        layers = [(each.bound, sign) for each, sign in self._layers()]
+        used = requested(self.nodes.index, resource, layers, self._columns.get(resource))
+        return (self.nodes.allocatable(resource) - used) * self.nodes.exists.values
+
+    def pods_on(self, node: str) -> list[Pod]:
+        """The bound pods that have not finished, in order of key."""
+        keys = {key for each, _ in self._layers() for key in each.bound.by_node.get(node, ())}
+        pods = map(self._placed, sorted(keys))
+        return [pod for pod in pods if pod and pod.node == node and not pod.waiting]
+
+    def feasible(self, pod: Pod, work: WorkLimit) -> Mask:
+        """The nodes that kube-scheduler's filters would pass, its volume filters aside."""
+        cycle, depends_on = self._cycle(pod, work), work.assessment.depends_on
+        depends_on.add(NODES_CHANGED)
+        admission = node_filters.admission(cycle, name_taints=False)
+        admitted = _passing(self.nodes.exists.values, admission)
+        passing = _passing(admitted, (*node_filters.room(cycle), *pod_filters.anti_affinity(cycle)))
+        needing_pods = [*pod_filters.spread(cycle), *pod_filters.affinity(cycle)]
+        passing = _passing(passing, needing_pods)
+        if some(admitted & ~passing):
+            depends_on.update([POD_LEFT, POD_JOINED] if needing_pods else [POD_LEFT])
+        return passing
+
+    def conditions(
+        self, pod: Pod, work: WorkLimit, of_volumes: Iterable[Condition] = ()
+    ) -> Iterator[Condition]:
+        """What `feasible` checks, each with its reason, in kube-scheduler's order."""
+        cycle = self._cycle(pod, work)
+        yield from node_filters.admission(cycle, name_taints=True)
+        yield from node_filters.room(cycle)
+        yield from of_volumes
+        yield from pod_filters.spread(cycle)
+        yield from pod_filters.affinity(cycle)
+        yield from pod_filters.anti_affinity(cycle)
+
+    def scores(self, pod: Pod, among: Mask, work: WorkLimit) -> Values:
+        """kube-scheduler's points if `among` were the nodes that passed, and 0 for the others.
+
+        An extender's score of 1 with a weight of 1 is worth 10 of them.
+        """
+        return scores.total(self._cycle(pod, work), among & self.nodes.exists.values)
+
+    def _cycle(self, pod: Pod, work: WorkLimit) -> Cycle:
+        if problem := pod.spec.problem:
+            raise Blocked(LIMIT.refusal(f"node(s) refused: the pod cannot be judged: {problem}"))
+        layers = self._layers()
+        if itself := self._placed(pod.key):
+            alone = _Placements(Signals(), self._clock)
+            alone.put(pod.key, itself)
+            layers.append((alone, -1))
+        live, *others = [(each.bound, sign) for each, sign in layers]
+        nominated = [
+            (table, sign)
+            for each, sign in layers
+            for priority, table in each.nominated.items()
+            if priority >= pod.priority
+        ]
+
+        def counts(tables: list[Layer], columns: dict[str, Column[np.int64]]) -> PodCounts:
+            return PodCounts(pod, tables, columns, self.nodes.index, self.namespaces, work)
+
+        bound = counts([live, *(each for each in others if each[0])], self._columns)
+        return Cycle(pod, self.nodes, self._cordoned, bound, counts(nominated, {}), work)
+
+
+class LiveModel(Model):
+    """Follows the stores, apart from what a simulation pretends in them."""
+
+    def __init__(
+        self, pods: Store[Pod], nodes: Store[Node], index: NodeIndex, signals: Signals, clock: Clock
+    ) -> None:
+        self.nodes = NodeInfos(index, nodes, signals)
+        self.placements = _Placements(signals, clock)
+        self.namespaces = Namespaces()
+        self.generation = 0
+        """Rises with each change to `placements`."""
+        self._signals = signals
+        self._clock = clock
+        self._columns = {name: Column(index, np.int64) for name in COMMON_RESOURCES}
+        pods.subscribe(self._on_pod, real_only=True)
+        nodes.subscribe(self._on_node, real_only=True)
+
+    def snapshot(self) -> "Snapshot":
+        return Snapshot(self)
+
+    def _layers(self) -> list[tuple[_Placements, int]]:
+        return [(self.placements, +1)]
+
+    def _placed(self, key: str) -> Pod | None:
+        return self.placements.get(key)
+
+    def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
+        placed = None
+        if new and new.node and not new.finished:
+            placed = new
+        elif new and new.waiting and new.nominated_node:
+            placed = replace(new, node=new.nominated_node)
+        elif not (old and (old.node or old.nominated_node)):
+            return
+        left, joined = self.placements.put(key, placed)
+        self.generation += 1
+        for pod in (left, joined):
+            if pod and not pod.waiting and self.nodes.store.get(pod.node):
+                self._write_columns(pod.node, exists=True)
+        # A nominated pod that stays on its node, bound or not, frees nothing.
+        if left and not (joined and _COUNTED(left) == _COUNTED(joined)):
+            self._signals.emit(POD_LEFT)
+        if joined and not joined.waiting:
+            self._signals.emit(POD_JOINED)
+
+    def _on_node(self, name: str, _old: Node | None, new: Node | None) -> None:
+        self._write_columns(name, exists=new is not None)
+
+    def _write_columns(self, node: str, *, exists: bool) -> None:
+        """Only a Node gets a position in the index: a pod can name any node."""
+        at, totals = self.nodes.index.find(node), self.placements.bound.requested
+        for resource, column in self._columns.items():
+            by_node = totals.get(resource) if exists else None
+            column.values[at] = min(by_node.get(node, 0), LARGEST_TOTAL) if by_node else 0
+
+
+class Snapshot(Model):
+    """The live model with some pods moved. It copies nothing, and never changes the live model.
+
+    Later changes to the cluster show through, except for the pods that were moved here.
+    """
+
+    def __init__(self, live: LiveModel) -> None:
+        self.nodes, self.namespaces = live.nodes, live.namespaces
+        self._columns, self._clock = live._columns, live._clock
+        self._live = live
+        self._generation = live.generation
+        self._moved: set[str] = set()
+        unheard = Signals()
+        self._assigned = _Placements(unheard, self._clock)
+        self._hidden = _Placements(unheard, self._clock)
+        """The live model's records of the moved pods."""
+
+    def assign(self, pod: Pod, node: str) -> None:
+        """Count the pod as bound to the node, and no longer wherever it was bound or nominated."""
+        self._move(pod.key, replace(pod, node=node, nominated_node="", waiting=False))
+
+    def unassign(self, pod: Pod) -> None:
+        """Count the pod on no node."""
+        self._move(pod.key, None)
+
+    def cordon(self, node: str) -> None:
+        self._cordoned = [*self._cordoned, node]
+
+    def snapshot(self) -> "Snapshot":
+        copy = Snapshot(self._live)
+        copy._cordoned = self._cordoned
+        for key in self._moved:
+            copy._move(key, self._assigned.get(key))
+        return copy
+
+    def _move(self, key: str, placed: Pod | None) -> None:
+        self._moved.add(key)
+        self._hidden.put(key, self._live.placements.get(key))
+        self._assigned.put(key, placed)
+
+    def _layers(self) -> list[tuple[_Placements, int]]:
+        live = self._live.placements
+        if self._generation != self._live.generation:
+            self._generation = self._live.generation
+            for key in self._moved:
+                self._hidden.put(key, live.get(key))
+        return [(live, +1), (self._assigned, +1), (self._hidden, -1)]
+
+    def _placed(self, key: str) -> Pod | None:
+        return (self._assigned if key in self._moved else self._live.placements).get(key)
+
+
+def _passing(nodes: Mask, conditions: Iterable[Condition]) -> Mask:
+    for condition in conditions:
+        nodes = nodes & condition.passes
+    return nodes

@@ -1,0 +1,154 @@
+"""A set of pods that have nodes, with running totals by node name."""
+
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from extender.engine.signals import Clock, Signals
+from extender.kube.selectors import Selector
+from extender.pods.cluster.resources import HostPort
+from extender.pods.cluster.terms import AffinityTerm, Term
+from extender.pods.deferred import WorkLimit
+from extender.pods.matches import MatchTracker
+from extender.pods.pod import Pod
+
+Key = TypeVar("Key", bound=Hashable)
+ByNode = dict[str, int]
+"""By node name. No value is zero."""
+_Label = tuple[str, str] | None
+_ANY_NAMESPACE = ""
+SPREAD_BY_DEFAULT = ("ReplicaSet", "ReplicationController", "StatefulSet")
+"""The kinds of controller whose pods kube-scheduler spreads without being asked."""
+
+
+class PodQuery(NamedTuple):
+    """The pods in these namespaces that match all of the selectors."""
+
+    selectors: tuple[Selector, ...]
+    namespaces: frozenset[str] | None
+    """None means all."""
+    with_terminating: bool
+
+    @property
+    def size(self) -> int:
+        return sum(each.size for each in self.selectors)
+
+    def matches(self, pod: Pod) -> bool:
+        return (
+            (self.with_terminating or not pod.deleting)
+            and (self.namespaces is None or pod.namespace in self.namespaces)
+            and all(each.matches(pod.labels) for each in self.selectors)
+        )
+
+
+class PodTable:
+    """Each table below drops an entry with the last pod that is counted in it."""
+
+    def __init__(self, signals: Signals, clock: Clock) -> None:
+        self.by_namespace: dict[str, dict[str, Pod]] = {}
+        self.by_node: dict[str, dict[str, Pod]] = {}
+        self.requested: dict[str, ByNode] = {}
+        self.host_ports: dict[int, dict[HostPort, ByNode]] = {}
+        """By port number."""
+        self.by_owner: dict[str, ByNode] = {}
+        """By the controller's UID, without terminating pods."""
+        self._terms: dict[tuple[str, _Label], dict[AffinityTerm, ByNode]] = {}
+        """The pods' affinity terms, under a namespace and a label that any match must have."""
+        self._own_namespace = MatchTracker[PodQuery, Pod](
+            "pods", self._pods_in, PodQuery.matches, signals, clock
+        )
+        self._any_namespace = MatchTracker[PodQuery, Pod](
+            "pods of any namespace", self._all_pods, PodQuery.matches, signals, clock
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.by_node)
+
+    def get(self, key: str) -> Pod | None:
+        pods = self.by_namespace.get(key.partition("/")[0])
+        return pods.get(key) if pods else None
+
+    def add(self, pod: Pod) -> None:
+        self.keep(pod)
+        self._count(pod, +1)
+
+    def keep(self, pod: Pod) -> None:
+        """Store a newer record of a pod, where nothing that is counted has changed."""
+        self.by_namespace.setdefault(pod.namespace, {})[pod.key] = pod
+        self.by_node.setdefault(pod.node, {})[pod.key] = pod
+
+    def remove(self, pod: Pod) -> None:
+        for table, group in ((self.by_namespace, pod.namespace), (self.by_node, pod.node)):
+            del table[group][pod.key]
+            if not table[group]:
+                del table[group]
+        self._count(pod, -1)
+
+    def matching(self, query: PodQuery, asker: str, work: WorkLimit) -> Mapping[str, int]:
+        """By node. The namespace `asker` pays for keeping the answer current. Raises Blocked."""
+        own = query.namespaces == frozenset([asker])
+        tracker = self._own_namespace if own else self._any_namespace
+        return tracker.find(asker, query, work).count_on
+
+    def terms_about(self, pod: Pod) -> Iterator[tuple[AffinityTerm, ByNode]]:
+        """The terms that may match the pod, each with the nodes of the pods that have it."""
+        for namespace in (pod.namespace, _ANY_NAMESPACE) if self._terms else ():
+            for label in (None, *pod.labels.items()):
+                yield from self._terms.get((namespace, label), {}).items()
+
+    def _count(self, pod: Pod, sign: int) -> None:
+        spec, node = pod.spec, pod.node
+        for amounts in (spec.requests, spec.scored_requests):
+            for resource, amount in amounts.items():
+                _add(self.requested, resource, node, sign * amount)
+        if pod.owner_kind in SPREAD_BY_DEFAULT and not pod.deleting:
+            _add(self.by_owner, pod.owner, node, sign)
+        for port in spec.host_ports:
+            _add_within(self.host_ports, port.number, port, node, sign)
+        for each in spec.affinity_terms:
+            if each.term.selector:
+                _add_within(self._terms, _index_key(each.term), each, node, sign)
+        old, new = (None, pod) if sign > 0 else (pod, None)
+        if self._own_namespace.tracked:
+            self._own_namespace.tick()  # Drops the selectors that are no longer used.
+            self._own_namespace.move(pod.namespace, old, new)
+        if self._any_namespace.tracked:
+            self._any_namespace.tick()
+            for asker in self._any_namespace.tracked:
+                self._any_namespace.move(asker, old, new)
+
+    def _pods_in(self, namespace: str) -> list[Pod]:
+        return list(self.by_namespace.get(namespace, {}).values())
+
+    def _all_pods(self, _asker: str) -> list[Pod]:
+        every: list[Pod] = []
+        for pods in self.by_namespace.values():
+            every += pods.values()
+        return every
+
+
+def _index_key(term: Term) -> tuple[str, _Label]:
+    in_one = len(term.namespaces) == 1 and not term.namespace_selector
+    exact = (
+        (each.key, min(each.values))
+        for each in (term.selector.requirements if term.selector else ())
+        if each.operator == "In" and len(each.values) == 1
+    )
+    return min(term.namespaces) if in_one else _ANY_NAMESPACE, max(exact, default=None)
+
+
+def _add(table: dict[Key, ByNode], key: Key, node: str, change: int) -> None:
+    by_node = table.setdefault(key, {})
+    if total := by_node.get(node, 0) + change:
+        by_node[node] = total
+    else:
+        by_node.pop(node, None)
+        if not by_node:
+            del table[key]
+
+
+def _add_within(
+    tables: dict[Any, dict[Key, ByNode]], group: Hashable, key: Key, node: str, change: int
+) -> None:
+    _add(tables.setdefault(group, {}), key, node, change)
+    if not tables[group]:
+        del tables[group]

@@ -1,0 +1,1 @@
+"""What-if: pods are judged and placed on a snapshot of the model."""
