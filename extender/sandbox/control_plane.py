@@ -1,5 +1,6 @@
 """etcd, kube-apiserver, kube-scheduler and the extender, as processes on loopback."""
 
+import os
 import re
 import secrets
 import subprocess
@@ -19,6 +20,21 @@ from extender.sandbox.process import Process, SandboxError, free_port
 
 # These wait for controllers and kubelets, which do not run here.
 DISABLED_ADMISSION = "ServiceAccount,TaintNodesByCondition,StorageObjectInUseProtection"
+# The scheduling features that 1.34 has behind gates, and that 1.35 to 1.37 turn on by default.
+NEWER_GATES = (
+    "NominatedNodeNameForExpectation",
+    "ClearingNominatedNodeNameAfterBinding",
+    "DRAExtendedResource",
+    "StorageCapacityScoring",
+)
+
+
+def newer_gates_everywhere() -> bool:
+    """Whether the environment asks for `NEWER_GATES` on every control plane."""
+    value = os.environ.get("EXTENDER_SANDBOX_NEWER_GATES", "")
+    if value not in ("", "0", "1"):
+        raise SandboxError(f"EXTENDER_SANDBOX_NEWER_GATES must be 0 or 1, not {value!r}")
+    return value == "1"
 
 
 def shipped_scheduler_config() -> Json:
@@ -53,7 +69,12 @@ class Extender(Process):
 class ControlPlane:
     """Keeps all its files in `folder`. Leaving the `with` block ends every process."""
 
-    def __init__(self, programs: Path, folder: Path, api_flags: Sequence[str] = ()) -> None:
+    def __init__(
+        self, programs: Path, folder: Path, api_flags: Sequence[str] = (), newer_gates: bool = False
+    ) -> None:
+        gates = NEWER_GATES if newer_gates or newer_gates_everywhere() else ()
+        self.gate_flags = [f"--feature-gates={gate}=true" for gate in gates]
+        """For the API server and every kube-scheduler."""
         self.programs = programs
         self.folder = folder
         self.kubeconfig = folder / "kubeconfig"
@@ -67,7 +88,7 @@ class ControlPlane:
         etcd_url = f"http://127.0.0.1:{free_port()}"
         self._etcd = self._program("etcd", *self._etcd_flags(etcd_url))
         self.api_server = self._program(
-            "kube-apiserver", *self._api_server_flags(etcd_url), *api_flags
+            "kube-apiserver", *self._api_server_flags(etcd_url), *self.gate_flags, *api_flags
         )
 
     def __enter__(self) -> Self:
@@ -135,6 +156,7 @@ class ControlPlane:
             str(self.programs / "kube-scheduler"),
             f"--config={file}",
             "--secure-port=0",
+            *self.gate_flags,
         ]
         scheduler = Process("kube-scheduler", command, self.folder)
         self.processes.append(scheduler)

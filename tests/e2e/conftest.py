@@ -3,9 +3,10 @@ import asyncio
 import pytest
 
 from extender.sandbox import crds, objects
-from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.control_plane import ControlPlane, newer_gates_everywhere
 from extender.sandbox.programs import find_programs
 from tests.support.cluster import borrowed
+from tests.support.gates import NEWER
 from tests.support.installed import site_with
 from tests.support.kubectl import install
 from tests.support.terminal import terminal
@@ -16,23 +17,41 @@ def programs():
     return asyncio.run(find_programs(None, print))
 
 
+async def set_up(plane):
+    await plane.start()
+    install(plane)
+    async with plane.api() as api:
+        await crds.install(api)
+        await api.create(objects.new("PriorityClass", "urgent", value=1000))
+
+
 @pytest.fixture(scope="session")
 def shared_plane(programs, tmp_path_factory):
-    async def start(plane):
-        await plane.start()
-        install(plane)
-        async with plane.api() as api:
-            await crds.install(api)
-            await api.create(objects.new("PriorityClass", "urgent", value=1000))
-
     with ControlPlane(programs, tmp_path_factory.mktemp("plane")) as plane:
-        asyncio.run(start(plane))
+        asyncio.run(set_up(plane))
+        yield plane
+
+
+@pytest.fixture(scope="session")
+def newer_plane(programs, tmp_path_factory):
+    """A second shared control plane, with the feature gates that are on from Kubernetes 1.35."""
+    with ControlPlane(programs, tmp_path_factory.mktemp("newer"), newer_gates=True) as plane:
+        if plane.version < (1, 34):
+            pytest.skip("this Kubernetes does not have the newer feature gates")
+        asyncio.run(set_up(plane))
         yield plane
 
 
 @pytest.fixture
-async def cluster(shared_plane):
-    async with borrowed(shared_plane) as cluster:
+def plane(request):
+    """The control plane of `cluster`. The marks in tests/support/gates.py choose the newer one."""
+    newer = getattr(request, "param", None) == NEWER and not newer_gates_everywhere()
+    return request.getfixturevalue("newer_plane" if newer else "shared_plane")
+
+
+@pytest.fixture
+async def cluster(plane):
+    async with borrowed(plane) as cluster:
         yield cluster
 
 

@@ -9,6 +9,7 @@ from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.support.crowds import held_everywhere
+from tests.support.gates import both_ways, with_newer_gates
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -52,18 +53,7 @@ async def settle(cluster, replicas, size):
     return nodes
 
 
-@pytest.mark.parametrize("rate", [None, default_api_rate], ids=["shipped rate", "default rate"])
-@pytest.mark.parametrize(
-    ("pools", "mirrored", "killed", "expected"),
-    [
-        pytest.param(EVEN, 0, False, 30, id="even pools"),
-        pytest.param(UNEVEN, 0, False, 33, id="uneven pools"),
-        pytest.param(EVEN, 30, False, None, id="mixed replicas"),
-        pytest.param(EVEN, 0, True, 30, id="killed midway"),
-        pytest.param(UNEVEN, 30, True, None, id="all at once"),
-    ],
-)
-async def test_60_claims_at_once_fill_ten_nodes(cluster, rate, pools, mirrored, killed, expected):
+async def sixty_claims_fill_ten_nodes(cluster, rate, pools, mirrored, killed, expected):
     for number, size in enumerate(pools):
         await cluster.storage.add_node(f"n{number}", HDD=size * GIB)
     await cluster.start(adjust=rate)
@@ -92,6 +82,28 @@ async def test_60_claims_at_once_fill_ten_nodes(cluster, rate, pools, mirrored, 
         assert len(nodes) == expected
 
 
+BURSTS = {
+    "even pools": (EVEN, 0, False, 30),
+    "uneven pools": (UNEVEN, 0, False, 33),
+    "mixed replicas": (EVEN, 30, False, None),
+    "killed midway": (EVEN, 0, True, 30),
+    "all at once": (UNEVEN, 30, True, None),
+}
+
+
+@pytest.mark.parametrize("rate", [None, default_api_rate], ids=["shipped rate", "default rate"])
+@pytest.mark.parametrize("burst", BURSTS)
+async def test_60_claims_at_once_fill_ten_nodes(cluster, rate, burst):
+    await sixty_claims_fill_ten_nodes(cluster, rate, *BURSTS[burst])
+
+
+@with_newer_gates
+@pytest.mark.parametrize("burst", ["uneven pools"])
+async def test_60_claims_fill_ten_nodes_though_nominations_go_first(cluster, burst):
+    """Nominations and the writes to claims share kube-scheduler's rate limit."""
+    await sixty_claims_fill_ten_nodes(cluster, default_api_rate, *BURSTS[burst])
+
+
 async def test_1000_claims_exactly_fill_ten_nodes(cluster):
     await cluster.add_nodes(10, 100)
     await cluster.start()
@@ -111,6 +123,7 @@ async def test_four_pods_are_placed_before_any_node_reports(cluster):
     assert cluster.storage.overfills == []
 
 
+@both_ways
 async def test_a_burst_spreads_before_any_node_reports(cluster):
     cluster.storage.report_delay = 3600
     for number in range(4):
@@ -120,6 +133,7 @@ async def test_a_burst_spreads_before_any_node_reports(cluster):
     assert len(set((await cluster.bound(80)).values())) == 4
 
 
+@both_ways
 async def test_pods_with_two_claims_get_a_node_each(cluster):
     for number in range(4):
         await cluster.storage.add_node(f"n{number}", HDD=1700 * 10**9, SSD=560 * 10**9)
@@ -131,6 +145,7 @@ async def test_pods_with_two_claims_get_a_node_each(cluster):
     assert cluster.storage.overfills == []
 
 
+@both_ways
 async def test_writes_that_land_after_their_pods_are_deleted_overfill_nothing(cluster):
     await cluster.add_nodes(2, 100)
     await cluster.start(adjust=slow_api_rate)
@@ -172,6 +187,7 @@ async def test_a_restart_waits_for_the_writes_queued_behind_the_scheduler_s_rate
     assert cluster.storage.overfills == []
 
 
+@both_ways
 async def test_a_burst_keeps_its_preferred_node(cluster):
     await cluster.add_nodes(5, 100)
     await cluster.start()

@@ -90,6 +90,7 @@ class RunningPod:
             *("--bind-address=127.0.0.1", f"--secure-port={self.ports[10259]}"),
             f"--authentication-kubeconfig={kubeconfig}",
             f"--authorization-kubeconfig={kubeconfig}",
+            *self.plane.gate_flags,
         ]
 
     async def _passes(self, probe):
