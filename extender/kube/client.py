@@ -23,6 +23,7 @@ from extender.kube.credentials import Access
 from extender.kube.fields import Json
 from extender.kube.kubeconfig import OWN_FILE, from_files, in_cluster
 from extender.kube.outline import ItemSplitter, salvage
+from extender.kube.retries import Retries, pause_after_disconnection, pause_asked_by
 
 # Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
 REQUEST_TIMEOUT = 8.0
@@ -31,6 +32,8 @@ CALLS_PER_NAMESPACE = 64
 """An admission webhook can make one namespace's calls hang, and the rest need connections too."""
 UNREACHABLE = 0
 JSON = "application/json"
+_MOVED_ON = (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND)
+"""The object has changed or gone, perhaps by our earlier attempt. Callers read it again."""
 
 
 class CredentialsError(Exception):
@@ -87,9 +90,7 @@ class KubeClient:
 
     async def time(self) -> float:
         """By the API server's clock, to the second."""
-        async with self._open(
-            "GET", "/version", None, None, ClientTimeout(REQUEST_TIMEOUT)
-        ) as reply:
+        async with self._open(Retries("GET", REQUEST_TIMEOUT), "/version") as reply:
             return parsedate_to_datetime(reply.headers["Date"]).timestamp()
 
     async def list_page(
@@ -104,7 +105,7 @@ class KubeClient:
         Returns the rest of the page.
         """
         splitter = ItemSplitter()
-        async with self._open("GET", path, query, None, ClientTimeout(timeout)) as response:
+        async with self._open(Retries("GET", timeout), path, query) as response:
             async for chunk in response.content.iter_any():
                 for item in splitter.feed(chunk):
                     await take(salvage(item))
@@ -116,7 +117,8 @@ class KubeClient:
         """The events of one watch request. Raises Silence after `silence` quiet seconds."""
         query = {**query, "watch": "true"}
         limits = ClientTimeout(connect=REQUEST_TIMEOUT, sock_read=silence)
-        async with self._open("GET", path, query, None, limits) as response:
+        retries = Retries("GET", REQUEST_TIMEOUT)
+        async with self._open(retries, path, query, timeout=limits) as response:
             begun: list[bytes] = []  # aiohttp's own lines have a limit, and objects have none.
             async for chunk in response.content.iter_any():
                 *lines, rest = chunk.split(b"\n")
@@ -139,11 +141,12 @@ class KubeClient:
     ) -> Json:
         namespace = path.partition("/namespaces/")[2].partition("/")[0]
         slots = self._slots.setdefault(namespace, asyncio.Semaphore(CALLS_PER_NAMESPACE))
+        retries = Retries(method, timeout)  # The wait for a slot counts too.
         try:
             async with (
                 asyncio.timeout(timeout),
                 slots,
-                self._open(method, path, query, body, ClientTimeout(), media) as response,
+                self._open(retries, path, query, body, media) as response,
             ):
                 return _reply_in(await response.read())
         except TimeoutError as error:
@@ -152,35 +155,59 @@ class KubeClient:
     @contextlib.asynccontextmanager
     async def _open(
         self,
-        method: str,
+        retries: Retries,
         path: str,
-        query: Mapping[str, str] | None,
-        body: Json | list[Json] | None,
-        timeout: ClientTimeout,
+        query: Mapping[str, str] | None = None,
+        body: Json | list[Json] | None = None,
         media: str = JSON,
+        timeout: ClientTimeout | None = None,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        try:
-            access, credentials = self._access, await self._access.current()
-            async with self._session.request(
-                method,
-                access.server + path,
-                params=query,
-                headers=[*credentials.headers, ("Content-Type", media)],
-                data=None if body is None else json.dumps(body),
-                timeout=timeout,
-                ssl=credentials.tls,
-                server_hostname=access.server_name,
-                proxy=access.proxy,
-            ) as response:
-                if response.status == HTTPStatus.UNAUTHORIZED:
-                    access.were_refused()
-                if not response.ok:
-                    raise await _failure(response)
-                yield response
-        except TimeoutError as error:
-            raise Silence from error
-        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise ApiError(UNREACHABLE, f"cannot reach the API server: {error}") from error
+        """The first successful reply. Every attempt sends the same body, preconditions and all.
+
+        A write that got a 5xx may have been applied. If its retry is refused, the 5xx is raised,
+        since the refusal would tell the caller that nothing was written.
+        """
+        access, data = self._access, None if body is None else json.dumps(body)
+        in_doubt: ApiError | None = None
+        while True:
+            handed_over = False
+            try:
+                credentials = await access.current()
+                async with self._session.request(
+                    retries.method,
+                    access.server + path,
+                    params=query,
+                    headers=[*credentials.headers, ("Content-Type", media)],
+                    data=data,
+                    timeout=timeout or ClientTimeout(retries.time_left()),
+                    ssl=credentials.tls,
+                    server_hostname=access.server_name,
+                    proxy=access.http_proxy,
+                ) as response:
+                    if handed_over := response.ok:
+                        yield response
+                        return
+                    if response.status == HTTPStatus.UNAUTHORIZED:
+                        access.were_refused()
+                    failure = await _failure(response)
+                    pause = pause_asked_by(response)
+            except TimeoutError as error:
+                raise Silence from error
+            except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+                failure = ApiError(UNREACHABLE, f"cannot reach the API server: {_cause(error)}")
+                if handed_over:
+                    raise failure from error
+                pause = pause_after_disconnection(retries.method, error)
+            if pause is None or not await retries.wait(pause):
+                raise failure if not in_doubt or failure.status in _MOVED_ON else in_doubt
+            if retries.method != "GET" and failure.status != HTTPStatus.TOO_MANY_REQUESTS:
+                in_doubt = failure
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, aiohttp.ClientHttpProxyError):  # Its text has the proxy's password.
+        return f"the proxy answered {error.status} {error.message}"
+    return str(error)
 
 
 def _reply_in(body: bytes | bytearray) -> Json:
@@ -194,10 +221,15 @@ async def _failure(response: aiohttp.ClientResponse) -> ApiError:
     message = await response.text(errors="replace")
     with contextlib.suppress(orjson.JSONDecodeError, KeyError, TypeError):
         message = str(orjson.loads(message)["message"])
-    retry_after = response.headers.get("Retry-After", "")
-    return ApiError(
-        response.status, message.strip()[:500], int(retry_after) if retry_after.isdecimal() else 0
-    )
+    return ApiError(response.status, message.strip()[:500], pause_asked_by(response) or 0)
+
+
+def _connector(access: Access) -> aiohttp.TCPConnector:
+    if not (proxy := access.socks_proxy):
+        return aiohttp.TCPConnector(limit=CONNECTIONS)
+    from extender.kube.socks import SocksConnector  # Rarely needed, and slow to import.
+
+    return SocksConnector(proxy, CONNECTIONS)
 
 
 @contextlib.asynccontextmanager
@@ -213,15 +245,17 @@ async def connect(
     in_pod = not (files or context or own_file) and "KUBERNETES_SERVICE_HOST" in os.environ
     files = files or OWN_FILE
     try:
-        target = in_cluster() if in_pod else from_files(files.split(os.pathsep), context)
+        paths = [files] if kubeconfig and kubeconfig.exists() else files.split(os.pathsep)
+        target = in_cluster() if in_pod else from_files(paths, context)
         access = Access(target)
         await access.load()
     except Exception as error:  # A malformed file or a plugin can cause any.
         source = "in-cluster credentials" if in_pod else f"kubeconfig {files}"
         raise CredentialsError(f"{source}: {' '.join(str(error).split())}") from error
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=CONNECTIONS),
+        connector=_connector(access),
         headers={"User-Agent": "kube-placement-extender", "Accept": JSON},
+        skip_auto_headers=() if access.compression else ("Accept-Encoding",),
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=2**21,
     ) as session:

@@ -8,25 +8,26 @@ import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import datetime
 from pathlib import Path
 from urllib.parse import quote
 
 import structlog
 from kubernetes_asyncio.client import Configuration
-from kubernetes_asyncio.config.exec_provider import ExecProvider
-from kubernetes_asyncio.config.kube_config import ConfigNode, KubeConfigLoader
+from kubernetes_asyncio.config.kube_config import KubeConfigLoader
 from yarl import URL
 
+from extender.kube import exec_plugin, oidc
 from extender.kube.fields import Fields, Json
 from extender.kube.kubeconfig import Target
-from extender.kube.proxies import proxy_for
+from extender.kube.proxies import SOCKS_SCHEMES, parse_proxy, proxy_for
 
 log = structlog.get_logger()
 
 REREAD_AFTER = 60.0
 LEAST_PAUSE = 5.0
 """Between two renewals, so that a plugin that fails is not run for every call."""
+_OWN_CREDENTIALS = {"token", "username", "client-certificate", "client-certificate-data"}
+"""With any of these, kubectl does not run the user's plugin."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +43,19 @@ class Access:
         server = cluster.text("server").rstrip("/")
         self.server = server if "://" in server else f"https://{server}"
         self.server_name = cluster.text("tls-server-name") or None
-        self.proxy = cluster.text("proxy-url") or proxy_for(URL(self.server), os.environ)
+        self.compression = not cluster.flag("disable-compression")
+        self._url = url = URL(self.server)
+        if url.scheme not in ("http", "https") or not url.host:
+            raise ValueError("the cluster's server must be an https:// or http:// address")
+        given = cluster.text("proxy-url")
+        proxy = parse_proxy(given, "proxy-url") if given else proxy_for(url, os.environ)
+        self.socks_proxy = proxy if proxy and proxy.scheme in SOCKS_SCHEMES else None
+        self.http_proxy = None if self.socks_proxy else proxy
+        if self.socks_proxy and self.server_name not in (None, url.host):
+            raise ValueError(  # aiohttp-socks would verify the certificate against the host.
+                "tls-server-name is not supported through a SOCKS proxy; "
+                "put that name in `server`, for the proxy to resolve"
+            )
         self._current: Credentials
         self._certificates: list[bytes] | None = None
         self._tried_at = self._due_at = -math.inf
@@ -62,22 +75,36 @@ class Access:
     async def load(self) -> None:
         """Raises whatever a wrong file or a failing plugin causes."""
         self._tried_at = now = self._clock()
-        user, due_at = dict(self._target.user), now + REREAD_AFTER
-        if file := user.pop("tokenFile", None):
-            user["token"] = Path(file).read_text().strip()
-        if (plugin := user.pop("exec", None)) and "token" not in user:
-            issued, due_at = await _run(plugin)
-            user |= issued
+        user, expiry = await self._user()
         entries = {
             "clusters": [{"name": "", "cluster": {**self._target.cluster, "server": self.server}}],
-            "users": [{"name": "u", "user": user}],
+            "users": [{"name": "u", "user": {k: user[k] for k in user if "client-" in k}}],
             "contexts": [{"name": "", "context": {"cluster": "", "user": "u"}}],
         }
         loaded = Configuration()
         await KubeConfigLoader(entries, "").load_and_set(loaded)
-        headers = [("Authorization", value) for value in loaded.api_key.values()]
-        self._current = Credentials((*headers, *_impersonation(user)), self._tls_for(loaded))
+        headers = (*_authorization(user), *_impersonation(self._target.user))
+        self._current = Credentials(headers, self._tls_for(loaded))
+        due_at = now + REREAD_AFTER if expiry is None else expiry - LEAST_PAUSE
         self._due_at = max(due_at, now + LEAST_PAUSE)
+
+    async def _user(self) -> tuple[Json, float | None]:
+        """The user's entry with its current token or certificate, and when a plugin's expires."""
+        if self._url.scheme == "http":  # Like kubectl, we send no secret in the clear.
+            return {}, None
+        user = dict(self._target.user)
+        if file := user.get("tokenFile"):
+            try:
+                user["token"] = Path(file).read_text().strip()
+            except OSError:
+                if "token" not in user or self._certificates is not None:  # Keep the last one read.
+                    raise
+        if "token" not in user and (provider := user.get("auth-provider")):
+            needed_until = self._clock() + REREAD_AFTER + LEAST_PAUSE
+            user["token"] = await oidc.id_token(provider, self._target.user_file, needed_until)
+        if (plugin := user.get("exec")) and _OWN_CREDENTIALS.isdisjoint(user):
+            return await exec_plugin.run(plugin, self._target.cluster)
+        return user, None
 
     async def _renew(self) -> None:
         try:
@@ -102,16 +129,14 @@ class Access:
         return tls
 
 
-async def _run(plugin: Json) -> tuple[Json, float]:
-    """What it issues, as a user's entry, and when that expires."""
-    status = Fields(await ExecProvider(ConfigNode("exec", plugin)).run(), "the plugin's status")
-    issued = {"token": status.text("token")}
-    if status.text("clientCertificateData"):
-        for part in ("Certificate", "Key"):
-            pem = status.required_text(f"client{part}Data")
-            issued[f"client-{part.lower()}-data"] = base64.b64encode(pem.encode()).decode()
-    expiry = status.text("expirationTimestamp")
-    return issued, datetime.fromisoformat(expiry).timestamp() - LEAST_PAUSE if expiry else math.inf
+def _authorization(user: Json) -> list[tuple[str, str]]:
+    entry = Fields(user, "user")
+    if token := entry.text("token"):
+        return [("Authorization", f"Bearer {token}")]
+    if name := entry.text("username"):
+        pair = base64.b64encode(f"{name}:{entry.text('password')}".encode())
+        return [("Authorization", f"Basic {pair.decode()}")]
+    return []
 
 
 def _impersonation(entry: Json) -> list[tuple[str, str]]:

@@ -5,15 +5,32 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
 from kubernetes_asyncio.config import incluster_config
 from yarl import URL
 
 from extender.kube.fields import Fields, Json
+from extender.kube.kubectl_yaml import documents_in
 
 ACCOUNT_FOLDER = Path(incluster_config.SERVICE_TOKEN_FILENAME).parent
 OWN_FILE = "~/.kube/config"
 _PATHS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
+_CONFLICTS = (
+    ("certificate-authority", "certificate-authority-data"),
+    ("certificate-authority", "insecure-skip-tls-verify"),
+    ("certificate-authority-data", "insecure-skip-tls-verify"),
+    ("client-certificate", "client-certificate-data"),
+    ("client-key", "client-key-data"),
+    ("token", "username"),
+    ("tokenFile", "username"),
+    ("exec", "auth-provider"),
+)
+_NEEDS = {
+    "client-certificate": ("client-key", "client-key-data"),
+    "client-certificate-data": ("client-key", "client-key-data"),
+    "as-uid": ("as",),
+    "as-groups": ("as",),
+    "as-user-extra": ("as",),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +40,8 @@ class Target:
     cluster: Json
     user: Json
     namespace: str
+    user_file: Path | None = None
+    """The kubeconfig that has the user's entry."""
 
 
 def in_cluster() -> Target:
@@ -43,13 +62,15 @@ def from_files(paths: Iterable[str], context: str | None) -> Target:
     if not files:
         raise FileNotFoundError("no such file; name one with --kubeconfig")
     entries: dict[str, dict[str, Json]] = {"cluster": {}, "user": {}, "context": {}}
+    user_files: dict[str, Path] = {}
     for file in files:
-        config = Fields(yaml.safe_load(file.read_bytes()) or {}, file.name)
+        documents = documents_in(file.read_bytes(), file.name)
+        config = Fields(documents[0].value if documents else {}, file.name)
         context = context or str(config.data.get("current-context") or "")
         for kind, by_name in entries.items():
-            for each in config.children(f"{kind}s"):
-                entry = _anchored(each.child(kind), file.absolute().parent)
-                by_name.setdefault(str(each.data.get("name")), entry)
+            for name, entry in _entries_in(config, kind).items():
+                by_name.setdefault(name, _anchored(entry, file.absolute().parent))
+        user_files = dict.fromkeys(entries["user"], file) | user_files
 
     def named(kind: str, name: object) -> Json:
         if str(name) not in entries[kind]:
@@ -62,8 +83,31 @@ def from_files(paths: Iterable[str], context: str | None) -> Target:
     cluster = named("cluster", chosen.get("cluster"))
     if "server" not in cluster:
         raise ValueError(f"cluster {chosen['cluster']} has no server")
-    user = entries["user"].get(str(chosen.get("user")), {})
-    return Target(cluster, user, str(chosen.get("namespace", "default")))
+    user_name = str(chosen.get("user"))
+    user = entries["user"].get(user_name, {})
+    _check(cluster, user)
+    return Target(cluster, user, str(chosen.get("namespace", "default")), user_files.get(user_name))
+
+
+def _entries_in(config: Fields, kind: str) -> dict[str, Fields]:
+    entries = {}
+    for each in config.children(f"{kind}s"):
+        if (name := str(each.data.get("name"))) in entries:
+            raise ValueError(f"one file has two {kind}s named {name}")
+        entries[name] = each.child(kind)
+    return entries
+
+
+def _check(cluster: Json, user: Json) -> None:
+    """Refuses what kubectl refuses, where we would otherwise drop one of two fields."""
+    given = {key for key, value in (cluster | user).items() if value}
+    Fields(cluster, "cluster").flag("insecure-skip-tls-verify")  # The string "false" is an error.
+    for one, other in _CONFLICTS:
+        if {one, other} <= given:
+            raise ValueError(f"{one} and {other} are both set; remove one")
+    for field, needed in _NEEDS.items():
+        if field in given and given.isdisjoint(needed):
+            raise ValueError(f"{field} is set without {' or '.join(needed)}")
 
 
 def _anchored(entry: Fields, folder: Path) -> Json:

@@ -10,7 +10,9 @@ import structlog
 from aiohttp import web
 
 from extender.engine.nodes import Values
+from extender.kube.client import REQUEST_TIMEOUT
 from extender.kube.outline import TooLarge
+from extender.kube.retries import retries_within
 from extender.pods.plugin import BindError
 from extender.pods.service import PodService
 from extender.server import replies, wire
@@ -131,7 +133,8 @@ class Verbs:
         call = self._if_ready(wire.decode(body, wire.BindRequest))
         key = f"{call.namespace}/{call.name}"
         try:
-            await self._service.binder.bind(key, call.uid, call.node)
+            with retries_within(REQUEST_TIMEOUT):  # None once kube-scheduler may have given up.
+                await self._service.binder.bind(key, call.uid, call.node)
         except BindError as error:
             log.warning("cannot bind", pod=key, node=call.node, error=str(error))
             return reply({"Error": f"cannot bind pod {key} to {call.node}: {error}"})

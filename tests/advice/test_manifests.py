@@ -2,9 +2,10 @@
 
 import pytest
 
-from extender.advice.manifests.documents import documents_at, documents_in
+from extender.advice.manifests.documents import documents_at
 from extender.advice.manifests.objects import contents_of
 from extender.errors import CommandError
+from extender.kube.kubectl_yaml import documents_in
 
 POD = "kind: Pod\nmetadata: {name: p}\n"
 BOMB = "a0: &a0 [x]\n" + "".join(

@@ -13,11 +13,10 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter, ValidationError
 
-from extender.advice.manifests import documents
 from extender.advice.manifests.objects import contents_of
 from extender.cli import setting_types
 from extender.errors import CommandError
-from extender.kube import outline
+from extender.kube import kubectl_yaml, outline
 from extender.kube.fields import Fields, Undecodable
 from extender.kube.quantity import format_bytes, parse_quantity
 from extender.kube.selectors import parse_selector
@@ -367,7 +366,7 @@ def test_proxmox_requests(body):
 @given(YAML)
 def test_manifests(text):
     def read():
-        return contents_of(documents.documents_in(text.encode(errors="surrogatepass"), "f"))
+        return contents_of(kubectl_yaml.documents_in(text.encode(errors="surrogatepass"), "f"))
 
     outcome(read, errors=CommandError)
 

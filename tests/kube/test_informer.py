@@ -41,7 +41,7 @@ class Script:
     async def answer(self, body, status=200):
         """Answers the next request, and returns its query."""
         request, answer = await self.requests.get()
-        assert request.headers["Authorization"] == "Bearer secret"
+        assert "Authorization" not in request.headers, "the server is plain HTTP"
         data = body if isinstance(body, bytes) else orjson.dumps(body)
         answer.set_result(web.Response(body=data, status=status))
         return dict(request.query)

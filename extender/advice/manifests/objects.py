@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from extender.advice.manifests.documents import Document
 from extender.engine.spelling import suggestion
 from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields
+from extender.kube.kubectl_yaml import Document
 
 WORKLOADS = {
     **dict.fromkeys(("Pod", "PodTemplate", "ReplicationController"), ""),
