@@ -16,5 +16,6 @@ FROM python:3.11-slim-bookworm
 COPY --from=build /opt/extender /opt/extender
 ENV PATH=/opt/extender/bin:$PATH
 USER 65532:65532
-ENTRYPOINT ["extender"]
+# Blocked, a SIGTERM waits until Python has a handler for it. Otherwise PID 1 would drop it.
+ENTRYPOINT ["env", "--block-signal=TERM", "extender"]
 CMD ["serve"]

@@ -1,5 +1,5 @@
 PYTHON ?= python3
-IMAGE ?= kube-placement-extender:0.1.0
+IMAGE ?= kube-placement-extender:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' extender/__init__.py)
 BUILDER ?= $(if $(shell command -v docker),docker,buildah)
 VENV := build/venv
 BIN := $(VENV)/bin

@@ -31,7 +31,7 @@ def test_nothing_imports_a_private_module_or_name():
         if isinstance(node, ast.Import | ast.ImportFrom)
         for each in node.names
     ]
-    assert [name for name in imported if "._" in name] == []
+    assert [name for name in imported if re.search(r"\._(?!_)", name)] == []
 
 
 def test_every_rule_is_in_a_list_and_every_refusal_comes_from_a_rule(world):

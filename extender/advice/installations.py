@@ -1,5 +1,6 @@
 """Finds the Deployments that run the extender, and reads how each starts it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -45,6 +46,7 @@ class Installation:
     flags: Sequence[str]
     environment: dict[str, str]
     settings: File
+    extender_image: str
     image: str
     """kube-scheduler's, if that is in the same pod."""
     scheduler_container: str
@@ -136,7 +138,7 @@ async def _read(client: KubeClient, deployment: Fields, extender: Fields) -> Ins
     variables = [v for v in extender.children("env") if v.text("name").startswith("EXTENDER_")]
     environment = {each.text("name"): each.text("value") for each in variables}
     named = environment.pop("EXTENDER_CONFIG", "")
-    settings = await _mounted(client, deployment, extender, _config_flag(words) or named)
+    settings = await _mounted(client, deployment, extender, _flag(words, "--config") or named)
     indirect = extender.has("envFrom") or any(each.has("valueFrom") for each in variables)
     if indirect or any("$(" in each for each in (*words, *environment.values())):
         settings = File(settings.name, settings.content, "the kubelet fills some of them in")
@@ -146,34 +148,41 @@ async def _read(client: KubeClient, deployment: Fields, extender: Fields) -> Ins
         if any("kube-scheduler" in word for word in (each.text("image"), *_words(each)[:1]))
     )
     scheduler = next(schedulers, Fields({}))
+    reader, config = scheduler, _flag(_words(scheduler), "--config")
+    if config and config == _flag(words, "--scheduler-config-pipe"):
+        reader, config = extender, _flag(words, "--scheduler-config-file")
     return Installation(
         deployment,
         words[words.index("serve") + 1 :] if words else [],
         environment,
         settings,
+        extender.text("image"),
         scheduler.text("image"),
         scheduler.text("name"),
-        await _mounted(client, deployment, scheduler, _config_flag(_words(scheduler))),
+        await _mounted(client, deployment, reader, config),
     )
 
 
-def _config_flag(words: list[str]) -> str:
+def _flag(words: list[str], name: str) -> str:
     parts = (part for word in words for part in word.split("=", 1))
-    return next((value for flag, value in pairwise(parts) if flag == "--config"), "")
+    return next((value for flag, value in pairwise(parts) if flag == name), "")
 
 
 async def _mounted(client: KubeClient, deployment: Fields, container: Fields, path: str) -> File:
     if not path:
         return File()
     namespace, file = deployment.child("metadata").text("namespace"), PurePosixPath(path)
-    volumes = {
-        v.text("name"): v.child("configMap") for v in _pod_of(deployment).children("volumes")
-    }
+    volumes = {each.text("name"): each for each in _pod_of(deployment).children("volumes")}
     for mount in container.children("volumeMounts"):
-        source, folder = volumes.get(mount.text("name")), mount.text("mountPath")
-        if not source or not file.is_relative_to(folder):
+        volume, folder = volumes.get(mount.text("name")), mount.text("mountPath")
+        if not volume or not file.is_relative_to(folder):
             continue
         inner = str(mount.text("subPath") / file.relative_to(folder))
+        if annotation := _annotation_at(volume, inner):
+            metadata = deployment.child("spec").child("template").child("metadata")
+            return File(f"annotation {annotation}", metadata.child("annotations").text(annotation))
+        if not (source := volume.child("configMap")):
+            continue
         keys = {item.text("path"): item.text("key") for item in source.children("items")}
         name = f"ConfigMap {source.text('name')}"
         try:
@@ -183,4 +192,14 @@ async def _mounted(client: KubeClient, deployment: Fields, container: Fields, pa
                 raise
             return File(name, unseen=str(error))
         return File(name, Fields(found).child("data").text(keys.get(inner, inner)))
-    return File(path, unseen="it does not come from a ConfigMap")
+    return File(path, unseen="it does not come from a ConfigMap or an annotation")
+
+
+def _annotation_at(volume: Fields, path: str) -> str:
+    """The pod's annotation that a downward API volume shows at this path, if any."""
+    for item in volume.child("downwardAPI").children("items"):
+        source = item.child("fieldRef").text("fieldPath")
+        match = re.fullmatch(r"metadata\.annotations\['(.+)'\]", source)
+        if match and item.text("path") == path:
+            return match[1]
+    return ""

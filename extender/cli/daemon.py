@@ -2,6 +2,7 @@
 
 import asyncio
 import signal
+import sys
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from typing import Any
@@ -17,7 +18,9 @@ log = structlog.get_logger()
 
 
 def run(main: Coroutine[Any, Any, None], *foreseen: type[Exception]) -> None:
-    foreseen += (ListenError, TlsError)
+    foreseen += (ListenError, TlsError, CommandError)
+    # Until `until_stopped` takes over. Unwinding removes temporary credentials and closes files.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     try:
         uvloop.run(main)
     except foreseen as error:

@@ -7,10 +7,10 @@ import sys
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
 
+from extender import __version__
 from extender.cli import sources
 from extender.cli.settings import Settings
 from extender.errors import CommandError
@@ -93,7 +93,7 @@ def build_parser(chosen: str = "") -> argparse.ArgumentParser:
         description="A kube-scheduler extender that places pods by their volumes and policies.",
         allow_abbrev=False,
     )
-    parser.add_argument("--version", action="version", version=version(DISTRIBUTION))
+    parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     serve = commands.add_parser(
@@ -137,5 +137,3 @@ def main(argv: Sequence[str] | None = None) -> None:
         arguments.run(arguments)
     except CommandError as error:
         sys.exit(f"extender: {' '.join(str(error).splitlines())}")
-    except KeyboardInterrupt:
-        sys.exit(130)

@@ -2,6 +2,7 @@
 
 import gc
 import socket
+from collections.abc import Callable
 
 import structlog
 
@@ -15,6 +16,7 @@ from extender.pods.options import Headroom, Options
 from extender.server.app import make_app
 from extender.server.listener import listening
 from extender.server.probes import make_probe_app
+from extender.server.scheduler_gate import SchedulerGate
 from extender.server.tls import RotatingTls
 
 log = structlog.get_logger()
@@ -78,7 +80,12 @@ async def _serve(settings: Settings) -> None:
     async with connect(settings.kubeconfig) as client:
         service = assemble(client, options_of(settings))
         listeners = [listening(make_app(service, settings.max_body_size), *settings.listen, tls)]
+        not_ready: Callable[[], str] = service.not_ready
+        if (file := settings.scheduler_config_file) and (pipe := settings.scheduler_config_pipe):
+            gate = SchedulerGate(file, pipe, service.not_ready, tls, settings.listen.port)
+            listeners.append(gate.open())
+            not_ready = gate.not_ready
         if settings.probe_listen:
-            probes = make_probe_app(service.not_ready, service.context.metrics)
+            probes = make_probe_app(not_ready, service.context.metrics)
             listeners.insert(0, listening(probes, *settings.probe_listen))
         await daemon.until_stopped(lambda: service.run(on_ready=_settle_collector), listeners)

@@ -46,6 +46,12 @@ class Settings(BaseModel):
     scheduler_host: str | None = setting(
         None, "NAME", "that kube-scheduler's host name, if it is not ours"
     )
+    scheduler_config_file: Path | None = setting(
+        None, "FILE", "that kube-scheduler's configuration, to write to schedulerConfigPipe"
+    )
+    scheduler_config_pipe: Path | None = setting(
+        None, "FILE", "the named pipe that is its --config, so that it starts only if we are ready"
+    )
     max_cache_age: Duration = setting(
         "60s", "DURATION", "stop answering when cut off from the API server for this long", ge=4
     )
@@ -149,6 +155,12 @@ class Settings(BaseModel):
                 f"listen is {self.listen}, where anyone could bind pods with our credentials: "
                 "set tlsClientCaFile, or --allow-unauthenticated"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _gate_is_complete(self) -> Self:
+        if bool(self.scheduler_config_file) != bool(self.scheduler_config_pipe):
+            raise ValueError("schedulerConfigFile and schedulerConfigPipe need each other")
         return self
 
     @model_validator(mode="after")

@@ -1,6 +1,8 @@
 """TLS whose certificates are read again when their files change."""
 
+import contextlib
 import ssl
+from collections.abc import Iterable
 from pathlib import Path
 
 import structlog
@@ -12,6 +14,16 @@ class TlsError(Exception):
     """The files do not make a usable configuration."""
 
 
+def file_stamps(files: Iterable[Path]) -> list[tuple[int, int, int]]:
+    """A value that changes when one of the files is rewritten, replaced or removed."""
+    stamps = []
+    for file in files:
+        with contextlib.suppress(OSError):
+            stat = file.stat()
+            stamps.append((stat.st_ino, stat.st_mtime_ns, stat.st_size))
+    return stamps
+
+
 class RotatingTls:
     def __init__(self, certificate: Path, key: Path, client_ca: Path | None) -> None:
         self._certificate, self._key, self._client_ca = certificate, key, client_ca
@@ -20,9 +32,7 @@ class RotatingTls:
         self.context.sni_callback = self._on_handshake
 
     def _stamp(self) -> list[tuple[int, int, int]]:
-        files = [self._certificate, self._key, *filter(None, [self._client_ca])]
-        stats = [file.stat() for file in files if file.exists()]
-        return [(each.st_ino, each.st_mtime_ns, each.st_size) for each in stats]
+        return file_stamps(filter(None, [self._certificate, self._key, self._client_ca]))
 
     def _load(self) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)

@@ -23,6 +23,10 @@ clientConnection:
 profiles:
   # The name that HwameiStor's webhook gives to pods, and that its storage controller looks for.
   - schedulerName: hwameistor-scheduler
+    plugins:
+      score:
+        # From 1.37 it ranks nodes by published free space, and sees none of our reservations.
+        disabled: [{name: VolumeBinding}]
     pluginConfig:
       - name: DefaultPreemption
         args:
@@ -30,6 +34,9 @@ profiles:
           minCandidateNodesPercentage: 100
   # The name that Turnbuckle's pods ask for.
   - schedulerName: constraint-policy-scheduler
+    plugins:
+      score:
+        disabled: [{name: VolumeBinding}]
     pluginConfig:
       - name: DefaultPreemption
         args:

@@ -1,3 +1,6 @@
+# For a parent chart's `condition`. The chart itself does not read it.
+enabled: true
+
 image:
   # Where you pushed what `make image` built.
   repository: kube-placement-extender
@@ -28,6 +31,8 @@ scheduler:
     tag: ""
   # 0 is kube-scheduler's default sample. 1 is the fastest, and 100 finds the best node of all.
   percentageOfNodesToScore: 0
+  # More flags for kube-scheduler, such as --v=4 or --feature-gates=NAME=true.
+  extraArgs: []
   resources:
     requests: {cpu: 100m, memory: 256Mi}
     limits: {memory: 4Gi}
@@ -35,6 +40,12 @@ scheduler:
 priorityClassName: system-cluster-critical
 nodeSelector: {}
 tolerations: []
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+# Fields that replace the defaults: runAsNonRoot, runAsUser and runAsGroup 65532, and the runtime's
+# seccompProfile. null removes a field, as OpenShift needs for runAsUser and runAsGroup.
+podSecurityContext: {}
 
 # Sends pods to us if they, or their namespace, have the label scheduling.extender/route=true.
 routing:

@@ -2,17 +2,17 @@
 
 import re
 import subprocess
-import tomllib
 
 import orjson
 import pytest
 import yaml
-from pydantic.alias_generators import to_camel
 
+from extender import __version__
 from extender.advice.doctor import plugins
 from extender.cli import sources
 from extender.cli.settings import Settings
-from tests import overlays
+from tests import overlays, settings_schema
+from tests.support.installed import FILES
 from tests.support.kubectl import MANIFESTS, NAME, kubectl
 from tests.support.tools import CHART, HELM_3, HELM_4, documents, helm
 
@@ -28,8 +28,13 @@ def rendered(*flags, version="1.34.3"):
     return {each["kind"]: each for each in documents(text)}
 
 
+def files_in(deployment):
+    annotations = deployment["spec"]["template"]["metadata"]["annotations"]
+    return {key.removeprefix(FILES): text for key, text in annotations.items() if FILES in key}
+
+
 def file_in(found, name):
-    return yaml.safe_load(found["ConfigMap"]["data"][name])
+    return yaml.safe_load(files_in(found["Deployment"])[name])
 
 
 @pytest.mark.parametrize("package", [HELM_3, HELM_4])
@@ -40,21 +45,24 @@ def test_it_passes_helm_s_lint(package, flags):
 
 
 def comparable(text):
-    """Without what tells one installation from another."""
-    found = {}
+    """Without what tells one installation from another, or where each keeps its two files."""
+    found, files = {}, {}
     for each in documents(text):
         metadata = each.pop("metadata")
         if each["kind"] == "ConfigMap":
-            each["data"] = {name: documents(content) for name, content in each["data"].items()}
+            files |= each["data"]
+            continue
         if each["kind"] == "Deployment":
             template = each["spec"]["template"]
-            template["metadata"].pop("annotations", None)
-            template["spec"]["volumes"][0]["configMap"]["name"] = metadata["name"] = NAME
-            template["spec"]["containers"][0].setdefault("imagePullPolicy", "IfNotPresent")
-        name = "" if each["kind"] == "ConfigMap" else metadata["name"]
+            for name in files_in(each):
+                files[name] = template["metadata"]["annotations"].pop(FILES + name)
+            pod = template["spec"]
+            pod["volumes"][0] = pod["volumes"][0]["name"]
+            for container in (pod["initContainers"][0], pod["containers"][0]):
+                container.setdefault("imagePullPolicy", "IfNotPresent")
         body = orjson.dumps(each).decode().replace('instance":"main"', f'instance":"{NAME}"')
-        found[each["kind"], metadata.get("namespace"), name] = orjson.loads(body)
-    return found
+        found[each["kind"], metadata.get("namespace"), metadata["name"]] = orjson.loads(body)
+    return found | {name: documents(content) for name, content in files.items()}
 
 
 @pytest.mark.parametrize("folder", ["", "overlays/before-1.33"])
@@ -72,19 +80,21 @@ def test_the_derived_files_are_up_to_date():
         assert file.read_text() == text, "run `make overlays`"
 
 
-def test_every_version_is_the_package_s():
-    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    chart = yaml.safe_load((CHART / "Chart.yaml").read_text())
-    assert (chart["version"], chart["appVersion"]) == (version, version)
-    assert f"IMAGE ?= {NAME}:{version}\n" in (ROOT / "Makefile").read_text()
+def test_make_tags_the_image_as_the_chart_expects():
+    pod = rendered()["Deployment"]["spec"]["template"]["spec"]
+    images = {pod["initContainers"][0]["image"], pod["containers"][0]["image"]}
+    assert images == {f"{NAME}:{__version__}"}
+    command = subprocess.check_output(["make", "--dry-run", "image"], cwd=ROOT, text=True)
+    assert f" {NAME}:{__version__} " in command
 
 
-def test_the_schema_admits_each_setting_that_the_chart_does_not_decide():
-    schema = orjson.loads((CHART / "values.schema.json").read_bytes())
-    decided = {*file_in(rendered("--set=tls.enabled=true"), "settings.yaml"), "schedulerNames"}
-    decided |= {"lease", "schedulerHost", "kubeconfig", "allowUnauthenticated"}
-    offered = {to_camel(name) for name, field in Settings.model_fields.items() if field.description}
-    assert set(schema["properties"]["settings"]["propertyNames"]["enum"]) == offered - decided
+def test_the_changelog_begins_with_this_version():
+    assert re.findall(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(), re.M)[0] == __version__
+
+
+def test_no_setting_that_the_chart_writes_can_be_given_too():
+    written = file_in(rendered("--set=tls.enabled=true"), "settings.yaml")
+    assert written.keys() < settings_schema.DECIDED_BY_THE_CHART
 
 
 def test_the_size_of_the_sample_is_a_value():
@@ -95,7 +105,7 @@ def test_the_size_of_the_sample_is_a_value():
 def test_settings_from_a_values_file_reach_the_extender(tmp_path):
     values = tmp_path / "values.yaml"
     values.write_text("settings: {maxWaitingPods: 2000000, headroom: 10%, failOpenRules: '*'}")
-    file = rendered("-f", values)["ConfigMap"]["data"]["settings.yaml"]
+    file = files_in(rendered("-f", values)["Deployment"])["settings.yaml"]
     settings = sources.load(Settings, {}, {}, ("settings", file))
     assert (settings.max_waiting_pods, list(settings.fail_open_rules)) == (2_000_000, ["*"])
 

@@ -13,8 +13,8 @@ from extender.pods.assembly import assemble
 from extender.sandbox import objects
 from extender.sandbox.control_plane import shipped_scheduler_config
 from tests.support.doctor import report
-from tests.support.installed import DEPLOYMENT, NAMESPACE
-from tests.support.kubelet import first_pod
+from tests.support.installed import DEPLOYMENT, FILES, NAMESPACE
+from tests.support.kubelet import container_status, first_pod
 from tests.support.waiting import eventually
 
 HAMI = {"urlPrefix": "https://127.0.0.1:443", "filterVerb": "filter", "bindVerb": "bind"}
@@ -35,10 +35,13 @@ async def cured(site, check, words):
 
 
 def edit_file(site, name, change):
-    content = yaml.safe_load(site.get("configmap", DEPLOYMENT)["data"][name])
+    """Edits the Deployment, as `kubectl edit` would."""
+    template = site.get("deployment", DEPLOYMENT)["spec"]["template"]
+    content = yaml.safe_load(template["metadata"]["annotations"][FILES + name])
     change(content)
-    patch = orjson.dumps({"data": {name: orjson.dumps(content).decode()}}).decode()
-    site.kubectl("patch", "configmap", DEPLOYMENT, "-p", patch)
+    metadata = {"annotations": {FILES + name: orjson.dumps(content).decode()}}
+    patch = orjson.dumps({"spec": {"template": {"metadata": metadata}}}).decode()
+    site.kubectl("patch", "deployment", DEPLOYMENT, "-p", patch)
 
 
 async def test_it_fails_until_a_pod_is_ready(site):
@@ -49,8 +52,7 @@ async def test_it_fails_until_a_pod_is_ready(site):
     await the_failure(site, "installation", f"{NAMESPACE}/{DEPLOYMENT} has no ready pod")
 
     state = {"waiting": {"reason": "ImagePullBackOff"}}
-    status = {"name": "extender", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
-    await pod.report(containerStatuses=[{**status, "state": state}])
+    await pod.report(containerStatuses=[container_status("extender", state=state)])
     await the_failure(site, "installation", "container extender waits: ImagePullBackOff")
     await site.start_pod()
     assert await site.doctor() == {}
@@ -71,6 +73,7 @@ async def test_it_says_why_no_pod_can_be_made(site):
 async def test_what_was_changed_by_hand_is_named_and_put_back(site):
     site.helm("install")
     pod = await site.start_pod()
+    site.kubectl("rollout", "pause", f"deployment/{DEPLOYMENT}")  # No other pod would be started.
     major, minor = site.plane.version
     image = f"kube-scheduler=registry.k8s.io/kube-scheduler:v{major}.{minor + 1}.0"
     site.kubectl("set", "image", f"deployment/{DEPLOYMENT}", image)

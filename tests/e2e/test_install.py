@@ -21,7 +21,7 @@ async def test_what_the_chart_renders_places_the_demo_s_pods_and_doctor_passes(s
     if tls:
         site.helm("install", "--set=tls.enabled=true")
     else:
-        readme = (MANIFESTS.parent / "README.md").read_text()
+        readme = (MANIFESTS.parent / "README.md").read_text().replace("\\\n", "")
         await site.follow({"fix": re.search(r"^helm install .*", readme, re.MULTILINE)[0]})
     pod = await site.start_pod()
     async with Provisioner(site.api).running() as storage:

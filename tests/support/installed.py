@@ -15,6 +15,8 @@ from tests.support.waiting import eventually
 
 NAMESPACE = "storage-system"
 DEPLOYMENT = "placement-kube-placement-extender"
+FILES = "files.scheduling.extender/"
+"""The prefix of the annotations in which the chart keeps the pod's files."""
 _ONLY_WITH_A_QUOTA = {
     "resource": "pods",
     "matchScopes": [

@@ -1,12 +1,15 @@
 """A stand-in kubelet: runs a pod's containers as processes, on loopback.
 
 It changes only what a container would have had to itself: paths, ports, and how the service
-account's token gets there.
+account's token gets there. It restarts nothing by itself.
 """
 
 import base64
+import os
 import re
+import subprocess
 import sys
+import sysconfig
 
 import aiohttp
 import orjson
@@ -21,27 +24,53 @@ class RunningPod:
     def __init__(self, plane, api, pod):
         self.plane, self.api, self.spec = plane, api, pod["spec"]
         self.namespace, self.name = pod["metadata"]["namespace"], pod["metadata"]["name"]
+        self.annotations = pod["metadata"].get("annotations", {})
         self.root = plane.folder / self.name
         self.ports = {port: free_port() for port in (8888, 8889, 10259)}
         self.processes = {}
 
     async def start(self):
         """Returns once every container passes its readiness probe, and the pod's status says so."""
+        await self.launch()
+        for container in self.spec["containers"]:
+            name = container["name"]
+            await self.processes[name].wait_until(lambda n=name: self.passes(n, "readinessProbe"))
+        await self.report(
+            phase="Running",
+            conditions=[{"type": "Ready", "status": "True"}],
+            containerStatuses=[container_status(name, ready=True) for name in self.processes],
+        )
+        return self
+
+    async def launch(self):
+        """Runs the init containers to their end, and starts the others."""
         account = ("create", "token", self.spec["serviceAccountName"], "-n", self.namespace)
         self.root.mkdir()
         token = kubectl(self.plane, *account).strip()
-        kubeconfig = self.plane.write_kubeconfig(self.root / "kubeconfig", token=token)
+        self.kubeconfig = self.plane.write_kubeconfig(self.root / "kubeconfig", token=token)
+        for container in self.spec.get("initContainers", []):
+            await self.mount(container)
+            self._run_in(container["command"])
+            ended = {"exitCode": 0, "message": (self.root / "termination-log").read_text()}
+            status = container_status(container["name"], state={"terminated": ended}, ready=True)
+            await self.report(initContainerStatuses=[status])
         for container in self.spec["containers"]:
-            await self._mount(container)
-            process = Process(container["name"], self._command(container, kubeconfig), self.root)
+            await self.mount(container)
+            process = Process(container["name"], self._command(container), self.root)
             self.processes[container["name"]] = process
             self.plane.processes.append(process)
             process.start()
-        for container in self.spec["containers"]:
-            probe = container["readinessProbe"]["httpGet"]
-            await self.processes[container["name"]].wait_until(lambda p=probe: self._passes(p))
-        await self.report(phase="Running", conditions=[{"type": "Ready", "status": "True"}])
         return self
+
+    def container(self, name):
+        return next(each for each in self.spec["containers"] if each["name"] == name)
+
+    def restart(self, name):
+        self.processes[name].kill()
+        self.processes[name].start()
+
+    def run_pre_stop_hook(self, name):
+        self._run_in(self.container(name)["lifecycle"]["preStop"]["exec"]["command"])
 
     async def report(self, **status):
         await self.api.patch("Pod", f"{self.name}/status", {"status": status}, self.namespace)
@@ -50,56 +79,75 @@ class RunningPod:
         for process in self.processes.values():
             process.kill()
 
+    def _run_in(self, command):
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+        subprocess.run(list(map(self._localised, command)), env={"PATH": path}, check=True)
+
     def _localised(self, text):
         text = re.sub(r"(?:127\.0\.0\.1)?:(888[89])\b", self._address, text)
-        return text.replace("/etc/", f"{self.root}/etc/")
+        text = re.sub("/(etc|run)/", rf"{self.root}\g<0>", text)
+        return text.replace("/dev/termination-log", f"{self.root}/termination-log")
 
     def _address(self, match):
         return f"127.0.0.1:{self.ports[int(match[1])]}"
 
-    async def _mount(self, container):
+    async def mount(self, container):
+        """Fills its volumes, or brings them up to date."""
         volumes = {each["name"]: each for each in self.spec["volumes"]}
-        core = f"/api/v1/namespaces/{self.namespace}"
         for mount in container["volumeMounts"]:
-            volume, folder = volumes[mount["name"]], self.root / mount["mountPath"].lstrip("/")
-            if folder.exists():
-                continue
-            folder.mkdir(parents=True)
-            if secret := volume.get("secret"):
-                found = await self.api.call("GET", f"{core}/secrets/{secret['secretName']}")
-                for name, content in found["data"].items():
-                    (folder / name).write_bytes(base64.b64decode(content))
-            else:
-                path = f"{core}/configmaps/{volume['configMap']['name']}"
-                for name, content in (await self.api.call("GET", path))["data"].items():
-                    (folder / name).write_text(self._localised(content))
+            folder = self.root / mount["mountPath"].lstrip("/")
+            folder.mkdir(parents=True, exist_ok=True)
+            for name, content in (await self._files_of(volumes[mount["name"]])).items():
+                if name == "scheduler-config.yaml":
+                    config = yaml.safe_load(content)
+                    config["clientConnection"]["kubeconfig"] = str(self.kubeconfig)
+                    content = orjson.dumps(config).decode()
+                (folder / ".next").write_text(content)
+                (folder / ".next").replace(folder / name)
 
-    def _command(self, container, kubeconfig):
+    async def _files_of(self, volume):
+        core = f"/api/v1/namespaces/{self.namespace}"
+        if secret := volume.get("secret"):
+            found = await self.api.call("GET", f"{core}/secrets/{secret['secretName']}")
+            return {name: base64.b64decode(text).decode() for name, text in found["data"].items()}
+        files = {
+            item["path"]: self.annotations[item["fieldRef"]["fieldPath"].split("'")[1]]
+            for item in volume.get("downwardAPI", {}).get("items", [])
+        }
+        if config_map := volume.get("configMap"):
+            files = (await self.api.call("GET", f"{core}/configmaps/{config_map['name']}"))["data"]
+        return {name: self._localised(content) for name, content in files.items()}
+
+    def _command(self, container):
         words = [*container.get("command", []), *container.get("args", [])]
         words = [self._localised(word) for word in words]
         variables = [f"{each['name']}={each['value']}" for each in container.get("env", [])]
         if "command" not in container:  # The image's entry point.
             extender = [sys.executable, "-m", "extender", *words]
-            return ["env", f"KUBECONFIG={kubeconfig}", *variables, *extender]
-        file = self.root / "etc/extender/scheduler-config.yaml"
-        config = yaml.safe_load(file.read_text())
-        config["clientConnection"]["kubeconfig"] = str(kubeconfig)
-        file.write_bytes(orjson.dumps(config))
+            return ["env", f"KUBECONFIG={self.kubeconfig}", *variables, *extender]
         return [
             *("env", *variables, self.plane.programs / words[0], *words[1:]),
             *("--bind-address=127.0.0.1", f"--secure-port={self.ports[10259]}"),
-            f"--authentication-kubeconfig={kubeconfig}",
-            f"--authorization-kubeconfig={kubeconfig}",
+            f"--authentication-kubeconfig={self.kubeconfig}",
+            f"--authorization-kubeconfig={self.kubeconfig}",
             *self.plane.gate_flags,
         ]
 
-    async def _passes(self, probe):
-        url = f"{probe['scheme'].lower()}://127.0.0.1:{self.ports[probe['port']]}{probe['path']}"
+    async def passes(self, name, kind):
+        """Tries one of a container's probes, once."""
+        probe = self.container(name)[kind]
+        get = probe["httpGet"]
+        url = f"{get['scheme'].lower()}://127.0.0.1:{self.ports[get['port']]}{get['path']}"
+        timeout = aiohttp.ClientTimeout(probe["timeoutSeconds"])
         try:
-            async with aiohttp.ClientSession() as session, session.get(url, ssl=False) as response:
-                return response.ok
-        except aiohttp.ClientError:
+            async with aiohttp.ClientSession(timeout=timeout) as session:
+                return (await session.get(url, ssl=False)).ok
+        except (aiohttp.ClientError, TimeoutError):
             return False
+
+
+def container_status(name, **fields):
+    return {"name": name, "image": "x", "imageID": "", "ready": False, "restartCount": 0, **fields}
 
 
 async def first_pod(plane, api, namespace):

@@ -1,10 +1,10 @@
 """Whether the extender and its scheduler run, and get round to pods."""
 
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from http import HTTPStatus
 
-from extender.advice.doctor import rivals, versions
+from extender.advice.doctor import releases, rivals, versions
 from extender.advice.inspection import Inspection
 from extender.advice.installations import INSTALL, PRODUCT, Installation
 from extender.engine.messages import clipped, some_of
@@ -18,6 +18,7 @@ PATIENCE = 60
 """Seconds after which a pod that has had no verdict counts against the scheduler."""
 _SHIPPED_LEASE = f"kube-system/{PRODUCT}"
 _SIGNS_OF_AN_OUTAGE = ("connection refused", "not ready", "on standby", "cut off", "tls:", "HTTPS")
+_ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
 
 async def installations(inspection: Inspection, run_by_hand: bool) -> AsyncIterator[Finding]:
@@ -34,9 +35,12 @@ async def installations(inspection: Inspection, run_by_hand: bool) -> AsyncItera
     for finding in rivals.clashes(inspection.installations):
         yield finding
     for installation in inspection.in_use:
+        pods = await _pods_of(client, installation)
+        for finding in releases.mismatches(installation, pods):
+            yield finding
         for finding in _as_declared(installation, await versions.of_cluster(client)):
             yield finding
-        async for finding in _as_running(client, installation):
+        async for finding in _as_running(client, installation, pods):
             yield finding
 
 
@@ -67,7 +71,9 @@ def _as_declared(installation: Installation, cluster: versions.Version) -> Itera
         yield Finding(f"{skew}, and Kubernetes supports only one minor behind", fix, "warning")
 
 
-async def _as_running(client: KubeClient, installation: Installation) -> AsyncIterator[Finding]:
+async def _as_running(
+    client: KubeClient, installation: Installation, pods: Sequence[Fields]
+) -> AsyncIterator[Finding]:
     logs = installation.kubectl("logs", "--all-containers")
     none_ready = f"Deployment {installation.key} has no ready pod"
     status = installation.deployment.child("status")
@@ -76,13 +82,33 @@ async def _as_running(client: KubeClient, installation: Installation) -> AsyncIt
         yield Finding(f"{none_ready}: it is scaled to 0", fix)
     elif not status.integer("readyReplicas"):
         cause = _condition(status, "ReplicaFailure").text("message")
-        if cause := cause or await _trouble_of_pods(client, installation):
+        if cause := cause or _trouble_of(pods):
             yield Finding(f"{none_ready}: {clipped(cause, 400)}", _describe_pods(installation))
         else:
             yield Finding(none_ready, logs)
     elif (lease := installation.serving.lease) and not await _is_held(client, lease):
         message = f"no scheduler holds the Lease {lease}, so {installation.key} places nothing"
         yield Finding(message, logs)
+    if installation.replicas and status.integer("readyReplicas"):
+        for finding in _partly_down(installation, pods):
+            yield finding
+
+
+def _partly_down(installation: Installation, pods: Sequence[Fields]) -> Iterator[Finding]:
+    """Pods are still placed, which hides that an upgrade has not arrived or a standby is gone."""
+    status = installation.deployment.child("status")
+    cause = _condition(status, "ReplicaFailure").text("message") or _trouble_of(pods)
+    progress = _condition(status, "Progressing")
+    if not cause and progress.text("reason") == "ProgressDeadlineExceeded":
+        cause = progress.text("message")
+    if not cause:
+        return
+    cause, fix = clipped(cause, 400), _describe_pods(installation)
+    if status.integer("updatedReplicas") < status.integer("replicas"):
+        message = f"the rollout of {installation.key} has stalled, and its old pods serve on"
+        yield Finding(f"{message}: {cause}", fix)
+    else:
+        yield Finding(f"a replica of {installation.key} is down: {cause}", fix, "warning")
 
 
 def _selector(installation: Installation) -> str:
@@ -95,19 +121,42 @@ def _describe_pods(installation: Installation) -> str:
     return kubectl("describe", "pods,replicasets", *where)
 
 
-async def _trouble_of_pods(client: KubeClient, installation: Installation) -> str:
+async def _pods_of(client: KubeClient, installation: Installation) -> list[Fields]:
     query = {"labelSelector": _selector(installation)}
     try:
         listed = await client.get(PODS.path(f"{installation.namespace}/"), query)
-    except ApiError:  # That none is ready stands without its cause.
-        return ""
-    for status in (pod.child("status") for pod in Fields(listed).children("items")):
-        for container in status.children("containerStatuses"):
-            if waiting := container.child("state").child("waiting"):
-                cause = f"{waiting.text('reason')} {waiting.text('message')}".strip()
-                return f"container {container.text('name')} waits: {cause}"
+    except ApiError:  # They only add detail to what the Deployment shows.
+        return []
+    return [
+        pod
+        for pod in Fields(listed).children("items")
+        if not pod.child("metadata").has("deletionTimestamp")
+        and pod.child("status").text("phase") not in ("Failed", "Succeeded")
+    ]
+
+
+def _trouble_of(pods: Sequence[Fields]) -> str:
+    for status in (pod.child("status") for pod in pods):
+        for key in ("initContainerStatuses", "containerStatuses"):
+            if trouble := next(filter(None, map(_trouble_of_container, status.children(key))), ""):
+                return trouble
         if message := _condition(status, "PodScheduled").text("message"):
             return message
+    return ""
+
+
+def _trouble_of_container(container: Fields) -> str:
+    name, state = container.text("name"), container.child("state")
+    waiting = state.child("waiting")
+    if waiting.text("reason") in _ORDINARY_WAITS or container.flag("ready"):
+        return ""
+    ended = state.child("terminated") or container.child("lastState").child("terminated")
+    if code := ended.integer("exitCode"):
+        # The kubelet keeps the end of the log as the message.
+        last_line = ended.text("message").strip().rpartition("\n")[2]
+        return f"container {name} exited with status {code}: {last_line}".removesuffix(": ")
+    if waiting:
+        return f"container {name} waits: {waiting.text('reason')} {waiting.text('message')}".strip()
     return ""
 
 

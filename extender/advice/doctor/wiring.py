@@ -19,6 +19,8 @@ DEFAULT = "default-scheduler"
 EARLY_RETRIES_FROM = (1, 33)
 """From this version on, an idle kube-scheduler takes refused pods out of backoff."""
 DEFAULT_BACKOFF = 10
+STORAGE_SCORE_FROM = (1, 37)
+"""From this version on, VolumeBinding scores nodes by default."""
 
 _EXITS = "kube-scheduler does not start"
 _VERBS = ("filterVerb", "prioritizeVerb", "preemptVerb", "bindVerb")
@@ -90,6 +92,9 @@ def departures(
     for name, profile in _named(config):
         yield from _profile(f"profiles[{name}]", profile, tuning)
         yield from _plugins(f"profiles[{name}]", profile.child("plugins"), version)
+        if version >= STORAGE_SCORE_FROM and _scores_storage(profile.child("plugins")):
+            why = "it ranks nodes by free space that we have already reserved"
+            yield Departure(f"profiles[{name}]: VolumeBinding at score", "be disabled", why, tuning)
     yield from _extenders(config, beside)
 
 
@@ -147,6 +152,14 @@ def _plugins(where: str, points: Fields, version: Version) -> Iterator[Departure
         if needed and off & {"VolumeBinding", "*"} and "VolumeBinding" not in on:
             why = "no claim gets its node"
             yield Departure(f"{where}: VolumeBinding at {point}", "be enabled", why)
+
+
+def _scores_storage(points: Fields) -> bool:
+    off, on = (
+        {each.text("name") for each in points.child("score").children(key)}
+        for key in ("disabled", "enabled")
+    )
+    return "VolumeBinding" in on or off.isdisjoint({"VolumeBinding", "*"})
 
 
 def _agrees(entry: Fields, key: str) -> bool:

@@ -23,9 +23,17 @@ profiles:
   - args:
       minCandidateNodesPercentage: 100
     name: DefaultPreemption
+  plugins:
+    score:
+      disabled:
+      - name: VolumeBinding
   schedulerName: hwameistor-scheduler
 - pluginConfig:
   - args:
       minCandidateNodesPercentage: 100
     name: DefaultPreemption
+  plugins:
+    score:
+      disabled:
+      - name: VolumeBinding
   schedulerName: constraint-policy-scheduler

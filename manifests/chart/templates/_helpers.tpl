@@ -44,3 +44,45 @@ labels: {{- include "extender.labels" . | nindent 2 }}
 {{- define "extender.oldScheduler" -}}
 {{- if lt (include "extender.schedulerTag" . | include "extender.minor" | int) 33 }}yes{{ end }}
 {{- end }}
+
+{{/*
+What the pods that exist now refer to, as JSON. Helm deletes an object as soon as it leaves the
+release, while those pods must go on serving if their successors never get ready. So such an object
+stays in the release until an upgrade finds it unused. `helm template` finds no pods.
+*/}}
+{{- define "extender.oldPods" -}}
+{{- $secrets := list }}
+{{- $configMaps := list }}
+{{- $classes := list }}
+{{- if .Release.IsUpgrade }}
+{{- range (lookup "apps/v1" "ReplicaSet" .Release.Namespace "").items }}
+{{- $owner := .metadata.ownerReferences | default (list dict) | first }}
+{{- if and .spec.replicas (eq (toString $owner.name) (include "extender.name" $)) }}
+{{- $classes = append $classes .spec.template.spec.priorityClassName }}
+{{- range .spec.template.spec.volumes }}
+{{- $secrets = append $secrets (dig "secret" "secretName" "" .) }}
+{{- $configMaps = append $configMaps (dig "configMap" "name" "" .) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- dict "secrets" $secrets "configMaps" $configMaps "priorityClasses" $classes | toJson }}
+{{- end }}
+
+{{/* Takes the root context and a looked-up object. Empty unless that object is this release's. */}}
+{{- define "extender.owns" -}}
+{{- $release := dig "metadata" "annotations" "meta.helm.sh/release-name" "" (last .) }}
+{{- if eq $release (first .).Release.Name }}yes{{ end }}
+{{- end }}
+
+{{/* The user's fields over ours. Defaults in values.yaml would be lost to --reuse-values. */}}
+{{- define "extender.podSecurityContext" -}}
+{{- $context := dict "runAsNonRoot" true "runAsUser" 65532 "runAsGroup" 65532 "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- range $key, $value := .Values.podSecurityContext }}
+{{- $_ := set $context $key $value }}
+{{- if kindIs "invalid" $value }}
+{{- $_ = unset $context $key }}
+{{- end }}
+{{- end }}
+{{- toJson $context }}
+{{- end }}

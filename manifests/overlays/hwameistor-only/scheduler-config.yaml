@@ -23,4 +23,8 @@ profiles:
   - args:
       minCandidateNodesPercentage: 100
     name: DefaultPreemption
+  plugins:
+    score:
+      disabled:
+      - name: VolumeBinding
   schedulerName: hwameistor-scheduler

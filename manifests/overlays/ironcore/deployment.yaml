@@ -4,6 +4,11 @@ metadata:
   name: kube-placement-extender-ironcore
 spec:
   replicas: 2
+  minReadySeconds: 10
+  strategy:
+    rollingUpdate:
+      maxSurge: 1
+      maxUnavailable: 0
   selector:
     matchLabels:
       app.kubernetes.io/name: kube-placement-extender-ironcore

@@ -12,4 +12,4 @@ images:
   # Build the Dockerfile, push it where your nodes can pull it, and give that as newName.
   - name: kube-placement-extender
     newName: kube-placement-extender
-    newTag: 0.1.0
+    newTag: 0.2.0

@@ -1,3 +1,5 @@
+{{/* The two files in /etc/extender, by name. */}}
+{{- define "extender.files" -}}
 {{- $config := .Files.Get "files/scheduler-config.yaml" | fromYaml }}
 {{- $settings := dict "listen" "127.0.0.1:8888" "probeListen" ":8889" }}
 
@@ -32,10 +34,6 @@
 {{- $_ = set $entry "enableHTTPS" true }}
 {{- $_ = set $entry "tlsConfig" (dict "caFile" $ca "certFile" $certificate "keyFile" $key) }}
 {{- end -}}
-
-apiVersion: v1
-kind: ConfigMap
-metadata: {{- include "extender.metadata" . | nindent 2 }}
-data:
-  scheduler-config.yaml: | {{- toYaml $config | nindent 4 }}
-  settings.yaml: | {{- merge $settings (.Values.settings | default dict) | toYaml | nindent 4 }}
+scheduler-config.yaml: | {{- toYaml $config | nindent 2 }}
+settings.yaml: | {{- merge $settings (.Values.settings | default dict) | toYaml | nindent 2 }}
+{{- end }}
