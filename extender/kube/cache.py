@@ -89,9 +89,6 @@ class Cache:
         """The kinds whose CRD is not installed."""
         return {kind for kind, informer in self._informers.items() if informer.undefined}
 
-    def is_forbidden(self, resource: Resource) -> bool:
-        return self._informers[resource.kind].forbidden
-
     def unfilled(self) -> list[str]:
         """The kinds not listed yet, each with its obstacle if there is one."""
         return [

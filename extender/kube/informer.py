@@ -73,8 +73,6 @@ class Informer:
         self.problem = ""
         self.undefined = False
         """Its CRD is not installed."""
-        self.forbidden = False
-        """It is optional, and we may not list it."""
         self.current_at = clock()
         """When the store was last known to be in step."""
         self._clock = clock
@@ -96,16 +94,16 @@ class Informer:
             try:
                 if not listed:
                     await self.fill()
-                    listed = not (self.undefined or self.forbidden)
+                    listed = not self.undefined
                 while listed:
                     # A quiet watch proves itself by ending, and after a failure that is urgent.
                     await self._watch(1 if self.problem else self._pacing.watch)
                     delay, self.problem = 0, ""
-                delay = self._pacing.watch if self.forbidden else self._pacing.missing_kind
+                delay = self._pacing.missing_kind
                 continue
             except ApiError as error:
                 self._report(str(error), "info" if error.status == HTTPStatus.GONE else "warning")
-                listed &= not (_needs_a_list(error) or self._may_do_without(error))
+                listed &= not _needs_a_list(error)
                 asked = error.retry_after
             except Exception as error:
                 self._report(describe(error), "exception")
@@ -117,15 +115,12 @@ class Informer:
         """List once. Raises ApiError."""
         try:
             await self._list()
-            self.undefined, self.forbidden, self.problem = False, False, ""
+            self.undefined, self.problem = False, ""
         except ApiError as error:
-            if self._may_do_without(error):
-                self.forbidden = True
-            elif error.status == HTTPStatus.NOT_FOUND and self._resource.custom:
-                self.undefined = True
-                self._report("its CRD is not installed, so it counts as empty", "info")
-            else:
+            if error.status != HTTPStatus.NOT_FOUND or not self._resource.custom:
                 raise
+            self.undefined = True
+            self._report("its CRD is not installed, so it counts as empty", "info")
             self._store.retain(())
         self.current_at = self._clock()
         self.synced.set()
@@ -148,9 +143,6 @@ class Informer:
         if _version_of(raw) > max(self._version, self._ahead.get(key, 0)):
             self._ahead[key] = _version_of(raw)
             self._store.put(raw)
-
-    def _may_do_without(self, error: ApiError) -> bool:
-        return bool(self._resource.optional) and error.status == HTTPStatus.FORBIDDEN
 
     def _report(self, problem: str, level: str) -> None:
         if problem != self.problem:

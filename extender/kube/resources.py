@@ -11,8 +11,8 @@ class Resource:
     plural: str
     custom: bool = False
     """Defined by a CRD, which may not be installed."""
-    optional: str = ""
-    """If an installation may lack the permission to read it: what follows from that."""
+    verbs: tuple[str, ...] = ("get", "list", "watch")
+    """The permissions that caching it takes. `get` is for reading one object ahead of the watch."""
     only: str = ""
     """The key of the one object to watch, if not all."""
 
@@ -38,6 +38,6 @@ EVENTS = Resource("Event", "v1", "events")
 CLAIMS = Resource("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
 PERSISTENT_VOLUMES = Resource("PersistentVolume", "v1", "persistentvolumes")
 STORAGE_CLASSES = Resource("StorageClass", "storage.k8s.io/v1", "storageclasses")
-LEASES = Resource("Lease", "coordination.k8s.io/v1", "leases")
+LEASES = Resource("Lease", "coordination.k8s.io/v1", "leases", verbs=("list", "watch"))
 DEPLOYMENTS = Resource("Deployment", "apps/v1", "deployments")
 CONFIG_MAPS = Resource("ConfigMap", "v1", "configmaps")

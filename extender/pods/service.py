@@ -6,11 +6,13 @@ from collections.abc import Awaitable, Callable
 import structlog
 from prometheus_client import Gauge
 
+from extender.kube.access import TO_REVIEW, AccessCheck, Permission
 from extender.pods.binder import Binder
 from extender.pods.context import Context
 from extender.pods.leadership import Leadership
 from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
+from extender.pods.policies import pending_releases
 from extender.pods.policies.plugin import PolicyPlugin
 from extender.pods.sampling.ahead import Ahead
 from extender.pods.sampling.nominations import Nominations
@@ -23,13 +25,15 @@ TICK = 0.1
 RESTART_PAUSE = 1.0
 
 
-_WRITES = {
-    ("patch", "", "pods"),
-    ("patch", "", "persistentvolumeclaims"),
-    ("create", "", "pods/binding"),
-    ("create", "", "events"),
+_BESIDES_THE_CACHES = {
+    Permission("patch", "", "pods"),
+    Permission("patch", "", "pods/status"),
+    Permission("patch", "", "persistentvolumeclaims"),
+    Permission("create", "", "pods/binding"),
+    Permission("create", "", "events"),
+    TO_REVIEW,
+    *(Permission(*each, pending_releases.CONFIG_MAP) for each in pending_releases.PERMISSIONS),
 }
-TO_NOMINATE = ("patch", "", "pods/status")
 
 
 class PodService:
@@ -42,6 +46,7 @@ class PodService:
         self.pipeline: Pipeline = Pipeline(context, self.plugins)
         self.binder = Binder(context, self.plugins)
         self._leadership = Leadership(context.cache, options.lease, options.host, self._review)
+        self.access = AccessCheck(context.client, self.permissions)
         self._filled = False
         self._stale: list[str] = []
 
@@ -58,30 +63,21 @@ class PodService:
         left.set_function(context.wait_budget.left)
         context.cache.publish_ages(context.metrics)
 
-    def permissions(self) -> set[tuple[str, str, str]]:
-        """Every cluster-wide verb, API group and resource that the service cannot do without."""
+    def permissions(self) -> set[Permission]:
+        """Everything that serving needs."""
         watched = (store.resource for store in self.context.cache.stores.values())
-        return _WRITES | {
-            (verb, resource.group, resource.plural)
+        return _BESIDES_THE_CACHES | {
+            Permission(verb, resource.group, resource.plural, resource.only)
             for resource in watched
-            for verb in ("get", "list", "watch")
-            if not (resource.only or resource.optional)
-        }
-
-    def optional_permissions(self) -> dict[tuple[str, str, str], str]:
-        """Each with what is off without it."""
-        watched = (store.resource for store in self.context.cache.stores.values())
-        return {TO_NOMINATE: "no node can be nominated, and some preemptors wake late"} | {
-            (verb, resource.group, resource.plural): resource.optional
-            for resource in watched
-            for verb in ("list", "watch")
-            if resource.optional
+            for verb in resource.verbs
         }
 
     def not_ready(self) -> str:
-        """Why the caches cannot be trusted, if so."""
+        """Why the extender cannot serve, if so."""
+        if missing := self.access.missing:
+            return f"the extender is not ready: it may not {', '.join(map(str, missing))}"
         if not self._filled:
-            unfilled = ", ".join(self.context.cache.unfilled())
+            unfilled = ", ".join(self.context.cache.unfilled() or ["its permissions"])
             return f"the extender is not ready: still listing {unfilled}"
         if self._stale:
             return f"the extender is cut off: it has had no recent word on {', '.join(self._stale)}"
@@ -113,7 +109,9 @@ class PodService:
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self.context.cache.run())
             tasks.create_task(self.context.events.run())
+            tasks.create_task(self.access.run())
             await self.context.cache.filled()
+            await self.access.passed.wait()
             self.start()
             on_ready()
             log.info("ready")

@@ -126,6 +126,10 @@ async def bind(_request):
     return web.json_response({})
 
 
+async def review(_request):
+    return web.json_response({"status": {"allowed": True}})
+
+
 async def set_mode(request):
     mode["now"] = request.match_info["mode"]
     return web.Response()
@@ -134,4 +138,5 @@ async def set_mode(request):
 app = web.Application()
 app.add_routes([web.post("/mode/{mode}", set_mode), web.get("/{path:.*}", serve)])
 app.add_routes([web.post("/api/v1/namespaces/default/pods/p0/binding", bind)])
+app.add_routes([web.post("/apis/authorization.k8s.io/v1/{reviews}", review)])
 web.run_app(app, host="127.0.0.1", port=port, access_log=None, loop=uvloop.new_event_loop())

@@ -8,8 +8,8 @@ from extender.advice.doctor.wiring import departures
 from extender.advice.installations import Serving
 from extender.cli import sources
 from extender.cli.settings import Settings
+from extender.kube.access import TO_REVIEW, Permission
 from extender.kube.fields import Fields
-from extender.pods.policies import pending_releases
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
@@ -26,14 +26,15 @@ def rendered(plane, folder):
 
 def test_the_extender_s_role_is_exactly_what_it_uses(shared_plane, world):
     granted = {
-        (verb, group, resource)
+        Permission(verb, group, resource, name)
         for rule in rendered(shared_plane, MANIFESTS)["ClusterRole"]["rules"]
         for verb in rule["verbs"]
         for group in rule["apiGroups"]
         for resource in rule["resources"]
+        for name in rule.get("resourceNames", [""])
     }
-    needed = {*world.service.permissions(), *world.service.optional_permissions()}
-    assert granted == needed | pending_releases.PERMISSIONS
+    needed = world.service.permissions() - {TO_REVIEW}
+    assert granted == {each._replace(key=each.key.rpartition("/")[2]) for each in needed}
 
 
 @pytest.mark.parametrize("overlay", ["", *overlays.NAMES])

@@ -13,7 +13,6 @@ from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.support.crowds import claims
 from tests.support.doctor import failures, findings
-from tests.support.kubectl import denied
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -144,31 +143,3 @@ async def test_nobody_is_evicted_from_a_node_whose_pool_is_too_small(cluster, dr
     await cluster.api.create(*claims("c", 2, "60Gi", "lvm"), pod)
     assert await placed(cluster.api, "p") == "large"
     assert "on-small" in await outcomes(cluster.api)
-
-
-async def test_without_the_permissions_it_is_off_until_they_are_given(cluster, driver, run):
-    """kube-scheduler reads both kinds itself, so here it has an account of its own."""
-    plane = cluster.plane
-    await add_pools(driver, 1)
-    await cluster.storage.add_storage_node("n0", HDD=10 * GIB)
-    with denied(plane, "list", ["csidrivers", "csistoragecapacities"], "scheduler"):
-        connection = {"kubeconfig": str(plane.kubeconfig)}
-        await cluster.start(
-            "--max-cache-age=4s",
-            adjust=lambda config: config["clientConnection"].update(connection),
-        )
-        await cluster.submit([objects.claim("own", "1Gi"), objects.claim("other", "1Gi", "lvm")])
-        await cluster.bound(2)
-        (finding,) = [each for each in await findings(run) if "csidrivers" in each["message"]]
-        assert ("list csistoragecapacities" in finding["message"], finding["level"]) == (
-            True,
-            "warning",
-        )
-        assert cluster.extender.log.read_text().count("csistoragecapacities") == 1
-    await cluster.api.create(*claims("c", 2, "60Gi", "lvm"))
-
-    async def refused():
-        reply = await cluster.post("filter", Pod=objects.pod("p", "c0", "c1"), NodeNames=["n0"])
-        return not reply["NodeNames"]
-
-    await eventually(refused)

@@ -196,11 +196,11 @@ async def test_pods_that_share_a_new_pair_land_on_one_node(cluster):
 
 async def test_without_the_permission_to_steer_the_pod_and_doctor_say_so(cluster, run):
     await cluster.add_nodes(2, 100)
+    await cluster.start()  # It would not become ready without the permission.
     with denied(cluster.plane, "patch", ["persistentvolumeclaims"], "volume-scheduler"):
         (finding,) = await failures(run)
         assert "may not patch persistentvolumeclaims" in finding["message"]
         assert "replicas" in finding["message"]
-        await cluster.start()
         await cluster.submit(pairs(1, "1Gi"))
 
         async def told():

@@ -3,7 +3,6 @@
 import asyncio
 from collections import Counter
 
-import orjson
 import pytest
 
 from extender.pods.sampling.line import HEAD_START, REACH
@@ -12,8 +11,6 @@ from extender.pods.wake_patches import NO_NODE
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import decided, placed
-from tests.support.doctor import failures
-from tests.support.kubectl import denied
 from tests.support.waiting import eventually
 
 SAMPLED = 'extender_nominations_total{cause="sample"}'
@@ -194,34 +191,3 @@ async def test_a_provider_s_one_node_is_found(cluster, server):
     rules = {"rules": "[{name: latency}]"}
     await cluster.create_all(objects.pod(f"p{number}", annotations=rules) for number in range(3))
     assert set((await cluster.bound(3)).values()) == {"n417"}
-
-
-@pytest.fixture
-def without_the_permission(cluster):
-    """The previous release's role, bound to the extender alone."""
-    plane = cluster.plane
-    with denied(plane, "patch", ["pods/status"], "scheduler"):
-        yield lambda config: config["clientConnection"].update(kubeconfig=str(plane.kubeconfig))
-
-
-@pytest.mark.parametrize("percentage", [100, 1])
-async def test_without_the_permission_pods_are_placed_and_doctor_minds_only_if_it_samples(
-    cluster, run, without_the_permission, percentage, tmp_path
-):
-    file = tmp_path / "config.json"
-
-    def adjust(config):
-        without_the_permission(config)
-        config["percentageOfNodesToScore"] = percentage
-        file.write_bytes(orjson.dumps(config))
-
-    await large(cluster, with_room=["home"])
-    await cluster.storage.add_volume("data", GIB, ["home"])
-    await cluster.start(adjust=adjust)
-    await cluster.api.create(objects.pod("p", "data"))
-    assert await placed(cluster.api, "p") == "home"
-    assert await cluster.metric("extender_nominations_total") == 0
-    found = await failures(run, f"--scheduler-config={file}")
-    assert sum("may not patch pods/status" in each["message"] for each in found) == (
-        percentage < 100
-    )

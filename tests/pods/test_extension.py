@@ -104,7 +104,7 @@ def test_two_drivers_share_a_node_and_a_pod(world):
         ["b", "c"],
         ["b"],
     ]
-    assert ("list", "toy.example", "shelves") in world.service.permissions()
+    assert ("list", "toy.example", "shelves", "") in world.service.permissions()
 
 
 def test_two_rules_cannot_have_one_name():

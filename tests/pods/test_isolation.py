@@ -164,7 +164,8 @@ async def test_a_timer_or_a_task_that_fails_stops_nothing(world, monkeypatch):
         pass
 
     world.service.plugins.insert(0, Broken())
-    world.context.cache.run = world.context.cache.filled = nothing
+    world.context.cache.run = world.context.cache.filled = world.service.access.run = nothing
+    world.service.access.passed.set()
     world.nodes()
     world.claim("data", 1)
     world.judge("data", hold=True)

@@ -21,7 +21,7 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
     """`scheduler_config` is a file to check instead of the installed one."""
     checks = [
         await _check("installation", running.installations(inspection, bool(scheduler_config))),
-        await _check("permissions", permissions.check(inspection, scheduler_config)),
+        await _check("permissions", permissions.check(inspection)),
         await _check("scheduler configuration", configuration.check(inspection, scheduler_config)),
     ]
     sources = {

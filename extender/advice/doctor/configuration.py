@@ -2,27 +2,17 @@
 
 import shlex
 from collections.abc import AsyncIterator, Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 from extender.advice.doctor import versions, wiring
 from extender.advice.inspection import Inspection
-from extender.advice.installations import Installation, Serving
+from extender.advice.installations import Serving
 from extender.errors import CommandError
 from extender.kube.fields import Fields
 from extender.pods.findings import Finding, unchecked
 from extender.yaml_files import mapping_in, read_file
 
 _WITH_A_FILE = "extender doctor --scheduler-config FILE"
-
-
-def samples(installation: Installation | None, file: str | None) -> bool:
-    """As far as we can tell. A configuration that cannot be read is `check`'s to report."""
-    installed = installation.scheduler_config.content if installation else ""
-    with suppress(CommandError, ValueError):
-        if text := read_file(file, file) if file else installed:
-            return wiring.samples(Fields(mapping_in(text, "")))
-    return False
 
 
 async def check(inspection: Inspection, file: str | None) -> AsyncIterator[Finding]:

@@ -123,12 +123,6 @@ def _backoff(config: Fields, version: Version, tuning: Level) -> Iterator[Depart
         yield Departure(key, "be left out", why, "warning")
 
 
-def samples(config: Fields) -> bool:
-    """Whether some profile offers us only a part of a large cluster. Raises ValueError."""
-    key = "percentageOfNodesToScore"
-    return any((each if each.has(key) else config).integer(key) < 100 for _, each in _named(config))
-
-
 def _profile(where: str, profile: Fields, tuning: Level) -> Iterator[Departure]:
     arguments = {each.text("name"): each.child("args") for each in profile.children("pluginConfig")}
     key = "minCandidateNodesPercentage"

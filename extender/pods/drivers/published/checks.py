@@ -8,13 +8,10 @@ from extender.engine.spelling import suggestion
 from extender.pods.drivers.published import habits
 from extender.pods.drivers.published.records import CSI_DRIVERS, FIGURES
 from extender.pods.drivers.published.state import PublishedState
-from extender.pods.findings import Finding, kubectl, unchecked
+from extender.pods.findings import Finding, kubectl
 
 
 async def capacity(state: PublishedState) -> AsyncIterator[Finding]:
-    if lacking := state.lacking():
-        yield unchecked(f"these credentials may not list {' or '.join(lacking)}")
-        return
     for name, publishes in sorted(state.csi_drivers.items()):
         if habits.habits_of(name).local and not publishes and name not in state.ignored:
             message = (
@@ -29,9 +26,6 @@ async def capacity(state: PublishedState) -> AsyncIterator[Finding]:
 
 
 async def shared_pools(state: PublishedState) -> AsyncIterator[Finding]:
-    if state.lacking():
-        yield unchecked("the published capacity cannot be read")
-        return
     for name in (each for group in state.storage.context.options.shared_pools for each in group):
         if name not in state.pools:
             hint = suggestion(name, state.pools)

@@ -10,9 +10,8 @@ from extender.kube.selectors import Selector, read_selector
 from extender.pods.volumes.volume import LARGEST_FIGURE
 
 _STORAGE = "storage.k8s.io/v1"
-OFF = "no room is reserved for CSI drivers that publish their capacity"
-CSI_DRIVERS = Resource("CSIDriver", _STORAGE, "csidrivers", optional=OFF)
-FIGURES = Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", optional=OFF)
+CSI_DRIVERS = Resource("CSIDriver", _STORAGE, "csidrivers", verbs=("list", "watch"))
+FIGURES = Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", verbs=("list", "watch"))
 
 
 @dataclass(frozen=True, slots=True)

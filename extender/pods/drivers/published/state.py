@@ -5,8 +5,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
-import structlog
-
 from extender.kube.fields import Fields
 from extender.kube.indexes import Index
 from extender.kube.resources import Resource
@@ -18,8 +16,6 @@ from extender.pods.drivers.published.records import CSI_DRIVERS, FIGURES, Figure
 from extender.pods.nodes import Node
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
-
-log = structlog.get_logger()
 
 T = TypeVar("T")
 
@@ -50,7 +46,6 @@ class PublishedState:
         self.belongs_to_another: Callable[[str], bool] | None = None
         """Set once the caches are filled."""
         self._trusting = False
-        self._lacking: list[str] = []
         self._next_settling = 0.0
         self.csi_drivers.subscribe(lambda *_: self._review())
         storage.classes.subscribe(lambda *_: self._review())
@@ -58,18 +53,11 @@ class PublishedState:
         storage.persistent_volumes.subscribe(self._on_volume)
         context.nodes.subscribe(self._on_node)
 
-    def lacking(self) -> list[str]:
-        """The resources that we may not list."""
-        kinds = () if "*" in self.ignored else (CSI_DRIVERS, FIGURES)
-        return [each.plural for each in kinds if self._context.cache.is_forbidden(each)]
-
     def begin(self, belongs_to_another: Callable[[str], bool], *, trusting: bool) -> None:
         self.belongs_to_another, self._trusting = belongs_to_another, trusting
         self._review()
 
     def tick(self) -> None:
-        if self.lacking() != self._lacking:
-            self._review()
         if self._context.clock() >= self._next_settling:
             self._settle()
 
@@ -86,17 +74,11 @@ class PublishedState:
     def _review(self) -> None:
         if not self.belongs_to_another:
             return
-        lacked, self._lacking = self._lacking, self.lacking()
-        if self._lacking and not lacked:
-            log.warning(
-                f"{records.OFF}; to turn that on, "
-                f"allow list and watch on {CSI_DRIVERS.plural} and {FIGURES.plural}"
-            )
         publishing = (name for name, publishes in self.csi_drivers.items() if publishes)
         self.provisioners = {
             name
             for name in publishing
-            if not (self._lacking or name in self.ignored or self.belongs_to_another(name))
+            if not (name in self.ignored or self.belongs_to_another(name))
         }
         before, self.pools = self.pools, {}
         groups = self._groups()
