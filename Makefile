@@ -1,5 +1,7 @@
 PYTHON ?= python3
-IMAGE ?= kube-placement-extender:$(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' extender/__init__.py)
+VERSION := $(shell sed -n 's/^__version__ = "\(.*\)"/\1/p' extender/__init__.py)
+REPOSITORY ?= kube-placement-extender
+IMAGE ?= $(REPOSITORY):$(VERSION)
 BUILDER ?= $(if $(shell command -v docker),docker,buildah)
 VENV := build/venv
 BIN := $(VENV)/bin
