@@ -31,8 +31,10 @@ class Simulation(PodSimulation):
                 raise
             namespaces = []
             self.notes.append("Not checked: namespaces' labels, which we may not list.")
-        for metadata in (each.child("metadata") for each in namespaces):
-            self.model.namespaces.labels[metadata.text("name")] = metadata.text_map("labels")
+        self.model.namespaces.labels = {
+            metadata.text("name"): metadata.text_map("labels")
+            for metadata in (each.child("metadata") for each in namespaces)
+        }
         for store in (self.context.pods, self.context.nodes):
             if unreadable := len(store.unreadable):
                 what = f"{unreadable} unreadable {store.resource.plural}"

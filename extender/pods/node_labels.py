@@ -10,13 +10,14 @@ from extender.kube.store import Store
 from extender.pods.nodes import Node
 
 KEPT = 1024
+KEPT_KEYS = 64
 
 
 class NodeLabels:
     def __init__(self, nodes: Store[Node]) -> None:
         self._nodes = nodes
         # By key and value. A key is indexed once a selector has used it.
-        self._names: dict[str, dict[str, set[str]]] = {}
+        self._names: LRUCache[str, dict[str, set[str]]] = LRUCache(KEPT_KEYS)
         self._found: LRUCache[Topology, Sequence[str]] = LRUCache(KEPT)
         nodes.subscribe(self._on_node)
 
@@ -48,7 +49,7 @@ class NodeLabels:
         if old and new and old.labels == new.labels:
             return
         self._found.clear()
-        for key, by_value in self._names.items():
+        for key, by_value in list(self._names.items()):
             if old and key in old.labels:
                 by_value[old.labels[key]].discard(name)
                 if not by_value[old.labels[key]]:

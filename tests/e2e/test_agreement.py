@@ -1,4 +1,4 @@
-"""What explain, fit and drain say, against what the real kube-scheduler then does."""
+"""What the model, explain, fit and drain say, against what the real kube-scheduler then does."""
 
 import os
 from functools import partial
@@ -8,12 +8,16 @@ import orjson
 import pytest
 from aiohttp import web
 
+from extender.kube.fields import Fields
+from extender.pods.pod import read_pod
 from extender.sandbox import objects
 from extender.sandbox.objects import merged
 from extender.sandbox.outcomes import outcome_of, outcomes
 from tests.support import random_clusters as draw
 from tests.support.kubectl import kubectl
+from tests.support.model import feasible_nodes, work_in
 from tests.support.waiting import eventually
+from tests.support.world import World
 
 CLUSTERS = range(int(os.environ.get("AGREEMENT_CLUSTERS", 3)))
 # kube-scheduler says these while its caches catch up, and we while we park a pod.
@@ -105,6 +109,41 @@ async def test_explain_passes_exactly_the_nodes_that_kube_scheduler_s_filters_do
             disagreements.append(f"{name}: we pass {ours} of {nodes}, and it {real}: {pod}")
     assert not disagreements, "\n".join(disagreements)
     assert {"", "node-affinity", "pod-affinity", "spread", "cpu"} <= rules
+
+
+@pytest.mark.parametrize("number", CLUSTERS)
+async def test_kube_scheduler_picks_a_node_with_the_model_s_highest_score(cluster, number):
+    random, api, world = Random(number), cluster.api, World()
+    await draw.populate(random, cluster, 9)
+    # Its pods are spread by default, unless they have constraints of their own.
+    members = draw.stateful_set(draw.pod(random, "members", app="member"), 0)
+    await api.create(merged(members, {"spec": {"selector": {"matchLabels": {"app": "member"}}}}))
+    uid = (await api.get("StatefulSet", "members"))["metadata"]["uid"]
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "members", "uid": uid}
+    cluster.plane.start_scheduler("", lambda config: config.update(extenders=[]))
+    for kind in ("Node", "Pod"):
+        for each in await api.items(kind):
+            world.add({"kind": kind, **each})
+    traits = [*draw.PREFERENCES, draw.tolerating, draw.selecting, draw.following]
+    disagreements, real_choices, index = [], 0, world.context.index
+    for at in range(60):
+        app = random.choice(["member", None])
+        pod = draw.pod(random, f"p{at}", *random.sample(traits, at % 4), app=app)
+        requests = {"cpu": random.choice(["50m", "300m"]), "memory": random.choice(["64Mi", "1Gi"])}
+        pod["spec"]["containers"][0]["resources"] = {"requests": requests} if at % 5 else {}
+        pod["metadata"]["ownerReferences"] = [{**owner, "controller": True}] * bool(app)
+        record = read_pod(Fields(pod))
+        if not (nodes := feasible_nodes(world, record)):
+            continue
+        points = world.context.model.scores(record, index.only(nodes), work_in(world))
+        scores = {name: int(points[index.find(name)]) for name in nodes}
+        chosen = (await tried(cluster, pod)).node
+        if scores.get(chosen) != max(scores.values()):
+            disagreements.append(f"it chose {chosen!r}, and we scored {scores}: {pod}")
+        real_choices += len(set(scores.values())) > 1
+        world.add(merged(pod, {"spec": {"nodeName": chosen}}))
+    assert not disagreements, "\n".join(disagreements)
+    assert real_choices >= 30
 
 
 @pytest.mark.parametrize("number", CLUSTERS)

@@ -60,10 +60,14 @@ def by_node(world, values):
     return {name: int(values[index.find(name)]) for name, _ in sorted(world.context.nodes.items())}
 
 
+def feasible_nodes(world, pod, model=None):
+    mask = (model or world.context.model).feasible(pod, work_in(world))
+    return sorted(world.context.index.names[at] for at in mask.nonzero()[0])
+
+
 def feasible(world, pod, model=None):
     """The names, run together."""
-    mask = (model or world.context.model).feasible(pod, work_in(world))
-    return "".join(sorted(world.context.index.names[at] for at in mask.nonzero()[0]))
+    return "".join(feasible_nodes(world, pod, model))
 
 
 def scores(world, pod, among="abc", model=None):

@@ -14,7 +14,14 @@ from extender.kube.store import Store
 from extender.pods.cluster import node_filters, pod_filters, scores
 from extender.pods.cluster.namespaces import Namespaces
 from extender.pods.cluster.node_infos import NodeInfos
-from extender.pods.cluster.pod_counts import LARGEST_TOTAL, Cycle, Layer, PodCounts, requested
+from extender.pods.cluster.pod_counts import (
+    LARGEST_TOTAL,
+    Cycle,
+    Layer,
+    PodCounts,
+    as_array,
+    requested,
+)
 from extender.pods.cluster.pod_table import PodTable
 from extender.pods.cluster.resources import SCORED
 from extender.pods.deferred import LIMIT, WorkLimit
@@ -30,7 +37,9 @@ POD_JOINED = ("pods on nodes", "joined")
 
 COMMON_RESOURCES = ("pods", "cpu", "memory", "ephemeral-storage", *SCORED.values())
 """Their totals are kept as arrays. Tenants can invent others, so those are kept by node name."""
-_COUNTED = operator.attrgetter("node", "spec", "labels", "deleting", "owner", "owner_kind")
+_COUNTED = operator.attrgetter(
+    "node", "spec", "labels", "deleting", "owner", "owner_kind", "claims"
+)
 
 
 class _Placements:
@@ -98,6 +107,11 @@ class Model(ABC):
         keys = {key for each, _ in self._layers() for key in each.bound.by_node.get(node, ())}
         pods = map(self._placed, sorted(keys))
         return [pod for pod in pods if pod and pod.node == node and not pod.waiting]
+
+    def siblings(self, pod: Pod) -> Values:
+        """How many pods of its controller are bound to each node. For a waiting pod with claims."""
+        parts = ((each.bound.by_owner.get(pod.owner, {}), sign) for each, sign in self._layers())
+        return as_array(self.nodes.index, parts)
 
     def feasible(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that kube-scheduler's filters would pass, its volume filters aside."""

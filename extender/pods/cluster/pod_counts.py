@@ -72,7 +72,7 @@ class PodCounts:
         return self._sum(parts)
 
     def siblings(self) -> Values:
-        """The pods with the same controller, if it is one whose pods are spread by default."""
+        """The pods with the same controller."""
         owner = self.pod.owner
         return self._sum([(table.by_owner.get(owner, {}), sign) for table, sign in self.layers])
 
@@ -99,9 +99,12 @@ class PodCounts:
         """
         found: dict[AffinityTerm, list[Signed]] = defaultdict(list)
         for table, sign in self.layers:
-            for each, by_node in table.terms_about(self.pod):
+            for each, by_node in table.terms_about(self.pod, repelling=repelling):
                 self.work.spend(each.term.size, "other pods' affinity terms")
-                if (each.required and each.weight < 0) == repelling and self.matches_pod(each.term):
+                # Another pod's mere preference is no reason to give up on this one.
+                if (repelling or self.namespaces.can_judge(each.term)) and self.matches_pod(
+                    each.term
+                ):
                     found[each].append((by_node, sign))
         return ((each, self._sum(parts)) for each, parts in found.items())
 
@@ -142,6 +145,8 @@ class Cycle:
 
 def per_domain(counts: Values, domains: Values) -> Values:
     """For each node, the sum over its domain. A node without the label is in none."""
-    sums = np.bincount(domains, weights=counts).astype(np.int64)
+    (counted,) = (counts != 0).nonzero()
+    sums = np.zeros(len(domains), np.int64)
+    np.add.at(sums, domains[counted], counts[counted])
     sums[0] = 0
     return sums[domains]

@@ -28,7 +28,7 @@ SPREAD: Rule[Any] = Rule(
 def affinity(cycle: Cycle) -> Iterator[Condition]:
     """A nominated pod does not count here, since it may never come."""
     own = cycle.pod.spec.affinity_terms
-    if not (terms := [each.term for each in own if each.required and each.weight > 0]):
+    if not (terms := [each.term for each in own if each.required and not each.repels]):
         return
     counts = cycle.bound.matching(terms, with_terminating=True)
     near = [per_domain(counts, cycle.domains(term)) > 0 for term in terms]
@@ -41,7 +41,7 @@ def affinity(cycle: Cycle) -> Iterator[Condition]:
 
 def anti_affinity(cycle: Cycle) -> Iterator[Condition]:
     for each in cycle.pod.spec.affinity_terms:
-        if each.required and each.weight < 0:
+        if each.repels:
             domains = cycle.domains(each.term)
             bound = cycle.bound.matching([each.term], with_terminating=True)
             nominated = cycle.nominated.matching([each.term], with_terminating=True)

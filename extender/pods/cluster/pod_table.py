@@ -50,9 +50,9 @@ class PodTable:
         self.host_ports: dict[int, dict[HostPort, ByNode]] = {}
         """By port number."""
         self.by_owner: dict[str, ByNode] = {}
-        """By the controller's UID, without terminating pods."""
-        self._terms: dict[tuple[str, _Label], dict[AffinityTerm, ByNode]] = {}
-        """The pods' affinity terms, under a namespace and a label that any match must have."""
+        """By controller UID. Only pods with claims or default spreading, and none terminating."""
+        self._terms: dict[tuple[bool, str, _Label], dict[AffinityTerm, ByNode]] = {}
+        """By whether the term repels, and by a namespace and a label that a match must have."""
         self._own_namespace = MatchTracker[PodQuery, Pod](
             "pods", self._pods_in, PodQuery.matches, signals, clock
         )
@@ -89,24 +89,24 @@ class PodTable:
         tracker = self._own_namespace if own else self._any_namespace
         return tracker.find(asker, query, work).count_on
 
-    def terms_about(self, pod: Pod) -> Iterator[tuple[AffinityTerm, ByNode]]:
+    def terms_about(self, pod: Pod, *, repelling: bool) -> Iterator[tuple[AffinityTerm, ByNode]]:
         """The terms that may match the pod, each with the nodes of the pods that have it."""
         for namespace in (pod.namespace, _ANY_NAMESPACE) if self._terms else ():
             for label in (None, *pod.labels.items()):
-                yield from self._terms.get((namespace, label), {}).items()
+                yield from self._terms.get((repelling, namespace, label), {}).items()
 
     def _count(self, pod: Pod, sign: int) -> None:
         spec, node = pod.spec, pod.node
         for amounts in (spec.requests, spec.scored_requests):
             for resource, amount in amounts.items():
                 _add(self.requested, resource, node, sign * amount)
-        if pod.owner_kind in SPREAD_BY_DEFAULT and not pod.deleting:
+        if pod.owner and not pod.deleting and (pod.claims or pod.owner_kind in SPREAD_BY_DEFAULT):
             _add(self.by_owner, pod.owner, node, sign)
         for port in spec.host_ports:
             _add_within(self.host_ports, port.number, port, node, sign)
         for each in spec.affinity_terms:
             if each.term.selector:
-                _add_within(self._terms, _index_key(each.term), each, node, sign)
+                _add_within(self._terms, (each.repels, *_index_key(each.term)), each, node, sign)
         old, new = (None, pod) if sign > 0 else (pod, None)
         if self._own_namespace.tracked:
             self._own_namespace.tick()  # Drops the selectors that are no longer used.

@@ -95,7 +95,7 @@ def spreading(cycle: Cycle, at: Positions) -> Values | int:
         crowding += weighted * (domains[at] > 0)
     rounded = (crowding + 0.5).astype(np.int64)
     most, least = rounded.max(), rounded.min()
-    scores[scored] = MAX_SCORE * (most + least - rounded) // most if most else MAX_SCORE
+    scores[scored] = _percent(most + least - rounded, most) if most else MAX_SCORE
     return scores
 
 
@@ -105,9 +105,9 @@ def least_allocated(cycle: Cycle, at: Positions) -> Values:
     for name, alias in SCORED.items():
         allocatable = cycle.nodes.allocatable(name)[at]
         used = cycle.bound.requested(alias)[at] + cycle.pod.spec.scored_requests.get(alias, 0)
-        shares += np.maximum(allocatable - used, 0) * MAX_SCORE // np.maximum(allocatable, 1)
+        shares += _percent(np.maximum(allocatable - used, 0), np.maximum(allocatable, 1))
         resources += allocatable > 0
-    return np.where(resources > 1, shares // 2, shares)
+    return np.where(resources > 1, shares >> 1, shares)
 
 
 def balanced_allocation(cycle: Cycle, at: Positions) -> Values | int:
@@ -126,6 +126,12 @@ def balanced_allocation(cycle: Cycle, at: Positions) -> Values | int:
     return scores
 
 
+def _percent(part: Values, whole: Values | int) -> Values:
+    """Rounded down. NumPy divides floats several times faster than integers."""
+    percent: Values = (part * float(MAX_SCORE) / whole).astype(np.int64)
+    return percent
+
+
 def _share_of_highest(values: Values) -> Values:
     highest = values.max()
-    return MAX_SCORE * values // highest if highest > 0 else np.zeros_like(values)
+    return _percent(values, highest) if highest > 0 else np.zeros_like(values)

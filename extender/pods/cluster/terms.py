@@ -32,6 +32,11 @@ class AffinityTerm(NamedTuple):
     """Negative for anti-affinity."""
     required: bool
 
+    @property
+    def repels(self) -> bool:
+        """Whether it is required anti-affinity, the one kind that filters other pods too."""
+        return self.required and self.weight < 0
+
 
 class SpreadConstraint(NamedTuple):
     term: Term

@@ -25,13 +25,10 @@ class Chooser:
         self._last_chosen = Column(storage.index, np.int64)
 
     def node(self, pod: Pod, among: Mask, wishes: NodePreferences, outlook: Outlook) -> str:
-        siblings = np.zeros(len(among), np.int64)
-        for name, count in self._storage.users.siblings(pod).items():
-            siblings[self._index.find(name)] = count
         merits = (
             self._index.only([pod.nominated_node]),
             wishes.preferred,
-            -siblings,
+            -self._storage.context.model.siblings(pod),
             # We cannot see the nodes' load, so those that score nearly the same take turns.
             np.minimum(outlook.scores, TOP_SCORE - 1),
             -self._last_chosen.values,

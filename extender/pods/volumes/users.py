@@ -1,14 +1,13 @@
-"""Where the live pods with claims are, by claim and by controller."""
+"""On which nodes the live pods of each claim are."""
 
 import operator
 from collections import Counter
-from collections.abc import Mapping
 
 from extender.engine.signals import Topic
 from extender.pods.context import Context
 from extender.pods.pod import Pod
 
-_COUNTED = operator.attrgetter("node", "live", "owner", "claims")
+_COUNTED = operator.attrgetter("node", "live", "claims")
 
 
 def users_changed(claim_key: str) -> Topic:
@@ -19,7 +18,6 @@ class Users:
     def __init__(self, context: Context) -> None:
         self._signals = context.signals
         self._by_claim: Counter[tuple[str, str]] = Counter()
-        self._by_owner: dict[str, Counter[str]] = {}
         context.pods.subscribe(self._on_pod)
 
     def runs_on(self, claim_key: str, node: str) -> bool:
@@ -28,10 +26,6 @@ class Users:
     def is_awaited(self, claim_key: str) -> bool:
         """Whether one of its pods has no node."""
         return self.runs_on(claim_key, "")
-
-    def siblings(self, pod: Pod) -> Mapping[str, int]:
-        """By node."""
-        return self._by_owner.get(pod.owner, {})
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         if old and new and _COUNTED(old) == _COUNTED(new):
@@ -48,10 +42,3 @@ class Users:
                 del self._by_claim[key]
             if pod.node:
                 self._signals.emit(users_changed(use.key))
-        if pod.owner and pod.node and pod.claims:
-            nodes = self._by_owner.setdefault(pod.owner, Counter())
-            nodes[pod.node] += change
-            if not nodes[pod.node]:
-                del nodes[pod.node]
-            if not nodes:
-                del self._by_owner[pod.owner]

@@ -17,6 +17,7 @@ from tests.support.model import (
     by_node,
     feasible,
     owned_by,
+    preferred,
     raw_pod,
     record,
     required,
@@ -220,3 +221,17 @@ def test_terms_that_cannot_match_a_pod_cost_it_nothing(world):
         affinity = required("podAntiAffinity", term(f"app-{at}", namespaceSelector={}))
         world.show(raw_pod(f"p{at}", nodeName="gone", affinity=affinity))
     assert feasible(world, record()) == "abc"
+
+
+def test_the_live_model_does_not_guess_a_namespace_s_labels(world):
+    by_name = {"matchLabels": {"kubernetes.io/metadata.name": "default"}}
+    by_team = term("db", namespaceSelector={"matchLabels": {"team": "blue"}})
+    world.add(raw_pod("old", nodeName="a", affinity=preferred("podAffinity", by_team)))
+    named = required("podAntiAffinity", term("db", namespaceSelector=by_name))
+    assert feasible(world, record(affinity=named)) == "bc"
+    assert scores(world, record(), "bc") == [0, 0]
+    pod = record(affinity=required("podAntiAffinity", by_team))
+    with pytest.raises(Blocked):
+        feasible(world, pod)
+    world.context.model.namespaces.labels = {"default": {"team": "blue"}}
+    assert feasible(world, pod) == "bc"
