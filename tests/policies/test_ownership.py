@@ -244,6 +244,7 @@ async def test_a_path_of_a_tenant_s_controller_waits_for_that_controller(world, 
     world.add(merged(holder("default", "p", "AllocatedInNamespace"), DELETED))
     await run_for(world, 30, 30)
     assert (server.calls, finalizer_was_removed(world)) == ([], True)
+    world.delete("Pod", "p")
 
     labels = {UNDERLAY_LABEL: "enabled"}
     world.add(objects.new("Service", "underlay", metadata={"labels": labels}))
