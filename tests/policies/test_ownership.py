@@ -262,3 +262,13 @@ async def test_one_tenant_cannot_fill_the_config_map(world):
     await run_for(world, 1)
     assert 100 < len(world.client.config_map) < 500
     assert any(each.reason == "UnderlayPathAbandoned" for each in world.notices)
+
+
+async def test_the_finalizer_stays_while_the_release_may_not_be_recorded(world, server):
+    world.client.refusing["/status"] = HTTPStatus.FORBIDDEN
+    world.add(merged(holder("default", "p", "Allocated"), DELETED))
+    await run_for(world, 1, 30)
+    assert not finalizer_was_removed(world)
+    world.client.refusing.clear()
+    await run_for(world, 30)
+    assert (finalizer_was_removed(world), releases(server)) == (True, ["path"])

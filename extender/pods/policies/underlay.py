@@ -257,12 +257,7 @@ class Underlay:
     async def _mark(self, pod: Pod, path_id: str, proof: Proof) -> None:
         """So that the proof outlives this process."""
         patch = finalizers.proof_patch(pod, path_id, proof.value, allocated=proof is not Proof.NONE)
-        try:
-            await self._context.client.strategic_patch(f"{PODS.path(pod.key)}/status", patch)
-        except ApiError as error:
-            if error.status != HTTPStatus.FORBIDDEN:  # The permission is optional.
-                raise
-            log.warning("cannot record whose a path is", pod=pod.key, error=str(error))
+        await self._context.client.strategic_patch(f"{PODS.path(pod.key)}/status", patch)
 
     def _postpone(self, release: PendingRelease) -> bool:
         """Take the release over from its pod. Returns False if there is no room to remember it."""
