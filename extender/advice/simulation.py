@@ -39,6 +39,10 @@ class Simulation(PodSimulation):
             if unreadable := len(store.unreadable):
                 what = f"{unreadable} unreadable {store.resource.plural}"
                 self.notes.append(f"Not counted: {what}, which doctor lists.")
+        placed = (pod for pod in self.context.pods if pod.node and not pod.finished)
+        if partly := [pod for pod in placed if pod.spec.problem]:
+            example = f"{partly[0].key}, where {partly[0].spec.problem}"
+            self.notes.append(f"Counted only in part: {len(partly)} pod(s), such as {example}.")
 
     def all_nodes(self) -> Candidates:
         return Candidates(

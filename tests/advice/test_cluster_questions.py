@@ -135,3 +135,9 @@ async def test_a_shared_pool_counts_once_in_the_totals():
     world.publish("all", 300, "san", {"zone": "x"})
     totals = (await ask(world, "capacity", "-o", "json")).json["totals"]
     assert [(each["nodes"], each["free"] // GIB) for each in totals] == [(3, 300)] * 2
+
+
+async def test_a_pod_that_is_over_the_model_s_limits_is_named_in_the_notes(world):
+    run_on(world, "b", "huge", nodeSelector={"key": "v" * 70_000})
+    notes = (await ask(world, "pending", "-o", "json")).json["notes"]
+    assert "Counted only in part: 1 pod(s), such as default/huge" in notes[-1]

@@ -17,7 +17,7 @@ from extender.kube.store import Store
 from extender.pods.affinity import PREFERRED, REQUIRED
 from extender.pods.cluster.node_affinity import judge_preferred, judge_required
 from extender.pods.cluster.pod_spec import PodSpec
-from extender.pods.deferred import WorkLimit
+from extender.pods.deferred import MOST_WORK, WorkLimit
 from extender.pods.node_verdicts import NodeVerdicts
 from extender.pods.nodes import Judge, Node, Taint, tolerates
 
@@ -103,6 +103,7 @@ class NodeInfos:
                 return abs(hash(node.labels[key])) + 1 if key in node.labels else 0
 
             hashes = self.verdicts.of(("label", key), lambda: (judge, 0), work)
+            work.spend(min(len(hashes) // 10, MOST_WORK // 20), "topology keys")  # For the sort.
             known = self._domains[key] = np.unique(hashes, return_inverse=True)[1]
         return known
 

@@ -21,7 +21,7 @@ Layer = tuple[PodTable, int]
 Signed = tuple[Mapping[str, int], int]
 
 LARGEST_TOTAL = 2**55
-ARRAY_WORK = 20
+ARRAY_WORK = 50
 """What the array operations for one term cost, in the units of a WorkLimit."""
 _WHAT = "pod affinity terms, spread constraints and host ports"
 
@@ -59,9 +59,11 @@ class PodCounts:
     work: WorkLimit
 
     def requested(self, resource: str) -> Values:
-        if resource not in self.columns and self.layers:
-            self.work.spend(ARRAY_WORK, "resources")
-        return requested(self.index, resource, self.layers, self.columns.get(resource))
+        column = self.columns.get(resource)
+        by_name = self.layers[1:] if column else self.layers
+        if nodes := sum(len(table.requested.get(resource, ())) for table, _ in by_name):
+            self.work.spend(nodes // NODES_PER_TERM, "resources")
+        return requested(self.index, resource, self.layers, column)
 
     def using(self, port: HostPort) -> Values:
         parts = []

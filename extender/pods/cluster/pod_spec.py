@@ -1,5 +1,6 @@
 """What kube-scheduler's filters and scores read of a pod. Pods of one template share one record."""
 
+import re
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -33,6 +34,8 @@ _RULE_FIELDS = (
     "topologySpreadConstraints",
     "schedulingGates",
 )
+_LABEL_KEYS = re.compile(rb'atchLabelKeys":(\[[^]]*])')
+_QUOTED = re.compile(rb'"([^"]*)"')
 
 
 class PodSpec(Struct, frozen=True, weakref=True):
@@ -73,9 +76,8 @@ def read_pod_spec(
     if resources is None or rules is None:
         return _read(spec, status, namespace, labels, resources, rules)
     # With matchLabelKeys or mismatchLabelKeys, the pod's own labels are part of its terms.
-    uses_labels = b'atchLabelKeys"' in rules and len(rules) <= MOST_BYTES
-    used = [each for each in labels.items() if each[0].encode() in rules] if uses_labels else []
-    key = hash((resources, rules, namespace, *used))
+    label_keys = _QUOTED.findall(b"".join(_LABEL_KEYS.findall(rules)))
+    key = hash((resources, rules, namespace, *(labels.get(each.decode()) for each in label_keys)))
     if (known := _in_use.get(key)) is None:
         known = _in_use[key] = _read(spec, status, namespace, labels, resources, rules)
     return known
@@ -114,7 +116,7 @@ def _read(
     except ValueError as error:
         return replace(read, problem=str(error))
     if resources is None or rules is None:
-        return replace(read, problem="its spec is nested too deeply")
+        return replace(read, problem="its spec is nested too deeply, or is not JSON")
     return read
 
 

@@ -235,3 +235,14 @@ def test_the_live_model_does_not_guess_a_namespace_s_labels(world):
         feasible(world, pod)
     world.context.model.namespaces.labels = {"default": {"team": "blue"}}
     assert feasible(world, pod) == "bc"
+
+
+def test_a_pod_with_hundreds_of_terms_is_too_much_work_to_judge(world):
+    def avoiding(count):
+        terms = [term(f"app-{at}") for at in range(count)]
+        return record(affinity=required("podAntiAffinity", *terms))
+
+    assert feasible(world, avoiding(50)) == "abc"
+    with pytest.raises(Blocked) as blocked:
+        feasible(world, avoiding(250))
+    assert (blocked.value.refusal.rule, blocked.value.provisional) == ("limit", False)
