@@ -26,13 +26,21 @@ class Election:
     """No clocks are compared: a Lease expires once we have seen it unchanged for its duration."""
 
     def __init__(
-        self, client: KubeClient, key: str, duration: float, clock: Callable[[], float]
+        self,
+        client: KubeClient,
+        key: str,
+        duration: float,
+        clock: Callable[[], float],
+        ready: Callable[[], bool] = lambda: True,
     ) -> None:
+        """While `ready` is false we neither take the Lease nor renew it."""
         self.key = key
         self.problem = ""
         self._client = client
         self._duration = duration
         self._clock = clock
+        self._ready = ready
+        self._ever_claimed = False
         self._identity = f"{socket.gethostname()}_{uuid.uuid4()}"
         self._seen = ("", 0.0)
         """Its version, and since when."""
@@ -49,6 +57,8 @@ class Election:
 
     async def step(self) -> None:
         """Take or renew the Lease, if we may."""
+        if not self._ready():
+            return
         started, problem = self._clock(), ""
         try:
             ours = await self._claim()
@@ -63,6 +73,8 @@ class Election:
     async def resign(self) -> None:
         """Let the next instance start at once."""
         self._ours_until = -math.inf
+        if not self._ever_claimed:  # So that an unreachable API server does not delay our exit.
+            return
         try:
             lease = Fields(await self._client.get(LEASES.path(self.key)))
             if lease.child("spec").text("holderIdentity") == self._identity:
@@ -84,6 +96,7 @@ class Election:
                 return False
             namespace, _, name = self.key.partition("/")
             body = {"metadata": {"name": name}, "spec": acquired}
+            self._ever_claimed = True
             await self._client.create(LEASES.path(f"{namespace}/"), body)
             return True
         spec = lease.child("spec")
@@ -106,5 +119,6 @@ class Election:
         return self._clock() - self._seen[1] >= (seconds or self._duration)
 
     async def _update(self, lease: Fields, spec: Json) -> None:
+        self._ever_claimed = True
         unchanged = {"resourceVersion": lease.child("metadata").text("resourceVersion")}
         await self._client.merge_patch(LEASES.path(self.key), {"metadata": unchanged, "spec": spec})

@@ -86,3 +86,20 @@ async def test_of_two_that_find_it_expired_one_wins(rivals):
     api.get = outrun
     assert await after(20, second) == (True, False)
     assert not second.problem
+
+
+async def test_an_instance_that_is_not_ready_neither_takes_nor_keeps_the_lease():
+    api, clock, ready = OneLease(), ManualClock(), False
+    unwell = Election(api, "default/lease", 15, clock, lambda: ready)
+    standby = Election(api, "default/lease", 15, clock)
+    await unwell.step()
+    assert api.lease is None
+    ready = True
+    await unwell.step()
+    assert unwell.leading
+    ready = False
+    for _ in range(5):
+        clock.now += 4
+        await unwell.step()
+        await standby.step()
+    assert (unwell.leading, standby.leading) == (False, True)

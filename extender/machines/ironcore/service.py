@@ -44,7 +44,9 @@ class IronCoreService:
         self.scheduler = Scheduler(
             client, self.fleet, rules, self.events, self.metrics, hold_timeout, clock
         )
-        self._election = Election(client, lease, lease_duration, clock)
+        self._election = Election(
+            client, lease, lease_duration, clock, lambda: not self._cache_problem()
+        )
         self._max_cache_age = max_cache_age
         self._acting = self._filled_before = False
         leading = Gauge("extender_leading", "1 while it places machines.", registry=self.metrics)
@@ -53,11 +55,14 @@ class IronCoreService:
 
     def not_ready(self) -> str:
         """A standby is ready."""
+        return self._cache_problem() or self._election.problem
+
+    def _cache_problem(self) -> str:
         if not self._filled_before and (unfilled := self.fleet.cache.unfilled()):
             return f"still listing {', '.join(unfilled)}"
         if stale := self.fleet.cache.older_than(self._max_cache_age):
             return f"cut off: there has been no recent word on {', '.join(stale)}"
-        return self._election.problem
+        return ""
 
     async def run(self) -> None:
         try:
