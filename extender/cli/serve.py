@@ -76,10 +76,11 @@ async def _serve(settings: Settings) -> None:
     if settings.tls_cert_file and settings.tls_key_file:
         tls = RotatingTls(
             settings.tls_cert_file, settings.tls_key_file, settings.tls_client_ca_file
-        ).context
+        )
     async with connect(settings.kubeconfig) as client:
         service = assemble(client, options_of(settings))
-        listeners = [listening(make_app(service, settings.max_body_size), *settings.listen, tls)]
+        app = make_app(service, settings.max_body_size)
+        listeners = [listening(app, *settings.listen, tls.context if tls else None)]
         not_ready: Callable[[], str] = service.not_ready
         if (file := settings.scheduler_config_file) and (pipe := settings.scheduler_config_pipe):
             gate = SchedulerGate(file, pipe, service.not_ready, tls, settings.listen.port)

@@ -10,7 +10,6 @@ import asyncio
 import contextlib
 import errno
 import os
-import ssl
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -18,6 +17,7 @@ import structlog
 
 from extender.errors import CommandError
 from extender.server.scheduler_tls import SchedulerTls
+from extender.server.tls import RotatingTls
 from extender.yaml_files import mapping_in, read_file
 
 log = structlog.get_logger()
@@ -31,7 +31,7 @@ class SchedulerGate:
         config_file: Path,
         pipe: Path,
         service_not_ready: Callable[[], str],
-        tls: ssl.SSLContext | None,
+        tls: RotatingTls | None,
         port: int,
     ) -> None:
         """`tls` and `port` are those of the listener that kube-scheduler calls."""

@@ -14,7 +14,7 @@ import structlog
 from yarl import URL
 
 from extender.kube.fields import Fields, Json
-from extender.server.tls import file_stamps
+from extender.server.tls import RotatingTls, file_stamps
 
 log = structlog.get_logger()
 
@@ -23,7 +23,7 @@ RECHECK_SECONDS = 30
 
 
 class SchedulerTls:
-    def __init__(self, entry: Fields, server: ssl.SSLContext, loaded_ca: Path) -> None:
+    def __init__(self, entry: Fields, server: RotatingTls, loaded_ca: Path) -> None:
         config = entry.child("tlsConfig")
         self._server = server
         self._host = config.text("serverName") or URL(entry.text("urlPrefix")).host
@@ -35,7 +35,7 @@ class SchedulerTls:
 
     @classmethod
     def of(
-        cls, config: Json, server: ssl.SSLContext | None, port: int, loaded_ca: Path
+        cls, config: Json, server: RotatingTls | None, port: int, loaded_ca: Path
     ) -> Self | None:
         """None unless the scheduler configuration calls our port with mutual TLS from files."""
         for entry in Fields(config).children("extenders"):
@@ -62,7 +62,7 @@ class SchedulerTls:
 
     def _failure(self, ca: Path, meaning: str) -> str:
         files = [ca, self._ca, self._certificate, self._key]
-        inputs = file_stamps(files), time.monotonic() // RECHECK_SECONDS
+        inputs = file_stamps(files), self._server.stamp(), time.monotonic() // RECHECK_SECONDS
         checked, previous = self._results.get(ca, (None, ""))
         if checked == inputs:
             return previous
@@ -86,7 +86,7 @@ class SchedulerTls:
         context.load_cert_chain(self._certificate, self._key, password="")
         to_client, to_server = ssl.MemoryBIO(), ssl.MemoryBIO()
         client = context.wrap_bio(to_client, to_server, server_hostname=self._host)
-        server = self._server.wrap_bio(to_server, to_client, server_side=True)
+        server = self._server.context.wrap_bio(to_server, to_client, server_side=True)
         for side in (client, server, client, server):
             with contextlib.suppress(ssl.SSLWantReadError):
                 side.do_handshake()

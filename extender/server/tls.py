@@ -27,11 +27,11 @@ def file_stamps(files: Iterable[Path]) -> list[tuple[int, int, int]]:
 class RotatingTls:
     def __init__(self, certificate: Path, key: Path, client_ca: Path | None) -> None:
         self._certificate, self._key, self._client_ca = certificate, key, client_ca
-        self._seen = self._stamp()
+        self._seen = self.stamp()
         self._current = self.context = self._load()
         self.context.sni_callback = self._on_handshake
 
-    def _stamp(self) -> list[tuple[int, int, int]]:
+    def stamp(self) -> list[tuple[int, int, int]]:
         return file_stamps(filter(None, [self._certificate, self._key, self._client_ca]))
 
     def _load(self) -> ssl.SSLContext:
@@ -52,7 +52,7 @@ class RotatingTls:
     def _on_handshake(
         self, connection: ssl.SSLObject | ssl.SSLSocket, _name: object, _: object
     ) -> None:
-        if (stamp := self._stamp()) != self._seen:
+        if (stamp := self.stamp()) != self._seen:
             self._seen = stamp
             try:
                 self._current = self._load()

@@ -1,5 +1,5 @@
-# For a parent chart's `condition`. The chart itself does not read it.
-enabled: true
+# As a subchart, `enabled: false` installs nothing. It has no default, which would override a
+# parent's `tags`.
 
 image:
   # Where you pushed what `make image` built.

@@ -113,6 +113,14 @@ def test_the_default_scheduler_may_call_us():
     assert departures_of(config) == []
 
 
+@pytest.mark.parametrize(("version", "levels"), [((1, 36, 9), []), ((1, 37, 0), ["failure"])])
+def test_the_storage_score_must_be_off_where_it_is_on_by_default(version, levels):
+    config = shipped_scheduler_config()
+    assert departures_of(config, version) == []
+    del config["profiles"][1]["plugins"]
+    assert [each.level for each in departures_of(config, version)] == levels
+
+
 def test_a_plugin_that_a_later_kube_scheduler_may_have_is_unchecked():
     config = shipped_scheduler_config()
     enabling("GangScheduling")(config)

@@ -1,6 +1,7 @@
 """What the chart renders."""
 
 import re
+import shutil
 import subprocess
 
 import orjson
@@ -11,6 +12,7 @@ from extender import __version__
 from extender.advice.doctor import plugins
 from extender.cli import sources
 from extender.cli.settings import Settings
+from extender.errors import CommandError
 from tests import overlays, settings_schema
 from tests.support.installed import FILES
 from tests.support.kubectl import MANIFESTS, NAME, kubectl
@@ -23,8 +25,9 @@ EVERYTHING = [
 ]
 
 
-def rendered(*flags, version="1.34.3"):
-    text = helm("template", "placement", CHART, f"--kube-version={version}", *flags)
+def rendered(*flags, version="1.34.3", chart=CHART, package=HELM_4):
+    words = ("template", "placement", chart, f"--kube-version={version}", *flags)
+    text = helm(*words, package=package)
     return {each["kind"]: each for each in documents(text)}
 
 
@@ -133,6 +136,10 @@ def test_kube_scheduler_and_its_backoff_follow_the_cluster(cluster, flags, tag, 
         ("replica=3", "replica"),
         ("replicas=many", "replicas"),
         ("settings.hedroom=1Gi", "hedroom"),
+        ("settings.holdTimeout=30", "holdTimeout"),
+        ("scheduler.extraArgs={--leader-elect=false}", "which the chart decides"),
+        ("scheduler.extraArgs={--config,other.yaml}", "which the chart decides"),
+        ("affinity.nodeAfinity.x=y", "nodeAfinity"),
         ("schedulerNames={default-scheduler}", "use routing.enabled"),
         ("lease.name=kube-scheduler", "would stop the cluster's own scheduler"),
         ("routing.enabled=true", "keep HwameiStor's webhook"),
@@ -141,6 +148,105 @@ def test_kube_scheduler_and_its_backoff_follow_the_cluster(cluster, flags, tag, 
 def test_a_wrong_value_is_refused(value, words):
     flags = ["--kube-version=1.33.1", f"--set={value}"]
     assert words in helm("template", "placement", CHART, *flags, fails=True)
+
+
+# For each setting: values as people write them, and slips.
+SETTINGS = {
+    "headroom": (["10%", "2.5 %", "20Gi", "20 GiB", 0, 2**30], ["lots", "100%", "10gb", 10, 0.1]),
+    "holdTimeout": (["90s", "1m30s", "1.5h", "2 m", None], [30, "30", "2min", "-1s", 0]),
+    "startupQuiet": ([0, "0", "500ms"], [5, "soon"]),
+    "logLevel": (["debug", "INFO"], ["warn", 4]),
+    "maxBodySize": (["1Gi", "200 MiB", 1000], ["big", 0]),
+    "wakeRate": ([0.5, 50, "50"], [0, "fast", True]),
+    "wakeBurst": ([1, "100"], [0, 1.5, 10**7, "many"]),
+    "retryOnNoOffers": ([True, "false", "yes"], ["ture", 2]),
+    "failOpenRules": (["*", "a, b", ["a", "b"], []], [[1], {"a": "b"}]),
+    "underlay": (["host.ns:9999", "[::1]:80"], ["host", ":80", "http://host:80"]),
+    "providers": (
+        [{"latency": "a:1"}, "a=b:1, c = [::1]:2,", ["a=b:1"], {}, ""],
+        [{"latency": "a"}, "a:1", ["a=b"]],
+    ),
+    "sharedPools": (["a+b, c + d", ["a+b"], [["a", "b"]], ""], ["a,b", ["a", "b"], [["a"]]]),
+    "clusterDomain": (["corp.example"], ["a b"]),
+}
+
+
+def extender_takes(name, value):
+    try:
+        sources.load(Settings, {}, {}, ("settings", orjson.dumps({name: value})))
+    except CommandError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("package", [HELM_3, HELM_4])
+@pytest.mark.parametrize("right", [True, False])
+def test_helm_and_the_extender_agree_on_each_setting_s_value(tmp_path, package, right):
+    cases = {name: values[not right] for name, values in SETTINGS.items()}
+    for turn in range(max(map(len, cases.values()))):
+        settings = {name: values[turn] for name, values in cases.items() if turn < len(values)}
+        assert {n for n, value in settings.items() if extender_takes(n, value) != right} == set()
+        file = tmp_path / "values.json"
+        file.write_bytes(orjson.dumps({"settings": settings}))
+        words = ("template", CHART, "--kube-version=1.34.3", "-f", file)
+        output = helm(*words, package=package, fails=not right)
+        if not right:
+            assert set(re.findall(r"settings[./](\w+)", output)) == settings.keys(), output
+
+
+POD_VALUES = {
+    "affinity": {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": []}},
+    "podLabels": {"team": "storage", "tier": 1, "app.kubernetes.io/name": "theirs"},
+    "podAnnotations": {"prometheus.io/scrape": True, "note": "a: {{ b }}\n# c", "id": 12345678},
+    "podSecurityContext": {"fsGroup": 2000, "runAsUser": None, "runAsGroup": 0},
+    "scheduler": {"extraArgs": ["--v=4", "--feature-gates=A=true,B=false"]},
+}
+
+
+def parent_chart(folder, **dependency):
+    shutil.copytree(CHART, folder / "charts" / NAME)
+    dependencies = [{"name": NAME, "version": __version__, **dependency}]
+    chart = {"apiVersion": "v2", "name": "parent", "version": "1.0.0", "dependencies": dependencies}
+    (folder / "Chart.yaml").write_bytes(orjson.dumps(chart))
+    return folder
+
+
+@pytest.mark.parametrize("package", [HELM_3, HELM_4])
+@pytest.mark.parametrize("subchart", [False, True])
+def test_the_usual_values_reach_the_pod(tmp_path, package, subchart):
+    chart = parent_chart(tmp_path / "parent") if subchart else CHART
+    file = tmp_path / "values.json"
+    file.write_bytes(orjson.dumps({NAME: POD_VALUES} if subchart else POD_VALUES))
+    deployment = rendered("-f", file, chart=chart, package=package)["Deployment"]["spec"]
+    metadata, pod = deployment["template"]["metadata"], deployment["template"]["spec"]
+    ours = deployment["selector"]["matchLabels"]
+    assert metadata["labels"] == {"team": "storage", "tier": "1", **ours}
+    annotations = {"prometheus.io/scrape": "true", "note": "a: {{ b }}\n# c", "id": "12345678"}
+    assert annotations.items() < metadata["annotations"].items()
+    assert pod["affinity"] == POD_VALUES["affinity"]
+    assert pod["securityContext"] == {
+        "fsGroup": 2000,
+        "runAsGroup": 0,
+        "runAsNonRoot": True,
+        "seccompProfile": {"type": "RuntimeDefault"},
+    }
+    assert pod["containers"][1]["args"] == POD_VALUES["scheduler"]["extraArgs"]
+
+
+@pytest.mark.parametrize("package", [HELM_3, HELM_4])
+@pytest.mark.parametrize("condition", [{"condition": "podPlacer.enabled"}, {}])
+def test_a_parent_chart_switches_it_on_and_off(tmp_path, package, condition):
+    parent = parent_chart(tmp_path, alias="podPlacer", **condition)
+
+    def with_enabled(value):
+        flag = f"--set=podPlacer.enabled={value},global.region=eu"
+        everything = (each.replace("--set=", "--set=podPlacer.") for each in EVERYTHING)
+        return rendered(flag, *everything, version="1.36.0", chart=parent, package=package)
+
+    assert with_enabled("false") == {}
+    found = with_enabled("true")
+    assert found.keys() == rendered(*EVERYTHING, version="1.36.0").keys()
+    assert found["Deployment"]["metadata"]["name"] == "placement-podplacer"
 
 
 def test_prometheus_is_led_to_the_metrics_and_given_the_rules():

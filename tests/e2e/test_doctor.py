@@ -4,6 +4,7 @@ import orjson
 import pytest
 import yaml
 
+from extender import __version__
 from extender.advice.doctor import running
 from extender.advice.inspection import Inspection, Progress
 from extender.cli.serve import options_of
@@ -14,7 +15,8 @@ from extender.sandbox import objects
 from extender.sandbox.control_plane import shipped_scheduler_config
 from tests.support.doctor import report
 from tests.support.installed import DEPLOYMENT, FILES, NAMESPACE
-from tests.support.kubelet import container_status, first_pod
+from tests.support.kubectl import NAME
+from tests.support.kubelet import RunningPod, container_status, first_pod
 from tests.support.waiting import eventually
 
 HAMI = {"urlPrefix": "https://127.0.0.1:443", "filterVerb": "filter", "bindVerb": "bind"}
@@ -60,6 +62,30 @@ async def test_it_fails_until_a_pod_is_ready(site):
     site.kubectl("scale", f"deployment/{DEPLOYMENT}", "--replicas=0")
     await site.follow(await the_failure(site, "installation", "it is scaled to 0"))
     assert site.get("deployment", DEPLOYMENT)["spec"]["replicas"] == 2
+
+
+async def test_new_manifests_with_the_old_image_are_a_mismatch_whatever_its_tag(site):
+    async def first_finding():
+        return (await site.doctor())["installation"][0]
+
+    site.helm("install", "--set=image.tag=0.1.0,replicas=1")
+    finding = await first_finding()
+    assert f"are {__version__}, but its image {NAME}:0.1.0 is 0.1.0" in finding["message"]
+    assert finding["level"] == "failure"
+    await site.follow(finding)
+    assert "mismatch" not in (await first_finding())["message"]
+
+    async def pod_of_this_version():
+        pods = await site.api.items("Pod", NAMESPACE)
+        return [
+            each for each in pods if each["spec"]["containers"][0]["image"].endswith(__version__)
+        ]
+
+    (declared,) = await eventually(pod_of_this_version)
+    said = {"terminated": {"exitCode": 0, "message": "0.1.0\n"}}
+    status = container_status("prepare", state=said)
+    await RunningPod(site.plane, site.api, declared).report(initContainerStatuses=[status])
+    assert f"{NAME}:{__version__} is 0.1.0" in (await first_finding())["message"]
 
 
 async def test_it_says_why_no_pod_can_be_made(site):

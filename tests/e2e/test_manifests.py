@@ -10,11 +10,14 @@ from extender.cli import sources
 from extender.cli.settings import Settings
 from extender.kube.access import TO_REVIEW, Permission
 from extender.kube.fields import Fields
-from extender.sandbox import objects
+from extender.sandbox import csi, objects
+from extender.sandbox.control_plane import shipped_scheduler_config
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import placed
 from tests import overlays
+from tests.support.gates import with_newer_gates
 from tests.support.kubectl import MANIFESTS, NAME, kubectl
+from tests.support.waiting import eventually
 
 ROOT = MANIFESTS.parent
 
@@ -67,6 +70,9 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     version = tuple(map(int, re.findall(r"\d+", scheduler["image"].rpartition(":")[2])[:2]))
     names = frozenset(settings.scheduler_names)
     assert list(departures(Fields(config), version, names, Serving())) == []
+    off = {"score": {"disabled": [{"name": "VolumeBinding"}]}}
+    assert all(profile["plugins"] == off for profile in config["profiles"])
+    assert found["ConfigMap"]["immutable"], "or an edit would reach the pods that are running"
     selector = found["PodDisruptionBudget"]["spec"]["selector"]
     assert selector == found["Deployment"]["spec"]["selector"]
     assert (selector["matchLabels"]["app.kubernetes.io/instance"] == "canary") == (
@@ -84,6 +90,35 @@ async def test_the_canary_s_configuration_places_its_own_pods(cluster):
     )
     assert await placed(cluster.api, "p") == "n1"
     assert await cluster.bound(1) == {"p": "n1"}
+
+
+@with_newer_gates
+@pytest.mark.parametrize(("shipped", "expected"), [(True, "tight"), (False, "roomy")])
+async def test_our_profiles_turn_off_kube_scheduler_s_storage_score(cluster, shipped, expected):
+    """With our own score out of the way, only that score would outweigh the free CPU."""
+
+    def adjust(config):
+        del config["extenders"][0]["prioritizeVerb"]
+        for profile in [] if shipped else config["profiles"]:
+            del profile["plugins"]
+
+    await cluster.api.create(csi.csi_driver(), csi.csi_class())
+    for name, cpu, gib in [("tight", "64", 20), ("roomy", "16", 1000)]:
+        labels = {csi.NODE_KEY: name}
+        node = objects.node(name, cpu, labels=labels)
+        await cluster.api.create(node, csi.figure(name, "lvm", labels, gib * GIB))
+    await cluster.start(adjust=adjust)
+    containers = [{"name": "c", "image": "c", "resources": {"requests": {"cpu": "2"}}}]
+    for profile in shipped_scheduler_config()["profiles"]:
+        name = profile["schedulerName"]
+        claim = objects.merged(objects.claim(name, "9Gi"), {"spec": {"storageClassName": "lvm"}})
+        pod = objects.pod(name, name, schedulerName=name, containers=containers)
+        await cluster.api.create(claim, pod)
+
+        async def selected(name=name):
+            return (await cluster.annotations())[name].get(objects.SELECTED_NODE)
+
+        assert await eventually(selected, "a node to be selected") == expected
 
 
 def test_the_image_gets_the_tested_versions_and_nothing_of_the_demo():

@@ -84,6 +84,10 @@ async def _as_running(
         cause = _condition(status, "ReplicaFailure").text("message")
         if cause := cause or _trouble_of(pods):
             yield Finding(f"{none_ready}: {clipped(cause, 400)}", _describe_pods(installation))
+        elif any(pod.child("status").text("phase") == "Pending" for pod in pods):
+            yield Finding(
+                f"{none_ready}: its containers have not started", _describe_pods(installation)
+            )
         else:
             yield Finding(none_ready, logs)
     elif (lease := installation.serving.lease) and not await _is_held(client, lease):

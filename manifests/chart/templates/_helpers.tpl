@@ -1,7 +1,8 @@
-{{/* Short enough for a Service. */}}
+{{/* Short enough for a Service. A parent chart's alias for us may be in camel case. */}}
 {{- define "extender.name" -}}
-{{- $named := contains .Chart.Name .Release.Name }}
-{{- ternary .Release.Name (print .Release.Name "-" .Chart.Name) $named | trunc 63 | trimSuffix "-" }}
+{{- $chart := .Chart.Name | lower | replace "_" "-" }}
+{{- $named := contains $chart .Release.Name }}
+{{- ternary .Release.Name (print .Release.Name "-" $chart) $named | trunc 63 | trimSuffix "-" }}
 {{- end }}
 
 {{/* For objects outside our namespace, where a release of the same name may have its own. */}}
@@ -85,4 +86,36 @@ stays in the release until an upgrade finds it unused. `helm template` finds no 
 {{- end }}
 {{- end }}
 {{- toJson $context }}
+{{- end }}
+
+{{/* What all three containers have. */}}
+{{- define "extender.container" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+terminationMessagePolicy: FallbackToLogsOnError
+volumeMounts:
+  - {name: config, mountPath: /etc/extender, readOnly: true}
+  - {name: gate, mountPath: /run/gate}
+  {{- if .Values.tls.enabled }}
+  - {name: tls, mountPath: /etc/tls, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{/* Empty if a parent chart has switched us off, even without a `condition`. */}}
+{{- define "extender.enabled" -}}
+{{- if ne (toString .Values.enabled) "false" }}yes{{ end }}
+{{- end }}
+
+{{/* Takes our labels or annotations and the user's, which may be numbers or booleans. Ours win. */}}
+{{- define "extender.withTheUsers" -}}
+{{- $all := dict }}
+{{- range $key, $value := last . }}
+{{- if not (kindIs "invalid" $value) }}
+{{- $_ := set $all $key (kindIs "string" $value | ternary $value (toJson $value)) }}
+{{- end }}
+{{- end }}
+{{- mergeOverwrite $all (first .) | toYaml }}
 {{- end }}

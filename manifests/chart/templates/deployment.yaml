@@ -1,3 +1,4 @@
+{{- if include "extender.enabled" . }}
 {{- $name := include "extender.name" . }}
 {{- $files := include "extender.files" . | fromYaml }}
 {{- $image := print .Values.image.repository ":" (.Values.image.tag | default .Chart.AppVersion) }}
@@ -48,21 +49,6 @@ metadata: {{- include "extender.metadata" . | nindent 2 }}
 data: {{ toJson $existing.data }}
 {{- end }}
 {{- end }}
-
-{{- define "extender.container" -}}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities:
-    drop: [ALL]
-terminationMessagePolicy: FallbackToLogsOnError
-volumeMounts:
-  - {name: config, mountPath: /etc/extender, readOnly: true}
-  - {name: gate, mountPath: /run/gate}
-  {{- if .Values.tls.enabled }}
-  - {name: tls, mountPath: /etc/tls, readOnly: true}
-  {{- end }}
-{{- end }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -76,10 +62,9 @@ spec:
     matchLabels: {{- include "extender.selector" . | nindent 6 }}
   template:
     metadata:
-      {{- /* Ours win over the user's. */}}
       {{- $labels := include "extender.selector" . | fromYaml }}
-      labels: {{- merge $labels (.Values.podLabels | default dict) | toYaml | nindent 8 }}
-      annotations: {{- merge $annotations (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+      labels: {{- list $labels .Values.podLabels | include "extender.withTheUsers" | nindent 8 }}
+      annotations: {{- list $annotations .Values.podAnnotations | include "extender.withTheUsers" | nindent 8 }}
     spec:
       {{- /* It could not start if it had to place itself. */}}
       schedulerName: default-scheduler
@@ -204,4 +189,5 @@ spec:
   scopeSelector:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: {{ toJson $classes }}}
+{{- end }}
 {{- end }}

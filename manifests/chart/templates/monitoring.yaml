@@ -1,3 +1,4 @@
+{{- if include "extender.enabled" . }}
 {{- range $value, $kind := dict "serviceMonitor" "ServiceMonitor" "prometheusRule" "PrometheusRule" }}
 {{- $wanted := get $.Values $value }}
 {{- if $wanted.enabled }}
@@ -31,4 +32,5 @@ spec:
   selector: {{- include "extender.selector" . | nindent 4 }}
   ports:
     - {name: metrics, port: 8889, targetPort: metrics}
+{{- end }}
 {{- end }}

@@ -1,3 +1,4 @@
+{{- if include "extender.enabled" . }}
 {{- $name := include "extender.clusterName" . }}
 {{- $lease := print $name "-lease" -}}
 apiVersion: v1
@@ -49,4 +50,5 @@ subjects:
   - kind: ServiceAccount
     name: {{ include "extender.name" $ }}
     namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- if .Values.routing.enabled }}
+{{- if and (include "extender.enabled" .) .Values.routing.enabled }}
 {{- $name := include "extender.clusterName" . }}
 {{- $group := "admissionregistration.k8s.io" }}
 {{- $api := "" }}

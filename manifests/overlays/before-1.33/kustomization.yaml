@@ -9,6 +9,8 @@ configMapGenerator:
     behavior: merge
     files:
       - scheduler-config.yaml
+    options:
+      immutable: true
 patches:
   # kube-scheduler has no /readyz before 1.31.
   - target:

@@ -9,6 +9,8 @@ configMapGenerator:
     behavior: merge
     files:
       - scheduler-config.yaml
+    options:
+      immutable: true
 patches:
   - target:
       kind: Deployment
