@@ -20,6 +20,7 @@ log = structlog.get_logger()
 # time limit to land before anyone else can take over.
 ACTING_SHARE = 7 / 15
 RENEWAL_SHARE = 2 / 15
+READINESS_POLL = 0.1
 
 
 class Election:
@@ -52,6 +53,8 @@ class Election:
 
     async def run(self) -> None:
         while True:
+            while not self._ready():
+                await asyncio.sleep(READINESS_POLL)
             await self.step()
             await asyncio.sleep(self._duration * RENEWAL_SHARE)
 
