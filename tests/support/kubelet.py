@@ -19,6 +19,9 @@ from extender.sandbox.process import Process, free_port
 from tests.support.kubectl import kubectl
 from tests.support.waiting import eventually
 
+LONG_AGO = "2020-01-01T00:00:00Z"
+"""So that a ready pod counts as available without waiting out minReadySeconds."""
+
 
 class RunningPod:
     def __init__(self, plane, api, pod):
@@ -37,7 +40,7 @@ class RunningPod:
             await self.processes[name].wait_until(lambda n=name: self.passes(n, "readinessProbe"))
         await self.report(
             phase="Running",
-            conditions=[{"type": "Ready", "status": "True"}],
+            conditions=[{"type": "Ready", "status": "True", "lastTransitionTime": LONG_AGO}],
             containerStatuses=[container_status(name, ready=True) for name in self.processes],
         )
         return self
