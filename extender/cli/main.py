@@ -36,6 +36,8 @@ def _demo(arguments: argparse.Namespace) -> None:
         from extender.cli.demo import demo
     except ModuleNotFoundError as error:
         message = f"the demo needs {error.name}: install this package as {DISTRIBUTION}[demo]"
+        if error.name == "extender.cli.demo":
+            message = "the demo is not in the container image: run `make demo` in a checkout"
         raise CommandError(message) from error
     demo(arguments.bin_dir, keep=arguments.keep)
 
