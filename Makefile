@@ -9,7 +9,7 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test quick test-versions fuzz lint bench stubs overlays reasons pins image push
+.PHONY: demo test quick test-nodes test-versions fuzz lint bench stubs overlays reasons pins image push
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
@@ -19,6 +19,9 @@ test: $(VENV)/.dev
 
 quick: lint
 	$(BIN)/pytest --quiet --numprocesses=auto --dist=worksteal --ignore=tests/e2e $(ARGS)
+
+test-nodes: $(VENV)/.dev
+	@$(BIN)/python -m tests.nodes $(ARGS)
 
 test-versions: $(VENV)/.dev
 	for version in 1.30.3 1.32.3 1.34.3; do \
