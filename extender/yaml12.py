@@ -113,6 +113,14 @@ class Loader(yaml.SafeLoader):
         self.forward(1 + len(name[0]))
         return token(name[0], start, self.get_mark())
 
+    def process_directives(self) -> Any:
+        mark = self.peek_token().start_mark
+        version, tags = super().process_directives()
+        if version not in (None, (1, 1), (1, 2)):
+            problem = "found incompatible YAML document (version 1.1 or 1.2 is required)"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+        return version, tags
+
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         """Limits the depth, and lets an anchor be set again. An alias is shared, not copied."""
         if not isinstance(event := self.peek_event(), yaml.AliasEvent):

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
-from extender.pods.assembly import assemble
+from extender.pods.scheduling.assembly import assemble
 from extender.pods.simulation.placement import FILTER_RULES
 
 PAGE = Path(__file__).parents[1] / "docs/reasons.md"

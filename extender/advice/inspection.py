@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from extender.advice.installations import Installation
 from extender.kube.client import KubeClient
-from extender.pods.service import PodService
+from extender.pods.scheduling.service import PodService
 
 UNSEEN_HOLDS = (
     "This sees the room charged to claims that have a node, "
@@ -39,4 +39,4 @@ class Inspection:
         """List every kind, once."""
         self.progress.text = Progress().text
         await self.service.context.cache.fill_once()
-        self.service.volumes.rebuild_charges(inspecting=True)
+        self.service.volumes.rebuild(inspecting=True)

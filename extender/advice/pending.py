@@ -8,7 +8,7 @@ from extender.advice.simulation import Simulation
 from extender.engine.spelling import suggestion
 from extender.pods.pod import Pod
 from extender.pods.simulation.placement import Judgement
-from extender.pods.volumes.pinned import Pinned
+from extender.pods.volumes.reservations.reports import Pinned
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,7 +19,7 @@ from extender.cli.serve import options_of
 from extender.cli.settings import Settings
 from extender.errors import CommandError
 from extender.kube.client import ApiError, CredentialsError, connect
-from extender.pods.assembly import assemble
+from extender.pods.scheduling.assembly import assemble
 
 Command = Callable[[Inspection], Awaitable[Callable[[], None]]]
 """Works out its answer, and returns what prints it."""

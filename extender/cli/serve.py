@@ -11,8 +11,8 @@ from extender.cli.settings import Settings
 from extender.engine.budget import AT_ONCE
 from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
-from extender.pods.assembly import assemble
 from extender.pods.options import Headroom, Options
+from extender.pods.scheduling.assembly import assemble
 from extender.server.app import make_app
 from extender.server.listener import listening
 from extender.server.probes import make_probe_app

@@ -36,7 +36,8 @@ class Decision:
         self.viable = _meeting(fits, self._provisional)
         self.passed = _meeting(self.viable, self._preparatory)
         self.preparing = bool(self._preparatory) and some(self.viable) and not some(self.passed)
-        self._possible = possible
+        self.possible = possible
+        """Nodes that no final refusal keeps out."""
         self.contended = _meeting(
             fits & ~self.viable, self._preparatory if some(self.passed) else ()
         )
@@ -58,7 +59,7 @@ class Decision:
         """Why the workload has to be parked: it is undecided, or awaits answers."""
         if not self.awaits_answers or some(self.viable):
             return self.undecided
-        return next(c.refusal for c in self._unanswered if some(self._possible & ~c.passes))
+        return next(c.refusal for c in self._unanswered if some(self.possible & ~c.passes))
 
     @property
     def depends_on(self) -> set[Topic]:
@@ -99,6 +100,16 @@ class Decision:
     def scores(self, positions: Positions) -> Values:
         """0-10 for each of these nodes."""
         return self._ranking(positions).graded() if len(positions) else np.zeros(0, np.int64)
+
+    @property
+    def has_preferences(self) -> bool:
+        return not all(each.proportional for each in self._raw_scores)
+
+    def preferences(self, positions: Positions) -> Values:
+        """For each of these nodes, 0-100 from every ranking that is an order, and not an amount."""
+        orders = (each.values for each in self._raw_scores if not each.proportional)
+        graded = (Ranking(values[positions]).graded(100) for values in orders)
+        return sum(graded, np.zeros(len(positions), np.int64))
 
     def best(self, candidates: Candidates) -> str | None:
         """For a caller that chooses by itself. A tie goes to the node that is offered first."""

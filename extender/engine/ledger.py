@@ -1,24 +1,18 @@
-"""What each node has free, and what has been promised from it.
+"""What each node reports as free, and what is reserved from it.
 
-A thing that needs room has one key, and passes through up to three states:
-
-- a *hold*, on every node where it may land;
-- a *charge*, on the nodes where it does land;
-- *listed* in a node's own report, whose figures then include it.
-
-A key counts at most once per node. Its charge is kept while it is listed, and counts again if an
-older report turns up. Every method is idempotent.
+Whatever needs room has one key and one reservation. A node's report lists the keys that it
+already accounts for, and a reservation is not deducted there. So nothing counts twice, and a
+reservation counts again if an older report turns up.
 """
 
 import enum
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
-from numpy.typing import NDArray
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
 from extender.engine.nodes import UNKNOWN, Column, Mask, NodeIndex, Positions, Values, some
@@ -26,22 +20,21 @@ from extender.engine.signals import Clock, Signals, Topic
 
 Amounts = Mapping[str, int]
 """How much of each resource."""
-_Nominated = dict[tuple[str, int], Amounts]
-"""By key and position."""
 
 
 def more_room(resource: str) -> Topic:
-    """Some node has more of the resource after charges and nominations."""
+    """Some node has more of the resource, leaving tentative reservations aside."""
     return ("room", resource)
 
 
-def fewer_holds(resource: str) -> Topic:
-    """Less of the resource is in doubt: a hold ended, or a report caught up with a charge."""
-    return ("holds", resource)
+def less_in_doubt(resource: str) -> Topic:
+    """A tentative reservation of the resource has ended, or a report has caught up."""
+    return ("doubt", resource)
 
 
-def hold_settled(key: str) -> Topic:
-    return ("hold", key)
+def settled(key: str) -> Topic:
+    """The key's tentative reservation has ended or been replaced."""
+    return ("settled", key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,47 +44,43 @@ class Supply:
     """The keys that `free` already accounts for."""
 
 
-class HoldKind(enum.Enum):
-    """What a hold waits for."""
-
-    CHOSEN = enum.auto()
-    """One of its nodes is chosen."""
+class Phase(enum.Enum):
+    TENTATIVE = enum.auto()
+    """It may land on any of its candidates."""
     NOMINATED = enum.auto()
-    """One of its nodes is nominated for a preemption."""
-    PEERS_CHOSEN = enum.auto()
-    """Several of its nodes are chosen."""
-    PREPARED = enum.auto()
-    """Its workload comes back, to the nodes that were picked for it."""
-    CONFIRMED = enum.auto()
-    """One of its nodes is chosen, and it then lands on them all."""
+    """Its workload is nominated for a node."""
+    ASSUMED = enum.auto()
+    """Its nodes are settled, and it has yet to be made there."""
+    PROVISIONED = enum.auto()
+    """It exists, though its nodes may not report it yet."""
 
 
-_SLOW_KINDS = (HoldKind.PEERS_CHOSEN, HoldKind.PREPARED)
-"""They take too long to wait for."""
-
-
-class Hold(Struct, frozen=True):
+class Reservation(Struct, frozen=True, eq=False, gc=False):
+    phase: Phase
     amounts: Amounts
-    nodes: Mask
-    owners: frozenset[str]
-    """The workloads that may still act on it. Several can share one key."""
-    expires: float
-    kind: HoldKind = HoldKind.CHOSEN
-    since: float = -math.inf
+    nodes: tuple[str, ...] = ()
+    """Where it will be. Each name appears once."""
+    priority: int | None = None
+    """If set, those nodes are kept only against workloads of at most this priority."""
+    candidates: Mask | None = None
+    """The other nodes where it, or a further replica of it, may land."""
     likeliest: int = UNKNOWN
-    """The position at which it is expected to land, if any stands out."""
+    """The position of the candidate that is expected to win, if any stands out."""
+    decided_at: float = -math.inf
+    """When the candidates were named, if the winner should show within moments."""
 
 
 class Room(Struct, frozen=True):
-    """One resource on every node, as one workload sees it: its own promises are left out."""
+    """One resource on every node, as one workload sees it: its own reservations are left out."""
 
     wanted: Values
     reported: Values
     after_charges: Values
-    """And after nominations."""
+    """Less the reservations whose nodes are known."""
     after_holds: Values
+    """Less the tentative ones too."""
     expected: Values
-    """The holds again, each only on its likeliest node."""
+    """The tentative reservations again, each only on its likeliest node."""
     wanted_everywhere: bool
     """False if some node may list all of it already."""
 
@@ -100,48 +89,22 @@ class Room(Struct, frozen=True):
         return fits if self.wanted_everywhere else fits | (self.wanted == 0)
 
 
-@dataclass(frozen=True, slots=True)
-class Promise:
-    key: str
-    amount: int
-    positions: Sequence[int] | NDArray[np.intp]
-    firm: bool
-    """A charge or a nomination, and not a hold."""
-    nominated: bool = False
-
-
-class _Charge(Struct, frozen=True):
-    amounts: Amounts
-    positions: tuple[int, ...]
-
-
-class _Nomination(Struct, frozen=True):
-    needs: Mapping[str, Amounts]
-    position: int
-    priority: int
-
-
 class _Account:
+    """One resource."""
+
     def __init__(self, index: NodeIndex) -> None:
         self.free = Column(index, np.int64)
-        self.charged = Column(index, np.int64)
+        self.reserved = Column(index, np.int64)
         self.unreported: dict[tuple[str, int], int] = {}
-        """The parts of `charged`, by key and position."""
-        self.held = Column(index, np.int64)
+        """The parts of `reserved`, by key and position."""
+        self.by_priority: dict[int, Column[np.int64]] = defaultdict(lambda: Column(index, np.int64))
+        self.tentative = Column(index, np.int64)
         self.expected = Column(index, np.int64)
         self.listed: dict[int, frozenset[str]] = {}
         self.listed_on: dict[str, tuple[int, ...]] = {}
         self.sites = Column(index, np.intp)
         """For the nodes that draw on one supply: the position of the first. Else 0."""
         self.shared = False
-
-    def all_sites(self) -> Positions:
-        sites = self.sites.values
-        return np.where(sites, sites, np.arange(len(sites)))
-
-    def unlisted(self, key: str, positions: Iterable[int]) -> list[int]:
-        listed_on = self.listed_on.get(key, ())
-        return [position for position in positions if position not in listed_on]
 
 
 class Ledger:
@@ -152,14 +115,12 @@ class Ledger:
         self._accounts: dict[str, _Account] = defaultdict(lambda: _Account(index))
         self._reported: dict[str, set[str]] = defaultdict(set)
         """The resources of each reporter."""
-        self._holds: dict[str, Hold] = {}
-        self._charges: dict[str, _Charge] = {}
-        self._nominations: dict[str, _Nomination] = {}
-        self._charged_at = Column(index, np.float64)
-
-    @property
-    def holds(self) -> Mapping[str, Hold]:
-        return self._holds
+        self.reservations: dict[str, Reservation] = {}
+        """Change it only with `put`."""
+        self.tentative: dict[str, Reservation] = {}
+        """Those that have candidates."""
+        self.with_priority: dict[str, Reservation] = {}
+        self._reserved_at = Column(index, np.float64, keeps_nodes=False)
 
     def report(self, node: str, supplies: Mapping[str, Supply], reporter: str = "") -> None:
         """Replace what that reporter says of a node. A resource left out is one that it lacks."""
@@ -168,114 +129,93 @@ class Ledger:
         for resource in self._reported[reporter]:
             account = self._accounts[resource]
             supply = supplies.get(resource, Supply(0))
-            free, charged = account.free.values, account.charged.values
-            was_free, was_charged = free[position], charged[position]
+            free, reserved = account.free.values, account.reserved.values
+            was_free, was_reserved = free[position], reserved[position]
             free[position] = supply.free
-            self._relist(resource, position, supply.listed)
-            if free[position] - charged[position] > was_free - was_charged:
+            self._relist(resource, node, supply.listed)
+            if free[position] - reserved[position] > was_free - was_reserved:
                 self._signals.emit(more_room(resource))
-            if free[position] != was_free or charged[position] != was_charged:
-                self._signals.emit(fewer_holds(resource))
+            if free[position] != was_free or reserved[position] != was_reserved:
+                self._signals.emit(less_in_doubt(resource))
 
-    def report_common(self, resource: str, positions: Positions, free: int) -> None:
-        """One supply that these nodes draw on together, and that lists nothing."""
+    def report_common(self, resource: str, positions: Positions, free: int | None) -> None:
+        """One supply that these nodes draw on together, and that lists nothing. None ends it."""
         account = self._accounts[resource]
-        site = positions[0] if len(positions) > 1 else 0
+        site = positions[0] if len(positions) > 1 and free is not None else 0
         regrouped = some(account.sites.values[positions] != site)
-        was_free = account.free.values[positions]
+        was_free, free = account.free.values[positions], free or 0
         account.sites.values[positions], account.free.values[positions] = site, free
-        account.shared |= len(positions) > 1
+        account.shared |= bool(site)
         if regrouped or some(was_free < free):
             self._signals.emit(more_room(resource))
         if regrouped or some(was_free != free):
-            self._signals.emit(fewer_holds(resource))
+            self._signals.emit(less_in_doubt(resource))
 
-    def charge(self, key: str, amounts: Amounts, nodes: Iterable[str]) -> None:
-        positions = tuple(sorted({self._index.add(node) for node in nodes}))
-        self._replace_charge(key, _Charge(amounts, positions))
-
-    def discharge(self, key: str) -> None:
-        self._replace_charge(key, None)
-
-    def hold(self, key: str, hold: Hold) -> None:
-        self.release(key)
-        self._holds[key] = hold
-        self._count_hold(key, hold, +1)
-
-    def release(self, key: str) -> None:
-        if hold := self._holds.pop(key, None):
-            self._count_hold(key, hold, -1)
-            self._signals.emit(hold_settled(key))
-            for resource in hold.amounts:
-                self._signals.emit(fewer_holds(resource))
-
-    def expire(self) -> dict[str, Hold]:
-        """Release the holds whose time is up, and return them."""
-        now = self._clock()
-        expired = {key: hold for key, hold in self._holds.items() if hold.expires <= now}
-        for key in expired:
-            self.release(key)
-        return expired
-
-    def nominate(self, owner: str, needs: Mapping[str, Amounts], node: str, priority: int) -> None:
-        """Keep room on one node against workloads of equal or lower priority."""
-        self.withdraw(owner)
-        if needs:
-            self._nominations[owner] = _Nomination(needs, self._index.add(node), priority)
-
-    def withdraw(self, owner: str) -> None:
-        if nomination := self._nominations.pop(owner, None):
-            for amounts in nomination.needs.values():
-                for resource in amounts:
-                    self._signals.emit(more_room(resource))
+    def put(self, key: str, new: Reservation | None) -> None:
+        """Replace the key's reservation, or with None end it."""
+        old = self.reservations.pop(key, None)
+        was_tentative, was_ranked = self.tentative.pop(key, None), self.with_priority.pop(key, None)
+        if new:
+            self.reservations[key] = new
+            if new.candidates is not None:
+                self.tentative[key] = new
+            if new.priority is not None:
+                self.with_priority[key] = new
+        change: dict[tuple[str, int], int] = defaultdict(int)
+        for each, sign in ((old, -1), (new, +1)):
+            if each:
+                self._count(key, each, sign, change)
+        for (resource, position), amount in change.items():
+            self._reserve(resource, key, position, amount)
+            if amount < 0:
+                self._signals.emit(more_room(resource))
+        if was_ranked and not (new and (new.nodes, new.priority) == _terms(was_ranked)):
+            for resource in was_ranked.amounts:
+                self._signals.emit(more_room(resource))
+        if was_tentative and not (new and new.candidates is was_tentative.candidates):
+            self._signals.emit(settled(key))
+            for resource in was_tentative.amounts:
+                self._signals.emit(less_in_doubt(resource))
 
     def room(self, needs: Mapping[str, Amounts], priority: int) -> dict[str, Room]:
         """The room in each resource that a workload needs, given its amounts by key."""
-        nominated = self._nominated(priority)
-        rooms = {}
-        for amounts in needs.values():
-            for resource in amounts:
-                if resource not in rooms:
-                    rooms[resource] = self._room(resource, needs, nominated)
-        return rooms
+        resources = dict.fromkeys(each for amounts in needs.values() for each in amounts)
+        return {resource: self._room(resource, needs, priority) for resource in resources}
 
-    def promises(
-        self, resource: str, needs: Mapping[str, Amounts], priority: int
-    ) -> Iterator[Promise]:
-        """What `room` deducts, one by one: for a resource that comes in indivisible pieces."""
-        nominated = {k: each.get(resource, 0) for k, each in self._nominated(priority).items()}
-        for (key, at), amount in (self._accounts[resource].unreported | nominated).items():
-            if amount and key not in needs:
-                yield Promise(key, amount, [at], firm=True, nominated=(key, at) in nominated)
-        for key, hold in self._holds.items():
-            if resource in hold.amounts and key not in needs:
-                positions = np.flatnonzero(self._held_nodes(key, hold))
-                yield Promise(key, hold.amounts[resource], positions, firm=False)
+    def unreported(self, resource: str) -> Mapping[tuple[str, int], int]:
+        """By key and position: what is reserved against everyone, and not yet reported."""
+        return self._accounts[resource].unreported
 
     def charges_on(self, node: str, resource: str) -> dict[str, int]:
-        """Those that the node's supply has not reported yet."""
+        """By key: the same, for one node's supply."""
         at, account = self._index.add(node), self._accounts[resource]
         sites, site = account.sites.values, account.sites.values[at]
-        charges = account.unreported.items()
-        return {
-            key: size for (key, on), size in charges if on == at or (site and sites[on] == site)
-        }
+        parts = account.unreported.items()
+        return {key: size for (key, on), size in parts if on == at or (site and sites[on] == site)}
+
+    def candidates_of(self, reservation: Reservation) -> Mask:
+        candidates = reservation.candidates
+        if candidates is None:
+            return self._index.nowhere()
+        candidates = self._index.resized(candidates)
+        return (
+            candidates & ~self._index.only(reservation.nodes) if reservation.nodes else candidates
+        )
 
     def listed_on(self, resource: str, key: str) -> Sequence[int]:
         return self._accounts[resource].listed_on.get(key, ())
 
     def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> list[Awaited]:
-        """The end of each recent hold that competes with these needs on one of these nodes."""
+        """The end of each fresh tentative reservation that competes for room on these nodes."""
         resources = {resource for amounts in needs.values() for resource in amounts}
         overdue = self._clock() - AT_ONCE
         return [
-            Awaited(hold_settled(key), hold.since + AT_ONCE, free_until=hold.since + BRIEF)
-            for key, hold in self._holds.items()
-            if hold.since > overdue
-            and hold.kind not in _SLOW_KINDS
+            Awaited(settled(key), each.decided_at + AT_ONCE, free_until=each.decided_at + BRIEF)
+            for key, each in self.tentative.items()
+            if each.decided_at > overdue
             and key not in needs
-            and not resources.isdisjoint(hold.amounts)
-            and (self._held_nodes(key, hold) & nodes[: len(hold.nodes)]).any()
+            and not resources.isdisjoint(each.amounts)
+            and some(self.candidates_of(each) & nodes)
         ]
 
     def reported_fits(self, key: str, amounts: Amounts, position: int) -> bool:
@@ -287,64 +227,54 @@ class Ledger:
         )
 
     def charged_since(self, moment: float) -> Mask:
-        """The nodes that took a new charge after that moment."""
-        return self._charged_at.values > moment
+        """The nodes on which more was reserved against everyone after that moment."""
+        return self._reserved_at.values > moment
 
-    def _room(self, resource: str, needs: Mapping[str, Amounts], nominated: _Nominated) -> Room:
+    def _room(self, resource: str, needs: Mapping[str, Amounts], priority: int) -> Room:
         account = self._accounts[resource]
         reported = account.free.values
-        wanted = np.zeros(len(reported), np.int64)
-        wanted_everywhere = False
-        firm = reported - account.charged.values
-        held, expected = account.held.values, account.expected.values.copy()
+        wanted, wanted_everywhere = np.zeros(len(reported), np.int64), False
+        left = reported - account.reserved.values
+        tentative, expected = account.tentative.values, account.expected.values.copy()
         for key, amounts in needs.items():
             if amount := amounts.get(resource):
                 wanted += amount
                 wanted_everywhere |= key not in account.listed_on
                 for position in account.listed_on.get(key, ()):
                     wanted[position] -= amount
-            if charge := self._charges.get(key):
-                firm[account.unlisted(key, charge.positions)] += charge.amounts.get(resource, 0)
-            if hold := self._holds.get(key):
-                nodes, held = self._held_nodes(key, hold), held.copy()
-                held[: len(nodes)] -= nodes * hold.amounts.get(resource, 0)
-                expected[hold.likeliest] -= nodes[hold.likeliest] * hold.amounts.get(resource, 0)
-        for (key, position), amounts in nominated.items():
-            if key not in needs:
-                firm[position] -= amounts.get(resource, 0)
+            if own := self.reservations.get(key):
+                outranks = own.priority is not None and own.priority >= priority
+                for position in map(self._index.find, own.nodes):
+                    left[position] += account.unreported.get((key, position), 0)
+                    left[position] += outranks * own.amounts.get(resource, 0)
+                if own.candidates is not None:
+                    in_doubt = self.candidates_of(own) * own.amounts.get(resource, 0)
+                    tentative = tentative - in_doubt
+                    expected[own.likeliest] -= in_doubt[own.likeliest]
+        for theirs, kept in account.by_priority.items():
+            if theirs >= priority:
+                left -= kept.values
         if account.shared:
-            firm, held = self._pooled(resource, needs, reported - firm)
-        return Room(wanted, reported, firm, firm - held, expected, wanted_everywhere)
+            left, tentative = self._pooled(resource, needs, reported - left)
+        return Room(wanted, reported, left, left - tentative, expected, wanted_everywhere)
 
     def _pooled(self, resource: str, own: Container[str], taken: Values) -> tuple[Values, Values]:
-        """What one node of a common supply loses, they all do. A hold counts once per supply."""
+        """What one node of a common supply loses, they all do. A key counts once per supply."""
         account = self._accounts[resource]
-        sites = account.all_sites()
-        charged, held = np.zeros_like(taken), np.zeros_like(taken)
-        np.add.at(charged, sites, taken)
-        for key, hold in self._holds.items():
-            if key not in own and (amount := hold.amounts.get(resource)):
-                touched = np.zeros(len(sites), np.bool_)
-                touched[sites[: len(hold.nodes)][hold.nodes]] = True
-                if charge := self._charges.get(key):
-                    touched[sites[list(charge.positions)]] = False
-                held[touched] += amount
-        return account.free.values - charged[sites], held[sites]
+        sites = account.sites.values
+        sites = np.where(sites, sites, np.arange(len(sites)))
+        reserved, tentative = np.zeros_like(taken), np.zeros_like(taken)
+        np.add.at(reserved, sites, taken)
+        for key, each in self.tentative.items():
+            if key not in own and (amount := each.amounts.get(resource)):
+                touched = self._index.nowhere()
+                touched[sites[self.candidates_of(each)]] = True
+                touched[sites[self._index.positions(each.nodes)]] = False
+                tentative[touched] += amount
+        return account.free.values - reserved[sites], tentative[sites]
 
-    def _nominated(self, priority: int) -> _Nominated:
-        nominated = {}
-        for nomination in self._nominations.values():
-            if nomination.priority < priority:
-                continue
-            at = nomination.position
-            for key, amounts in nomination.needs.items():
-                hold = self._holds.get(key)
-                if key not in self._charges and not (hold and some(hold.nodes[at : at + 1])):
-                    nominated[key, at] = amounts
-        return nominated
-
-    def _relist(self, resource: str, position: int, listed: frozenset[str]) -> None:
-        account = self._accounts[resource]
+    def _relist(self, resource: str, node: str, listed: frozenset[str]) -> None:
+        account, position = self._accounts[resource], self._index.add(node)
         before = account.listed.pop(position, frozenset())
         if listed:
             account.listed[position] = listed
@@ -352,58 +282,37 @@ class Ledger:
             elsewhere = tuple(at for at in account.listed_on.pop(key, ()) if at != position)
             if listed_on := (*elsewhere, position) if key in listed else elsewhere:
                 account.listed_on[key] = listed_on
-            charge = self._charges.get(key)
-            if charge and position in charge.positions:
-                amount = charge.amounts.get(resource, 0)
-                self._add_charged(resource, key, position, -amount if key in listed else amount)
+            each = self.reservations.get(key)
+            if each and each.priority is None and node in each.nodes:
+                amount = each.amounts.get(resource, 0)
+                self._reserve(resource, key, position, -amount if key in listed else amount)
 
-    def _replace_charge(self, key: str, new: _Charge | None) -> None:
-        old = self._charges.get(key)
-        if new == old:
-            return
-        if hold := self._holds.get(key):
-            self._count_hold(key, hold, -1)
-        if new:
-            self._charges[key] = new
-        else:
-            del self._charges[key]
-        if hold:
-            self._count_hold(key, hold, +1)
-
-        change: dict[tuple[str, int], int] = defaultdict(int)
-        for charge, sign in ((old, -1), (new, +1)):
-            if not charge:
-                continue
-            for resource, amount in charge.amounts.items():
-                for position in self._accounts[resource].unlisted(key, charge.positions):
+    def _count(
+        self, key: str, reservation: Reservation, sign: int, change: dict[tuple[str, int], int]
+    ) -> None:
+        """Count its candidates at once, and add what its nodes lose to `change`."""
+        positions = [self._index.add(node) for node in reservation.nodes]
+        candidates = None if reservation.candidates is None else self.candidates_of(reservation)
+        for resource, amount in reservation.amounts.items():
+            account = self._accounts[resource]
+            for position in positions:
+                if reservation.priority is not None:
+                    account.by_priority[reservation.priority].values[position] += sign * amount
+                elif position not in account.listed_on.get(key, ()):
                     change[resource, position] += sign * amount
-        for (resource, position), amount in change.items():
-            self._add_charged(resource, key, position, amount)
-            if amount < 0:
-                self._signals.emit(more_room(resource))
+            if candidates is not None and amount:
+                account.tentative.values[:] += candidates * (sign * amount)
+                if some(candidates[reservation.likeliest : reservation.likeliest + 1]):
+                    account.expected.values[reservation.likeliest] += sign * amount
 
-    def _add_charged(self, resource: str, key: str, position: int, amount: int) -> None:
+    def _reserve(self, resource: str, key: str, position: int, amount: int) -> None:
         account = self._accounts[resource]
-        account.charged.values[position] += amount
+        account.reserved.values[position] += amount
         if remaining := account.unreported.pop((key, position), 0) + amount:
             account.unreported[key, position] = remaining
         if amount > 0:
-            self._charged_at.values[position] = self._clock()
+            self._reserved_at.values[position] = self._clock()
 
-    def _held_nodes(self, key: str, hold: Hold) -> Mask:
-        charge = self._charges.get(key)
-        if not charge:
-            return hold.nodes
-        nodes = hold.nodes.copy()
-        nodes[[position for position in charge.positions if position < len(nodes)]] = False
-        return nodes
 
-    def _count_hold(self, key: str, hold: Hold, sign: int) -> None:
-        nodes = self._held_nodes(key, hold)
-        ones = nodes.astype(np.int64)
-        for resource, amount in hold.amounts.items():
-            account = self._accounts[resource]
-            held = account.held.values[: len(nodes)]
-            held += ones * (sign * amount)
-            if nodes[hold.likeliest]:
-                account.expected.values[hold.likeliest] += sign * amount
+def _terms(reservation: Reservation) -> tuple[tuple[str, ...], int | None]:
+    return reservation.nodes, reservation.priority

@@ -6,8 +6,10 @@ import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, TypeVar
 
+from extender.engine.deadlines import Deadlines
 from extender.engine.pacing import Backoff
 from extender.engine.signals import Clock, Topic
 
@@ -42,40 +44,11 @@ class Entry(Generic[T]):
     """The first in which it may be taken."""
 
 
-class _Alarms:
-    """At most one moment per uid."""
-
-    def __init__(self) -> None:
-        self._moments: dict[str, float] = {}
-        self._heap: list[tuple[float, str]] = []
-
-    def __contains__(self, uid: str) -> bool:
-        return uid in self._moments
-
-    def set(self, uid: str, moment: float) -> None:
-        self._moments[uid] = moment
-        heapq.heappush(self._heap, (moment, uid))
-
-    def cancel(self, uid: str) -> None:
-        self._moments.pop(uid, None)
-
-    def earliest(self) -> float:
-        while self._heap and self._moments.get(self._heap[0][1]) != self._heap[0][0]:
-            heapq.heappop(self._heap)
-        return self._heap[0][0] if self._heap else float("inf")
-
-    def ringing(self, now: float) -> Iterator[str]:
-        while self.earliest() <= now:
-            _, uid = heapq.heappop(self._heap)
-            del self._moments[uid]
-            yield uid
-
-
 class RequeueMap(Generic[T]):
     """An entry is due once, however many causes fire. Higher priority, then older, goes first.
 
-    But one that was taken in vain waits for the others that are due, or a crowd that each change
-    makes due again would keep all below it from their turn.
+    But one that was dequeued and needed no write waits for the others that are due. Otherwise a
+    crowd that each change makes due again would keep all below it from their turn.
     """
 
     def __init__(
@@ -83,7 +56,6 @@ class RequeueMap(Generic[T]):
     ) -> None:
         self._backoff = backoff
         self._capacity = capacity
-        self._clock = clock
         self._on_give_up = on_give_up
         self._entries: dict[str, Entry[T]] = {}
         self._by_priority: dict[int, dict[str, None]] = defaultdict(dict)
@@ -93,8 +65,8 @@ class RequeueMap(Generic[T]):
         self._changed: set[Topic] = set()
         self._queue: list[tuple[int, bool, int, int, str]] = []
         self._round = 0
-        self._timers = _Alarms()
-        self._retries = _Alarms()
+        self._timers = Deadlines(clock)
+        self._retries = Deadlines(clock)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -168,11 +140,11 @@ class RequeueMap(Generic[T]):
 
     def postpone(self, entry: Entry[T], cause: Cause, seconds: float) -> None:
         if self._entries.get(entry.uid) is entry:
-            self._retries.set(entry.uid, self._clock() + seconds)
+            self._retries.after(entry.uid, seconds, partial(self._enqueue, entry))
             self.make_due(entry.uid, cause)
 
     def yield_turn(self, entry: Entry[T]) -> None:
-        """It was taken in vain."""
+        """Put an entry that was dequeued but needed no write behind the others that are due."""
         entry.round = self._round + 1
 
     def pop(self) -> tuple[Entry[T], Cause] | None:
@@ -189,25 +161,24 @@ class RequeueMap(Generic[T]):
 
     def next_alarm(self) -> float:
         """Seconds until time alone makes an entry due; infinite if it never will."""
-        return max(min(self._timers.earliest(), self._retries.earliest()) - self._clock(), 0)
+        return min(self._timers.seconds_to_next(), self._retries.seconds_to_next())
 
     def _collect(self) -> None:
         while self._changed:
             for uid in self._by_topic.get(self._changed.pop(), ()):
                 self.make_due(uid, Cause.CHANGE)
-        now = self._clock()
-        for uid in self._retries.ringing(now):
-            self._enqueue(self._entries[uid])
-        for uid in self._timers.ringing(now):
-            entry = self._entries[uid]
-            if entry.due is Cause.TIMER:  # The last try has not gone out yet, so this is none.
-                self._start_timer(entry)
-            elif self._backoff.exhausted(entry.tries):
-                self._give_up(entry)
-            else:
-                entry.tries += 1
-                self.make_due(uid, Cause.TIMER)
-                self._start_timer(entry)
+        self._retries.run_due()
+        self._timers.run_due()
+
+    def _on_timer(self, entry: Entry[T]) -> None:
+        if entry.due is Cause.TIMER:  # The last try has not gone out yet, so this is none.
+            self._start_timer(entry)
+        elif self._backoff.exhausted(entry.tries):
+            self._give_up(entry)
+        else:
+            entry.tries += 1
+            self.make_due(entry.uid, Cause.TIMER)
+            self._start_timer(entry)
 
     def _enqueue(self, entry: Entry[T]) -> None:
         failing = entry.failures >= FAILURES_BEFORE_LAST
@@ -215,7 +186,8 @@ class RequeueMap(Generic[T]):
         heapq.heappush(self._queue, (*turn, entry.uid))
 
     def _start_timer(self, entry: Entry[T]) -> None:
-        self._timers.set(entry.uid, self._clock() + self._backoff.delay(entry.tries))
+        delay = self._backoff.delay(entry.tries)
+        self._timers.after(entry.uid, delay, partial(self._on_timer, entry))
 
     def _give_up(self, entry: Entry[T]) -> None:
         self._timers.cancel(entry.uid)

@@ -26,6 +26,8 @@ from extender.kube.outline import ItemSplitter, salvage
 from extender.kube.retries import Retries, pause_after_disconnection, pause_asked_by
 
 # Below kube-scheduler's httpTimeout, so that it hears why a bind failed.
+USER_AGENT = "kube-placement-extender"
+"""The API server also records it as the manager of the fields that we write."""
 REQUEST_TIMEOUT = 8.0
 CONNECTIONS = 512
 CALLS_PER_NAMESPACE = 64
@@ -254,7 +256,7 @@ async def connect(
         raise CredentialsError(f"{source}: {' '.join(str(error).split())}") from error
     async with aiohttp.ClientSession(
         connector=_connector(access),
-        headers={"User-Agent": "kube-placement-extender", "Accept": JSON},
+        headers={"User-Agent": USER_AGENT, "Accept": JSON},
         skip_auto_headers=() if access.compression else ("Accept-Encoding",),
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=2**21,

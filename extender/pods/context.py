@@ -5,6 +5,7 @@ import time
 from prometheus_client import CollectorRegistry
 
 from extender.engine.budget import WaitBudget
+from extender.engine.deadlines import Deadlines
 from extender.engine.ledger import Ledger
 from extender.engine.nodes import NodeIndex
 from extender.engine.signals import Clock, Signals
@@ -15,6 +16,8 @@ from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
 from extender.kube.resources import CLAIMS, NODES, PODS
 from extender.pods.claims import read_claim
+from extender.pods.cluster.assumed import AssumedPods
+from extender.pods.cluster.in_flight import InFlight
 from extender.pods.cluster.model import LiveModel, Model
 from extender.pods.deferred import DeferredWork
 from extender.pods.node_labels import NodeLabels
@@ -38,6 +41,7 @@ class Context:
         self.events = EventPoster(client, clock)
         self.events.muted = True
         self.faults = Faults(self.events, self.metrics)
+        self.deadlines = Deadlines(clock, self.faults.shield)
         pacing = Pacing.within(options.max_cache_age)
         self.cache = Cache(client, self.signals.emit, pacing, clock, self.faults)
         self.acting = False
@@ -48,5 +52,10 @@ class Context:
         self.claims = self.cache.watch(CLAIMS, lambda raw: read_claim(raw, self.claim_annotations))
         self.nodes = self.cache.watch(NODES, read_node)
         self.node_labels = NodeLabels(self.nodes)
-        self.model: Model = LiveModel(self.pods, self.nodes, self.index, self.signals, clock)
+        live = LiveModel(self.pods, self.nodes, self.index, self.signals, clock)
+        self.model: Model = live
+        self.assumed = AssumedPods(
+            self.pods, self.index, self.signals, self.deadlines, clock, options.hold_timeout
+        )
+        self.in_flight = InFlight(live, self.pods, self.assumed)
         self.node_verdicts = self.model.nodes.verdicts

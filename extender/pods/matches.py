@@ -102,8 +102,9 @@ class MatchTracker(Generic[Q, P]):
 
     def move(self, namespace: str, old: P | None, new: P | None) -> None:
         """Call it for each change to what `objects` gives."""
-        if old and new and (old.node, old.labels) == (new.node, new.labels):
+        if not self.tracked or (old and new and (old.node, old.labels) == (new.node, new.labels)):
             return
+        self._drop_idle()
         for selector, matches in self.tracked.get(namespace, {}).items():
             was = old.node if old and old.node and self._selects(selector, old) else ""
             now = new.node if new and new.node and self._selects(selector, new) else ""
@@ -115,7 +116,7 @@ class MatchTracker(Generic[Q, P]):
             if min(counts) <= 1:
                 self._signals.emit(matches.topic)
 
-    def tick(self) -> None:
+    def _drop_idle(self) -> None:
         now = self._clock()
         if now >= self._next_sweep:
             self._next_sweep = now + IN_USE

@@ -21,6 +21,12 @@ UNREADABLE: Rule[Any] = Rule(
     waits_for="the object to be mended",
     remedy="correct the field that is named",
 )
+UNSEEN: Rule[Any] = Rule(
+    "unseen",
+    requires="The pod's claims and their PersistentVolumes have been seen",
+    waits_for="its claim or PersistentVolume to exist",
+    remedy="create it",
+)
 
 
 class PodPlugin(Plugin[Pod]):
@@ -31,7 +37,7 @@ class PodPlugin(Plugin[Pod]):
         """What can have gone wrong for this node since filter passed it."""
         return None
 
-    def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
+    def filtered(self, pod: Pod, passed: Sequence[str], *, parked: bool) -> None:
         """filter has answered for a pod, whether or not the plugin had anything to say."""
 
     def binding(self, pod: Pod, node: str) -> AbstractAsyncContextManager[None]:
@@ -40,9 +46,6 @@ class PodPlugin(Plugin[Pod]):
 
     def start(self) -> None:
         """The caches are filled and we lead, for the first time or again."""
-
-    def tick(self) -> None:
-        """Time has passed."""
 
     async def run(self) -> None:
         """Background work, until it is cancelled. It rests unless `context.acting`."""

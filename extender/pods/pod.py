@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 
 import orjson
 from msgspec import Struct
@@ -52,6 +53,8 @@ class Pod(Struct, frozen=True):
     has_soft_constraints: bool
     node: str
     nominated_node: str
+    nominated_by: str
+    """The field manager that wrote the nomination, if the managed fields say."""
     waiting: bool
     """Pending, unbound and not being deleted."""
     preempts: bool
@@ -87,6 +90,7 @@ def read_pod(pod: Fields) -> Pod:
     node = sys.intern(spec.text("nodeName"))
     phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
     waiting = phase in ("", "Pending") and not node and not deleting
+    nominated = status.text("nominatedNodeName")
     outcome = _outcome(status) if waiting else ""
     finalizers = _our_finalizers(metadata)
     # Most pods have neither, and every pod is read on its way through filter.
@@ -112,7 +116,8 @@ def read_pod(pod: Fields) -> Pod:
         keeps_apart=has_wishes and bool(claims) and _keeps_apart(spec),
         has_soft_constraints=has_wishes and _has_soft_constraints(spec),
         node=node,
-        nominated_node=status.text("nominatedNodeName"),
+        nominated_node=nominated,
+        nominated_by=_nominator(metadata) if nominated not in ("", node) else "",
         waiting=waiting,
         preempts=waiting and spec.text("preemptionPolicy") != "Never",
         attempted=bool(outcome),
@@ -133,6 +138,14 @@ def unreadable_pod(metadata: Fields, problem: str) -> Pod:
     """Enough of it to be refused."""
     identity = {key: metadata.text(key) for key in ("name", "namespace", "uid")}
     return replace(read_pod(Fields({"metadata": identity})), problem=problem)
+
+
+def _nominator(metadata: Fields) -> str:
+    with suppress(FieldError):  # Managed fields need not be usable JSON.
+        for entry in metadata.children("managedFields"):
+            if entry.child("fieldsV1").child("f:status").has("f:nominatedNodeName"):
+                return entry.text("manager")
+    return ""
 
 
 def _our_annotations(metadata: Fields) -> Mapping[str, str]:

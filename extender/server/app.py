@@ -6,7 +6,7 @@ from functools import partial
 from aiohttp import web
 from prometheus_client import Histogram
 
-from extender.pods.service import PodService
+from extender.pods.scheduling.service import PodService
 from extender.server.probes import probe_routes
 from extender.server.replies import host_scores, relative_scores
 from extender.server.verbs import FORESEEN, Answer, Verbs, error_reply

@@ -14,7 +14,7 @@ from extender.kube.client import REQUEST_TIMEOUT
 from extender.kube.outline import TooLarge
 from extender.kube.retries import retries_within
 from extender.pods.plugin import BindError
-from extender.pods.service import PodService
+from extender.pods.scheduling.service import PodService
 from extender.server import replies, wire
 from extender.server.encoding import reply
 

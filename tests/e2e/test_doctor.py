@@ -10,7 +10,7 @@ from extender.advice.inspection import Inspection, Progress
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
 from extender.kube.client import connect
-from extender.pods.assembly import assemble
+from extender.pods.scheduling.assembly import assemble
 from extender.sandbox import objects
 from extender.sandbox.control_plane import shipped_scheduler_config
 from tests.support.doctor import report

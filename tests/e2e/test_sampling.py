@@ -1,13 +1,9 @@
 """Clusters so large that kube-scheduler offers a sample."""
 
-import asyncio
 from collections import Counter
 
 import pytest
 
-from extender.pods.sampling.line import HEAD_START, REACH
-from extender.pods.sampling.search import TRIES_IN_A_ROW
-from extender.pods.wake_patches import NO_NODE
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import decided, placed
@@ -41,16 +37,6 @@ async def nominated(cluster):
         if (node := pod["status"].get("nominatedNodeName"))
         not in (None, pod["spec"].get("nodeName"))
     }
-
-
-async def first_nominations(api, name, count):
-    """The first so many nodes that the pod is nominated for."""
-    nodes = set()
-    async for _, pod in api.watch("Pod", fieldSelector=f"metadata.name={name}"):
-        nodes |= {pod["status"].get("nominatedNodeName")} - {None, NO_NODE}
-        if len(nodes) == count:
-            break
-    return nodes
 
 
 async def none_nominated(cluster):
@@ -95,7 +81,7 @@ async def test_pinned_pods_are_nominated_before_they_are_tried(cluster):
 
 
 @pytest.mark.parametrize("policy", ["PreemptLowerPriority", "Never"])
-async def test_it_moves_on_from_rejected_nodes_and_returns_to_one_that_is_freed(cluster, policy):
+async def test_it_passes_over_busy_nodes_and_returns_to_one_that_is_freed(cluster, policy):
     api, busy = cluster.api, [f"busy{number}" for number in range(6)]
     await large(cluster, with_room=[*busy, "tainted"])
     await cluster.storage.add_node("small", objects.node("small", "1"), HDD=10 * GIB)
@@ -108,20 +94,17 @@ async def test_it_moves_on_from_rejected_nodes_and_returns_to_one_that_is_freed(
     await cluster.submit([objects.claim("first", "1Gi")], **wishes)
     assert await placed(api, "first") == "small"
     before = await cluster.metric("extender_nominations_total")
-    tried = asyncio.create_task(first_nominations(api, "second", len(busy)))
     await cluster.submit([objects.claim("second", "20Gi")], **wishes)
-    assert await asyncio.wait_for(tried, 60) == set(busy)
     await decided(api, ["second"])
     await none_nominated(cluster)
-    # A cycle that was already under way clears a nomination untried, so some are made twice.
-    assert await cluster.metric("extender_nominations_total") - before < TRIES_IN_A_ROW
+    assert await cluster.metric("extender_nominations_total") == before
 
     await api.delete("Pod", "on-busy3")
     assert await placed(api, "second", timeout=30) == "busy3"
     await none_nominated(cluster)
 
 
-async def test_with_a_shortlist_of_one_a_queue_is_nominated_and_fills_the_pools_exactly(cluster):
+async def test_with_a_shortlist_of_one_a_queue_fills_the_pools_exactly(cluster):
     busy, free = ([f"{kind}{number}" for number in range(40)] for kind in ("busy", "free"))
     await large(cluster, 440, busy, gib=1000)  # Our best nodes, which kube-scheduler rejects.
     await occupy(cluster, busy)
@@ -131,7 +114,6 @@ async def test_with_a_shortlist_of_one_a_queue_is_nominated_and_fills_the_pools_
     await cluster.start("--shortlist=1", "--startup-quiet=0")
     assert Counter((await cluster.bound(160)).values()) == Counter([*busy, *free * 3])
     assert sum(bool(each.node) for each in (await decided(cluster.api, names)).values()) == 120
-    assert await cluster.metric(AHEAD) >= REACH - HEAD_START
     await none_nominated(cluster)
     assert cluster.storage.overfills == []
 

@@ -8,8 +8,8 @@ from extender.engine.plugins import Assessment
 from extender.kube.events import EventPoster, Notice
 from extender.kube.resources import NODES as NODE_KIND
 from extender.kube.resources import PODS
-from extender.pods import service
 from extender.pods.plugin import BindError, PodPlugin
+from extender.pods.scheduling import service
 from extender.sandbox import objects
 from tests.support.waiting import eventually
 from tests.support.world import NODES
@@ -35,7 +35,7 @@ def break_on(world, step):
                 fail() if step == "assess" else setattr(assessment, step, fail)
             return assessment
 
-        def filtered(self, pod, _passed):
+        def filtered(self, pod, _passed, parked):
             if (step, pod.key) == ("filtered", "default/bad"):
                 fail()
 
@@ -153,9 +153,6 @@ async def test_a_timer_or_a_task_that_fails_stops_nothing(world, monkeypatch):
         def assess(self, _pod, _offered):
             return None
 
-        def tick(self):
-            raise KeyError("boom")
-
         async def run(self):
             runs.append(None)
             assert len(runs) > 2
@@ -169,6 +166,7 @@ async def test_a_timer_or_a_task_that_fails_stops_nothing(world, monkeypatch):
     world.nodes()
     world.claim("data", 1)
     world.judge("data", hold=True)
+    world.context.deadlines.after("broken", 1, lambda: 1 / 0)
     world.clock.now += 1000
     running = asyncio.create_task(world.service.run(lambda: None))
     await eventually(lambda: len(runs) == 3 and not world.metric("extender_holds"))

@@ -1,13 +1,10 @@
 """The one budget for waiting, and what becomes of a pod once it is spent."""
 
-from http import HTTPStatus
-
 import pytest
 
 from extender.engine.budget import BRIEF
-from extender.kube.client import ApiError
-from extender.pods.decider import SOFT_CONSTRAINT_LIMIT
-from extender.pods.wake_patches import NO_NODE
+from extender.pods.scheduling.decider import SOFT_CONSTRAINT_LIMIT
+from extender.pods.scheduling.wake_patches import NO_NODE
 from extender.sandbox import objects
 from tests.support.waiting import eventually
 from tests.support.world import NODES, PREFER_A, World, scripted_waits
@@ -176,9 +173,3 @@ class TestPreemptorThatFilterNeverSaw:
     async def test_a_real_nomination_is_left_alone(self, world):
         world.patch("Pod", "urgent", status={"nominatedNodeName": "b"})
         assert await world.woken() == ["urgent"]
-
-    async def test_without_the_permission_the_annotation_has_to_do(self, world):
-        world.client.failures = [None, ApiError(HTTPStatus.FORBIDDEN, "pods/status is forbidden")]
-        assert await world.woken() == ["urgent"]
-        world.advance(60)
-        assert await world.woken() == []

@@ -111,7 +111,7 @@ async def test_bind_refuses_a_node_away_from_a_volume_matched_since_filter(world
 
     with pytest.raises(BindError, match="claim data: no replica"):
         await world.service.binder.bind("default/data", "uid-data", "a")
-    assert (world.client.created, dict(world.context.ledger.holds)) == ([], {})
+    assert (world.client.created, dict(world.context.ledger.tentative)) == ([], {})
     await world.service.binder.bind("default/data", "uid-data", "b")
     assert [body["target"]["name"] for _, body in world.client.created] == ["b"]
 

@@ -2,7 +2,7 @@ import asyncio
 
 from extender.kube.events import REPEAT_AFTER, EventPoster, Notice
 from extender.kube.resources import PODS
-from extender.pods.volumes.reports import PINNED_CHECK_INTERVAL
+from extender.pods.volumes.reservations.reports import PINNED_CHECK_INTERVAL
 from extender.sandbox import objects
 from tests.support.waiting import eventually
 from tests.support.world import NODES, World

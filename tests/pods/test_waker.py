@@ -9,7 +9,8 @@ from extender.engine.worker import AT_ONCE, AT_ONCE_PER_TENANT
 from extender.kube.client import ApiError
 from extender.pods.plugin import PodPlugin
 from extender.pods.pod import WAKE_ANNOTATION
-from extender.pods.waker import PATCH_GAP, UNSEEN_POD_LIMIT
+from extender.pods.scheduling.pending import UNSEEN_POD_LIMIT
+from extender.pods.scheduling.waker import PATCH_GAP
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from extender.sandbox.pools import Pool, storage_node
@@ -248,7 +249,7 @@ async def test_a_restart_takes_over_our_profiles_unschedulable_pods(world):
     world.claim("still-too-large", 50)
     for name in ("ours", "theirs", "still-too-large"):
         world.patch("Pod", name, status=UNSCHEDULABLE)
-    world.node("a")
+    world.node("a", 40)  # Also for marked-late, which may be in flight until it is marked.
     world.restart()
     assert await world.woken() == ["ours"]
     world.patch("Pod", "marked-late", status=UNSCHEDULABLE)

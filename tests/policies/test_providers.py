@@ -12,7 +12,7 @@ from extender.pods.policies.calls import (
     FAILURES_TO_OPEN,
     OPEN_FOR,
 )
-from extender.pods.waker import UNJUDGED_BURST
+from extender.pods.scheduling.waker import UNJUDGED_BURST
 from extender.sandbox import objects
 from extender.sandbox.objects import offer, policy, target
 from tests.support.waiting import eventually

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from extender.pods.policies.peers import ARRIVAL_LIMIT
+from extender.pods.cluster.assumed import WINNER_LIMIT
 from extender.sandbox import objects
 from extender.sandbox.objects import merged, offer, policy, target
 
@@ -251,9 +251,17 @@ class TestPeersThatArriveTogether:
             world.patch("Pod", "db", spec={"nodeName": "c"})
         assert (await web).passed == ["c"]
 
-    def test_but_not_for_ever(self, world):
+    def test_it_waits_for_as_long_as_the_write_to_the_peer_s_claim_may_take(self, world):
+        world.advance(world.context.options.hold_timeout - 1)
         assert "a peer is being placed" in world.judge(annotations=NEAR_DB).parked
-        world.advance(ARRIVAL_LIMIT)
+        world.advance(1)
+        assert passing(world, annotations=NEAR_DB) == "abcde"
+
+    async def test_and_only_briefly_for_a_peer_without_claims(self, world):
+        world.delete("Pod", "db")
+        await world.pipeline.filter(world.pod("plain", labels={"app": "db"}), ALL)
+        assert "a peer is being placed" in world.judge(annotations=NEAR_DB).parked
+        world.advance(WINNER_LIMIT)
         assert passing(world, annotations=NEAR_DB) == "abcde"
 
     def test_nor_for_itself(self, world):

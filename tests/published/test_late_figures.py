@@ -32,7 +32,7 @@ def test_in_any_order_a_volume_is_never_missed_and_ends_up_counted_once(world, o
         figure_is_ahead = "published" in order[: at + 1] and "made" not in order[: at + 1]
         assert world.free() == (40 if figure_is_ahead else 70)
     world.advance(1000)
-    assert (world.free(), world.notices, world.context.ledger.holds) == (70, [], {})
+    assert (world.free(), world.notices, world.context.ledger.tentative) == (70, [], {})
 
 
 def test_a_figure_that_has_only_some_of_a_burst_frees_nothing(world):
@@ -138,7 +138,7 @@ def test_one_look_trusts_a_figure_that_is_newer_than_the_volume():
     world.publish("a", 70)
     world.advance(5)
     world.provision("later", "a", 10)
-    world.service.volumes.rebuild_charges(inspecting=True)
+    world.service.volumes.rebuild(inspecting=True)
     assert world.free() == 60
 
 

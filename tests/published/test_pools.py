@@ -18,7 +18,7 @@ def two_large_claims_pass(world, storage_class="lvm"):
 
 
 async def findings(world):
-    checks = world.service.volumes.planner.drivers[1].checks()
+    checks = world.service.volumes.drivers[1].checks()
     return [each.message for check in checks.values() async for each in check]
 
 

@@ -41,7 +41,7 @@ def world(world):
 def test_a_matching_volume_pins_the_pod_and_needs_no_room(world, changes, matches):
     keep(world, "kept", "a", 20, **changes)
     assert world.passing("data", hold=True) == (["a"] if matches else ["b", "c"])
-    assert bool(world.context.ledger.holds) is not matches
+    assert bool(world.context.ledger.tentative) is not matches
 
 
 def test_the_smallest_is_taken_unless_one_names_the_claim(world):

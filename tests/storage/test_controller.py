@@ -163,7 +163,7 @@ async def test_a_claim_that_cannot_be_steered_gets_the_pod_s_own_affinity(world)
     pod = world.pod("p", "static", "pair", **wishes)
     for _ in range(3):
         assert "writing the pod's affinity" in (await world.pipeline.filter(pod, ["a"])).parked
-    assert not world.context.ledger.holds
+    assert not world.context.ledger.tentative
     expected = {AFFINITY: wishes["affinity"], TOLERATIONS: TOLERANT}
     assert (await written(world), len(world.client.patched)) == ({"pair": expected}, 1)
     assert await world.woken() == ["p"]

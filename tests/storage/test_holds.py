@@ -186,6 +186,8 @@ def test_a_nominated_pod_keeps_its_room_against_equal_and_lower_priority(world):
     world.patch("Pod", "first", status={"nominatedNodeName": "a"})
     assert [rival_sees(world, priority=each) for each in (9, 10, 11)] == ["-++", "-++", "+++"]
     assert world.passing(pod=first, nodes=["a"]) == ["a"]
+    refused = [{"type": "PodScheduled", "reason": "Unschedulable"}]
+    world.patch("Pod", "first", status={"conditions": refused})
     world.restart(reversed)
     assert rival_sees(world) == "-++"
     world.patch("Pod", "first", status={"nominatedNodeName": None})

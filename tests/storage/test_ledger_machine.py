@@ -1,8 +1,8 @@
 """The ledger and the code that feeds it, under every order of events that a cluster can produce.
 
-Each kind has its own queue of undelivered watch events, so kinds overtake each other. Three things
-are assumed, as docs/holds.md states: nothing stays queued for longer than a hold lasts, a volume is
-made before its charge ends, and nothing that was queued at a restart outlasts the quiet period.
+Each kind has its own queue of undelivered watch events, so kinds overtake each other. What
+docs/reservations.md names as a risk is left out: a write that is delayed for a long time, or at all
+if its pod is gone by a restart, and a late volume that no pod waits for or whose peers are open.
 """
 
 import asyncio
@@ -36,9 +36,11 @@ class Cluster(RuleBasedStateMachine):
         super().__init__()
         self.world = World(startup_quiet="1s")
         self.undelivered = defaultdict(deque)
-        self.count = self.expiries = 0
+        self.count = self.stalls = 0
+        self.expansions = {}  # claim: bytes, until they are allocated
         self.claims = {}  # name: (GiB, replicas), for those that exist
         self.pods = {}  # name: claims, for those that wait
+        self.stranded = []  # pods whose claim is gone, so that they can never be scheduled
         self.binding = {}  # pod: node
         self.queued_writes = {}  # claim: node
         self.selected = {}  # claim: node, until it is provisioned
@@ -75,14 +77,23 @@ class Cluster(RuleBasedStateMachine):
                 events.popleft()()
 
     def land_all_writes(self):
+        self.stalls = 0
         while self.queued_writes:
             self.land_write(0)
 
     def provision_and_report_all(self):
         while self.selected:
             self.provision(0, 0)
+        while self.expansions:
+            self.allocate(0)
         for node in NODES:
             self.report_usage(node)
+
+    def is_awaited(self, claim):
+        return any(claim in claims for claims in self.pods.values())
+
+    def homes(self, claim):
+        return [node for node, pool in self.pools.items() if volume_of(claim) in pool.volumes]
 
     @initialize(mirrors=st.booleans(), sizes=st.lists(st.integers(2, 7), min_size=4, max_size=4))
     def begin_with_a_burst(self, mirrors, sizes):
@@ -165,6 +176,39 @@ class Cluster(RuleBasedStateMachine):
         self.write(objects.persistent_volume(volume_of(claim), size * GIB))
         self.unbound.add(claim)
 
+    @precondition(lambda self: self.selected)
+    @rule(which=picks)
+    def fail_provisioning(self, which):
+        claim = pick(self.selected, which)
+        del self.selected[claim], self.assumed[claim]
+        self.patch(CLAIM, claim, metadata={"annotations": {SELECTED_NODE: None}})
+        self.land_all_writes()  # kube-scheduler looks at the claims only once it has written all.
+        self.binding = {p: n for p, n in self.binding.items() if claim not in self.pods[p]}
+        while self.undelivered[CLAIM]:  # It retries a second later at the soonest.
+            self.undelivered[CLAIM].popleft()()
+
+    @precondition(lambda self: self.bound & self.claims.keys() - self.expansions.keys())
+    @rule(which=picks, gib=st.integers(1, 3))
+    def expand(self, which, gib):
+        """Only into room that is free, since nobody asks the extender first."""
+        claim = pick(self.bound & self.claims.keys() - self.expansions.keys(), which)
+        homes, name = self.homes(claim), volume_of(claim)
+        if all(self.unpromised(node) >= gib * GIB for node in homes):
+            self.expansions[claim] = gib * GIB
+            size = self.pools[homes[0]].volumes[name] + gib * GIB
+            self.patch("LocalVolume", name, spec={"requiredCapacityBytes": size})
+            while self.undelivered["LocalVolume"]:
+                self.undelivered["LocalVolume"].popleft()()
+
+    @precondition(lambda self: self.expansions)
+    @rule(which=picks)
+    def allocate(self, which):
+        claim = pick(self.expansions, which)
+        growth, name = self.expansions.pop(claim), volume_of(claim)
+        for node in self.homes(claim):
+            size = self.pools[node].volumes[name] = self.pools[node].volumes[name] + growth
+        self.patch("LocalVolume", name, status={"allocatedCapacityBytes": size})
+
     @precondition(lambda self: self.unbound)
     @rule(which=picks)
     def bind_claim(self, which):
@@ -197,6 +241,8 @@ class Cluster(RuleBasedStateMachine):
     @rule(which=picks)
     def delete_claim(self, which):
         claim = pick(self.claims, which)
+        if claim in self.expansions:
+            self.allocate(sorted(self.expansions).index(claim))
         for record in (self.claims, self.queued_writes, self.selected):
             record.pop(claim, None)
         if claim in self.unbound | self.bound:
@@ -204,7 +250,8 @@ class Cluster(RuleBasedStateMachine):
         self.unbound.discard(claim)
         self.erase(CLAIM, claim)
         for pod in [pod for pod, claims in self.pods.items() if claim in claims]:
-            del self.pods[pod]  # It can never be scheduled now.
+            del self.pods[pod]
+            self.stranded.append(pod)
             self.binding.pop(pod, None)
 
     @precondition(lambda self: self.orphans)
@@ -230,13 +277,25 @@ class Cluster(RuleBasedStateMachine):
         self.world.advance(1)
 
     @rule()
-    def wait_for_expiry(self):
-        self.land_all_writes()
-        self.expiries += 1
-        if self.mirrors or self.expiries % 2 == 0:
-            self.provision_and_report_all()
+    def wait_for_a_slow_webhook(self):
+        self.stalls += 1
+        if self.stalls > 2 or not all(map(self.is_awaited, self.queued_writes)):
+            self.land_all_writes()
         self.catch_up()
-        self.world.advance(120)
+        self.world.advance(6)
+
+    @rule(seconds=st.sampled_from([120, 3600]))
+    def wait_for_the_provisioner(self, seconds):
+        self.land_all_writes()
+        for claim in list(self.selected):
+            if not self.is_awaited(claim) or self.claims[claim][1] > 1:
+                self.provision(sorted(self.selected).index(claim), 0)
+        while self.expansions:
+            self.allocate(0)
+        for node in NODES:
+            self.report_usage(node)
+        self.catch_up()
+        self.world.advance(seconds)
 
     @rule(order=st.sampled_from([list, reversed]))
     def restart(self, order):
@@ -258,6 +317,11 @@ class Cluster(RuleBasedStateMachine):
                 (self.queued_writes, self.land_write, one),
                 (self.selected, self.provision, one, other),
                 (self.unbound, self.bind_claim, one),
+                (self.selected and one % 3 == 0, self.fail_provisioning, one),
+                (self.bound & self.claims.keys() - self.expansions.keys(), self.expand, one, 1),
+                (self.expansions, self.allocate, one),
+                (one % 4 == 0, self.restart, reversed if other % 2 else list),
+                (one % 2, self.wait_for_a_slow_webhook),
                 (self.pods, self.delete_pod, one),
                 (len(self.claims) > 4, self.delete_claim, one),
                 (self.orphans, self.delete_volume, one),
@@ -278,17 +342,21 @@ class Cluster(RuleBasedStateMachine):
             if node == chosen or (replicas > 1 and node in self.peers[claim])
         ]
 
+    def unpromised(self, node):
+        growing = (size for claim, size in self.expansions.items() if node in self.homes(claim))
+        return self.pools[node].free - sum(self.promised(node)) - sum(growing)
+
     @invariant()
     def no_pool_is_promised_more_than_it_has(self):
         for node, pool in self.pools.items():
-            assert sum(self.promised(node)) <= pool.free
+            assert self.unpromised(node) >= 0
             assert len(self.promised(node)) + len(pool.volumes) <= SLOTS
 
     @invariant()
     def nor_would_it_be_by_the_next_claim(self):
         for node, pool in self.pools.items():
             slot_left = len(self.promised(node)) + len(pool.volumes) < SLOTS
-            too_much = (pool.free - sum(self.promised(node))) * slot_left + 4 * MIB
+            too_much = self.unpromised(node) * slot_left + 4 * MIB
             if not self.world.storage.claims.get(f"default/probe-{too_much}"):
                 self.world.show(with_uid(objects.claim(f"probe-{too_much}", too_much)))
             assert not self.world.judge(f"probe-{too_much}", nodes=[node]).passed
@@ -296,16 +364,31 @@ class Cluster(RuleBasedStateMachine):
     def teardown(self):
         self.land_all_writes()
         self.provision_and_report_all()
+        while self.unbound:
+            self.bind_claim(0)
+        while self.pods:
+            self.delete_pod(0)
+        for name in self.stranded:
+            self.erase("Pod", name)
         self.catch_up()
         self.world.advance(120)
         ledger = self.world.context.ledger
-        assert not ledger.holds
+        assert not ledger.tentative
         resources = ["LocalStorage_PoolHDD/bytes", "LocalStorage_PoolHDD/slots"]
         space, slots = ledger.room({"probe": dict.fromkeys(resources, 1)}, 0).values()
         at = self.world.context.index.positions(NODES)
         pools = self.pools.values()
         assert space.after_holds[at].tolist() == [pool.free for pool in pools]
         assert slots.after_holds[at].tolist() == [SLOTS - len(pool.volumes) for pool in pools]
+
+        while self.claims:
+            self.delete_claim(0)
+        while self.orphans:
+            self.delete_volume(0)
+        self.catch_up()
+        self.world.advance(1)
+        assert (self.world.service.volumes.reservations.records, ledger.reservations) == ({}, {})
+        assert (list(self.world.context.assumed), len(self.world.pipeline.pending)) == ([], 0)
 
 
 class SteeredCluster(Cluster):
@@ -319,7 +402,7 @@ class SteeredCluster(Cluster):
         return set(self.world.annotations(claim).get(CHOSEN, node).split(",")) - {node}
 
     def report(self, node, _older_volumes):
-        """A peer whose status loses its room is given up, which docs/holds.md names as a risk."""
+        """A peer whose status loses its room is given up, which docs/reservations.md names as a risk."""
         super().report(node, self.pools[node].volumes)
 
     @rule()

@@ -69,5 +69,5 @@ async def test_a_dataset_s_next_copy_needs_room_and_holds_it_once(world):
 
     await world.pipeline.filter(world.pod("three", "images"), ["b"])
     world.add(objects.dataset("images", 15 * GIB, ["a", "b"])[0])
-    assert not world.context.ledger.holds
+    assert not world.context.ledger.tentative
     assert "not enough free space" in world.reason("rival", nodes=["b"])

@@ -2,8 +2,8 @@
 
 from extender.engine.plugins import Condition
 from extender.kube.resources import Resource
-from extender.pods.assembly import DRIVERS
 from extender.pods.rules import rule
+from extender.pods.scheduling.assembly import DRIVERS
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.reasons import refusal
 from extender.pods.volumes.rules import RULES

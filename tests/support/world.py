@@ -13,12 +13,12 @@ from extender.cli.settings import Settings
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates
 from extender.engine.plugins import Verb
-from extender.kube.client import ApiError
+from extender.kube.client import USER_AGENT, ApiError
 from extender.kube.fields import Fields
 from extender.kube.store import key_of
-from extender.pods.assembly import assemble
-from extender.pods.pipeline import Filtered
 from extender.pods.pod import read_pod
+from extender.pods.scheduling.assembly import assemble
+from extender.pods.scheduling.pipeline import Filtered
 from extender.sandbox import objects
 from extender.sandbox.api import path_of
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
@@ -86,13 +86,20 @@ class StandInClient:
             _, part, field = step["path"].split("/")
             if step["op"] == "add":
                 raw.setdefault(part, {})[field] = step["value"]
+                raw["metadata"]["managedFields"] = nominated_by(USER_AGENT)
             elif step["op"] == "remove":
                 del raw[part][field]
+                raw["metadata"]["managedFields"] = []
             elif raw.get(part, {}).get(field) != step["value"]:
                 raise ApiError(HTTPStatus.UNPROCESSABLE_ENTITY, "a test of the patch failed")
         raw["metadata"]["resourceVersion"] = str(next(self.versions))
         self.objects[path.removesuffix("/status")] = raw
         return raw
+
+
+def nominated_by(manager):
+    """The managed fields of a pod whose nomination that manager wrote."""
+    return [{"manager": manager, "fieldsV1": {"f:status": {"f:nominatedNodeName": {}}}}]
 
 
 def _path(raw):
@@ -160,7 +167,7 @@ class World:
         self.context = self.service.context
         self.pipeline = self.service.pipeline
         self.storage = self.service.volumes.storage
-        self.hwameistor = self.service.volumes.planner.drivers[0]
+        self.hwameistor = self.service.volumes.drivers[0]
         self.pricers = self.service.policies.pricers
         self.waker = self.pipeline.waker
         self.notices = []
@@ -204,7 +211,7 @@ class World:
 
     def advance(self, seconds):
         self.clock.now += seconds
-        self.service.tick()
+        self.context.deadlines.run_due()
 
     def node(self, name, gib=20, state="Ready", **volumes):
         """A storage node with one HDD pool, whose status lists these volumes of so many GiB."""
@@ -245,6 +252,11 @@ class World:
         """Creates a pod, and returns it as a verb would receive it."""
         self.add(objects.pod(name, *claims, **spec))
         return read_pod(Fields(self.get("Pod", name)))
+
+    def nominate(self, pod, node):
+        """As kube-scheduler does it. None clears the nomination."""
+        managed = {"managedFields": nominated_by("kube-scheduler") if node else []}
+        self.patch("Pod", pod, metadata=managed, status={"nominatedNodeName": node})
 
     def pod_in(self, namespace, *claims, **spec):
         pod = merged(objects.pod("p", *claims, **spec), {"metadata": {"namespace": namespace}})
@@ -291,7 +303,7 @@ class World:
     async def written(self):
         """Lets the writes to claims land, and returns the annotations that changed, by claim."""
         self.client.patched.clear()
-        self.service.tick()
+        self.context.deadlines.run_due()
         while (pause := self.storage.writer.worker.step()) < 0.1:
             self.clock.now += pause
             await self.storage.writer.worker.drain()

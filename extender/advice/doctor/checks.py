@@ -31,7 +31,7 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
         "storage classes": [workloads.storage_classes(inspection)],
         "providers": [workloads.providers(inspection), workloads.underlay_paths(inspection)],
     }
-    for driver in inspection.service.volumes.planner.drivers:
+    for driver in inspection.service.volumes.drivers:
         for name, findings in driver.checks().items():
             sources.setdefault(name, []).append(findings)
     sources |= {

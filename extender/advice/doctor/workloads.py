@@ -14,7 +14,7 @@ from extender.pods.findings import Finding, kubectl, list_if_any, unchecked
 from extender.pods.plugin import Blocked
 from extender.pods.policies import topology
 from extender.pods.policies.directory import PROVIDER_LABEL
-from extender.pods.volumes.stalls import STALLED
+from extender.pods.volumes.reservations.reports import STALLED
 
 CONNECT_TIMEOUT = 3.0
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from extender.engine.ledger import Ledger, Supply
+from extender.engine.ledger import Ledger, Phase, Reservation, Supply
 from extender.engine.nodes import Candidates, NodeIndex
 from extender.engine.signals import Clock, Signals
 from extender.kube.cache import Cache
@@ -23,7 +23,7 @@ ANY_POOL = ("machine pools", "")
 
 
 class Fleet:
-    """Each machine class is a resource, and each machine is charged under its UID."""
+    """Each machine class is a resource, and each machine is reserved under its UID."""
 
     def __init__(self, client: KubeClient, pacing: Pacing, clock: Clock, faults: Faults) -> None:
         self.faults = faults
@@ -59,12 +59,9 @@ class Fleet:
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
         self.waiting.update(each.machine_class for each in [new] if each and each.waiting)
         self.waiting -= Counter(each.machine_class for each in [old] if each and each.waiting)
-        if old and not (new and new.uid == old.uid):
-            self.ledger.discharge(old.uid)
-            self.ledger.release(old.uid)
+        if old and (not new or new.uid != old.uid or (old.pool and not new.pool)):
+            self.ledger.put(old.uid, None)
         if new and new.pool:
             self.classes.add(new.machine_class)
-            self.ledger.charge(new.uid, {new.machine_class: 1}, [new.pool])
-            self.ledger.release(new.uid)
-        elif new:
-            self.ledger.discharge(new.uid)
+            slot = {new.machine_class: 1}
+            self.ledger.put(new.uid, Reservation(Phase.PROVISIONED, slot, (new.pool,)))

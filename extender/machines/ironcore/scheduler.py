@@ -8,8 +8,9 @@ from http import HTTPStatus
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
+from extender.engine.deadlines import Deadlines
 from extender.engine.decision import Decision
-from extender.engine.ledger import Hold, hold_settled
+from extender.engine.ledger import Phase, Reservation, settled
 from extender.engine.messages import some_of
 from extender.engine.nodes import some
 from extender.engine.pacing import Backoff, TokenBucket
@@ -59,7 +60,7 @@ class Scheduler:
         self._fleet = fleet
         self._events = events
         self._hold_timeout = hold_timeout
-        self._clock = clock
+        self._deadlines = Deadlines(clock)
         self._rules = rules
         self._waiting = RequeueMap[Machine](REMINDER, MOST_WAITING, clock, lambda _: None)
         self._bucket = TokenBucket(PATCH_RATE, PATCH_RATE, clock)
@@ -79,7 +80,7 @@ class Scheduler:
         waiting = Gauge("extender_waiting_machines", "Machines without a pool.", registry=metrics)
         waiting.set_function(lambda: len(self._waiting))
         holds = Gauge("extender_holds", "Slots held for a patch.", registry=metrics)
-        holds.set_function(lambda: len(fleet.ledger.holds))
+        holds.set_function(lambda: len(fleet.ledger.tentative))
 
     def start(self) -> None:
         self._started = True
@@ -96,7 +97,7 @@ class Scheduler:
     def step(self) -> float:
         """Deal with one due machine. Returns how long there will be nothing to do."""
         if rest := self.worker.step():
-            self._fleet.ledger.expire()
+            self._deadlines.run_due()
         return rest
 
     def attempt(self, entry: Entry[Machine], _cause: Cause) -> Write | None:
@@ -115,21 +116,26 @@ class Scheduler:
 
     def _choose(self, machine: Machine, decision: Decision) -> str | None:
         # A patch that got no answer may have landed, so its slot must not be given up for another.
-        if hold := self._fleet.ledger.holds.get(machine.uid):
-            at = int(hold.nodes.argmax())
+        if hold := self._fleet.ledger.tentative.get(machine.uid):
+            at = int(self._fleet.ledger.candidates_of(hold).argmax())
             return self._fleet.index.names[at] if decision.passed[at] else None
         return decision.best(self._fleet.candidates)
 
     def _place(self, entry: Entry[Machine], pool: str) -> Write:
-        machine, expires = entry.item, self._clock() + self._hold_timeout
-        slot = {machine.machine_class: 1}
-        hold = Hold(slot, self._fleet.index.only([pool]), frozenset([machine.uid]), expires)
-        self._fleet.ledger.hold(machine.uid, hold)
+        machine, only = entry.item, self._fleet.index.only([pool])
+        slot = Reservation(Phase.TENTATIVE, {machine.machine_class: 1}, candidates=only)
+        self._fleet.ledger.put(machine.uid, slot)
+        self._deadlines.after(machine.uid, self._hold_timeout, partial(self._release, machine.uid))
         self._waiting.watch(entry, frozenset())
         return partial(self._patch, machine, pool)
 
+    def _release(self, uid: str) -> None:
+        """Give up the slot, unless the machine has got its pool meanwhile."""
+        if uid in self._fleet.ledger.tentative:
+            self._fleet.ledger.put(uid, None)
+
     def _refuse(self, machine: Machine, decision: Decision) -> None:
-        topics = decision.depends_on | {hold_settled(machine.uid)}
+        topics = decision.depends_on | {settled(machine.uid)}
         self._waiting.record(machine.uid, machine, 0, topics, timed=True)
         if decision.undecided or some(decision.passed):
             return
@@ -168,7 +174,7 @@ class Scheduler:
         if error.status not in (UNREACHABLE, HTTPStatus.GATEWAY_TIMEOUT):
             with suppress(ApiError):  # Until we see that it is unbound, the slot stays held.
                 await self._fleet.cache.refresh([(MACHINES.kind, machine.key)], REQUEST_TIMEOUT)
-                self._fleet.ledger.release(machine.uid)
+                self._release(machine.uid)
 
     def _enqueue(self, machine: Machine) -> None:
         self._waiting.record(machine.uid, machine, 0, frozenset(), timed=True)

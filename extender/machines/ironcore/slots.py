@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from extender.engine.ledger import Room, fewer_holds, more_room
+from extender.engine.ledger import Room, less_in_doubt, more_room
 from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
 from extender.machines.ironcore.fleet import Fleet
@@ -61,7 +61,7 @@ class Slots(Plugin[Machine]):
         ]
         assessment.depends_on.update(map(more_room, [wanted, *others]))
         if some(free & ~spare):
-            assessment.depends_on.update(map(fewer_holds, [wanted, *others]))
+            assessment.depends_on.update(map(less_in_doubt, [wanted, *others]))
         return assessment
 
     def _size_of(self, name: str, room: Room) -> Shares:

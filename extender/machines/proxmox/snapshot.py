@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from extender.engine.ledger import Amounts, Hold, Ledger, Room
+from extender.engine.ledger import Amounts, Ledger, Phase, Reservation, Room
 from extender.engine.nodes import Mask, NodeIndex
 from extender.engine.plugins import Condition, Refusal
 from extender.engine.signals import Signals
@@ -51,8 +51,7 @@ class ScratchLedger(Ledger):
         super().__init__(snapshot.index, Signals(), clock=lambda: 0.0)
 
     def hold_for(self, placement: Placement, amounts: Amounts, nodes: Mask) -> None:
-        key = str(placement.serial)
-        self.hold(key, Hold(amounts, nodes, frozenset([key]), placement.expires))
+        self.put(str(placement.serial), Reservation(Phase.TENTATIVE, amounts, candidates=nodes))
 
     def room_for(self, amounts: Amounts) -> dict[str, Room]:
         return self.room({_ASKER: amounts}, priority=0)

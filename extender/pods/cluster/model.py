@@ -249,6 +249,13 @@ class Snapshot(Model):
         """Count the pod on no node."""
         self._move(pod.key, None)
 
+    def restore(self, key: str) -> None:
+        """Count the pod as the live model does."""
+        if key in self._moved:
+            self._moved.remove(key)
+            self._hidden.put(key, None)
+            self._assigned.put(key, None)
+
     def cordon(self, node: str) -> None:
         self._cordoned = [*self._cordoned, node]
 
@@ -265,12 +272,14 @@ class Snapshot(Model):
         self._assigned.put(key, placed)
 
     def _layers(self) -> list[tuple[_Placements, int]]:
-        live = self._live.placements
+        self._refresh_hidden()
+        return [(self._live.placements, +1), (self._assigned, +1), (self._hidden, -1)]
+
+    def _refresh_hidden(self) -> None:
         if self._generation != self._live.generation:
             self._generation = self._live.generation
             for key in self._moved:
-                self._hidden.put(key, live.get(key))
-        return [(live, +1), (self._assigned, +1), (self._hidden, -1)]
+                self._hidden.put(key, self._live.placements.get(key))
 
     def _placed(self, key: str) -> Pod | None:
         return (self._assigned if key in self._moved else self._live.placements).get(key)

@@ -108,13 +108,9 @@ class PodTable:
             if each.term.selector:
                 _add_within(self._terms, (each.repels, *_index_key(each.term)), each, node, sign)
         old, new = (None, pod) if sign > 0 else (pod, None)
-        if self._own_namespace.tracked:
-            self._own_namespace.tick()  # Drops the selectors that are no longer used.
-            self._own_namespace.move(pod.namespace, old, new)
-        if self._any_namespace.tracked:
-            self._any_namespace.tick()
-            for asker in self._any_namespace.tracked:
-                self._any_namespace.move(asker, old, new)
+        self._own_namespace.move(pod.namespace, old, new)
+        for asker in list(self._any_namespace.tracked):
+            self._any_namespace.move(asker, old, new)
 
     def _pods_in(self, namespace: str) -> list[Pod]:
         return list(self.by_namespace.get(namespace, {}).values())

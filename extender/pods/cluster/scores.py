@@ -30,13 +30,17 @@ def total(cycle: Cycle, among: Mask) -> Values:
     """The sum of the plugins' scores with their default weights, and 0 outside `among`."""
     scores, (at,) = np.zeros(len(among), np.int64), among.nonzero()
     if len(at):
-        scores[at] = (
-            3 * taint_toleration(cycle, at)
-            + 2 * (node_affinity(cycle, at) + pod_affinity(cycle, at) + spreading(cycle, at))
-            + least_allocated(cycle, at)
-            + balanced_allocation(cycle, at)
-        )
+        scores[at] = preferences(cycle, at) + load(cycle, at)
     return scores
+
+
+def preferences(cycle: Cycle, at: Positions) -> Values:
+    wishes = node_affinity(cycle, at) + pod_affinity(cycle, at) + spreading(cycle, at)
+    return 3 * taint_toleration(cycle, at) + 2 * wishes
+
+
+def load(cycle: Cycle, at: Positions) -> Values:
+    return least_allocated(cycle, at) + balanced_allocation(cycle, at)
 
 
 def taint_toleration(cycle: Cycle, at: Positions) -> Values:

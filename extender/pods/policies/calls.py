@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from prometheus_client import Counter
 
 from extender.engine.budget import QUICK, Awaited
-from extender.engine.nodes import Mask
+from extender.engine.nodes import Column, Mask
 from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube import faults
@@ -77,7 +77,8 @@ class Caller:
         self._calls: dict[Question[Any], list[Call[Any]]] = {}
         self._load: collections.Counter[str] = collections.Counter()
         """The size of those calls, by namespace."""
-        self._next_sweep = 0.0
+        self._asked_about = Column(context.index, np.int64)
+        """Counts those calls by node, so that no node's position is reused while one has it."""
         self._slots: WeakValueDictionary[Hashable, asyncio.Semaphore] = WeakValueDictionary()
         self._latencies: TTLCache[tuple[str, str], float] = TTLCache(10_000, longest, context.clock)
         """Of the last call, by server and namespace."""
@@ -93,6 +94,7 @@ class Caller:
         )
         for result in ("answer", "failure"):  # So that a rate shows the first.
             self._count.labels(result)
+        context.deadlines.every(SWEEP_INTERVAL, self._drop_expired)
 
     def calls(self, question: Question[T]) -> list[Call[T]]:
         """Those under way and those whose outcome is still good, oldest first."""
@@ -135,18 +137,21 @@ class Caller:
         free = 0 if answer_to(question) in self.refusals else QUICK
         return Awaited(answer_to(question), started + budget, started + free, started + latency)
 
-    def tick(self) -> None:
-        if (now := self._context.clock()) >= self._next_sweep:
-            self._next_sweep = now + SWEEP_INTERVAL
-            for question, calls in list(self._calls.items()):
-                if any(call.expires <= now for call in calls):
-                    self._remember(question, self.calls(question))
+    def _drop_expired(self) -> None:
+        now = self._context.clock()
+        for question, calls in list(self._calls.items()):
+            if any(call.expires <= now for call in calls):
+                self._remember(question, self.calls(question))
 
     def _remember(self, question: Question[Any], calls: list[Call[Any]]) -> None:
         def size(calls: list[Call[Any]]) -> int:
             return sum(100 + len(question.peers) + len(call.positions) for call in calls)
 
-        self._load[question.namespace] += size(calls) - size(self._calls.pop(question, []))
+        earlier = self._calls.pop(question, [])
+        self._load[question.namespace] += size(calls) - size(earlier)
+        for some_calls, change in ((earlier, -1), (calls, +1)):
+            for call in some_calls:
+                self._asked_about.values[call.positions] += change
         if calls:
             self._calls[question] = calls
         elif not self._load[question.namespace]:

@@ -1,9 +1,8 @@
 """Where the pods and endpoints that a selector matches are, or are about to be."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from cachetools import TTLCache
 from msgspec import Struct
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
@@ -11,7 +10,7 @@ from extender.engine.signals import Topic
 from extender.kube.indexes import by_namespace, name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, PODS, Resource
 from extender.kube.selectors import read_labels
-from extender.pods.claims import Claim
+from extender.pods.cluster.assumed import AssumedPod
 from extender.pods.context import Context
 from extender.pods.deferred import WorkLimit
 from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed, by_labels
@@ -19,8 +18,6 @@ from extender.pods.plugin import UNREADABLE, Blocked
 from extender.pods.pod import Pod
 from extender.pods.policies.records import Target
 
-ARRIVAL_LIMIT = 10.0
-"""How long others wait to learn the node of a pod that has passed filter."""
 SOMEWHERE = "?"
 """The node of a pod that has passed filter, until we learn which one won."""
 
@@ -35,13 +32,6 @@ class Peers:
 class _Spot(Struct, frozen=True):
     labels: Mapping[str, str]
     node: str
-
-
-@dataclass(slots=True)
-class _Arrival:
-    pod: Pod
-    node: str
-    expires: float
 
 
 def _endpoint(key: str, labels: Mapping[str, str]) -> Placed:
@@ -74,17 +64,11 @@ class PeerTracker:
             context.signals,
             context.clock,
         )
-        self._arrivals: dict[str, _Arrival] = {}
-        self._arriving_with: dict[str, set[str]] = {}
-        self._overdue: TTLCache[str, None] = TTLCache(
-            100_000, context.options.hold_timeout, context.clock
-        )
-        """Pods that were waited for in vain. Their retries must not keep their peers parked."""
         self._unreadable: dict[Topic, dict[str, str]] = {}
         """By kind and namespace, then by key: why an object that may be a peer has no labels."""
         endpoints.subscribe(self._on_endpoints)
         context.pods.subscribe(self._on_pod)
-        context.claims.subscribe(self._on_claim)
+        context.assumed.listeners.append(self._on_assumed)
 
     def find(self, pod: Pod, targets: Iterable[Target], work: WorkLimit) -> Peers:
         """Raises Blocked."""
@@ -105,32 +89,6 @@ class PeerTracker:
                 peers.arriving.append(Awaited(matches.topic, since + AT_ONCE, since + BRIEF))
             peers.nodes |= nodes
         return peers
-
-    def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
-        if len(passed) == 1:
-            self.expect(pod, passed[0])
-        elif not passed or pod.uid in self._overdue:
-            self.withdraw(pod)
-        elif not (earlier := self._arrivals.get(pod.uid)) or earlier.node != SOMEWHERE:
-            self._arrive(pod, SOMEWHERE, ARRIVAL_LIMIT)
-
-    def expect(self, pod: Pod, node: str) -> None:
-        """The pod counts as on that node, though provisioning may keep it unbound for a while."""
-        self._arrive(pod, node, self._context.options.hold_timeout)
-
-    def withdraw(self, pod: Pod) -> None:
-        if self._end_arrival(pod):
-            cached = self._context.pods.get(pod.key)
-            self._place(cached if cached and cached.uid == pod.uid else pod)
-
-    def tick(self) -> None:
-        now = self._context.clock()
-        for arrival in [each for each in self._arrivals.values() if each.expires <= now]:
-            if arrival.node == SOMEWHERE:
-                self._overdue[arrival.pod.uid] = None
-            self.withdraw(arrival.pod)
-        self._pods.tick()
-        self._endpoints.tick()
 
     def _require_readable(self, resource: Resource, namespace: str, work: WorkLimit) -> None:
         """Overlooking a peer would lift the limit on the distance to it. Raises Blocked."""
@@ -155,25 +113,6 @@ class PeerTracker:
         if problem != earlier:
             self._context.signals.emit(topic)
 
-    def _arrive(self, pod: Pod, node: str, limit: float) -> None:
-        cached = self._context.pods.get(pod.key)
-        if cached and cached.uid == pod.uid and not cached.waiting:
-            return
-        self._end_arrival(pod)
-        self._arrivals[pod.uid] = _Arrival(pod, node, self._context.clock() + limit)
-        for use in pod.claims:
-            self._arriving_with.setdefault(use.key, set()).add(pod.uid)
-        self._place(pod)
-
-    def _end_arrival(self, pod: Pod) -> bool:
-        if not (arrival := self._arrivals.pop(pod.uid, None)):
-            return False
-        for use in arrival.pod.claims:
-            self._arriving_with[use.key].discard(pod.uid)
-            if not self._arriving_with[use.key]:
-                del self._arriving_with[use.key]
-        return True
-
     def _place(self, pod: Pod, *, gone: bool = False) -> None:
         namespace, new = pod.namespace, None if gone else self._spot_of(pod)
         placed = self._placed.setdefault(namespace, {})
@@ -190,18 +129,24 @@ class PeerTracker:
             return None
         if pod.node:
             return pod
-        arrival = self._arrivals.get(pod.uid)
-        return _Spot(pod.labels, arrival.node) if arrival else None
+        entry = self._context.assumed.get(pod.uid)
+        if not entry or not entry.on_its_way:
+            return None
+        if entry.node and (entry.pinned_to == (entry.node,) or not entry.nominated_node):
+            return _Spot(pod.labels, entry.node)
+        return None if entry.overdue else _Spot(pod.labels, SOMEWHERE)
+
+    def _on_assumed(self, old: AssumedPod | None, new: AssumedPod | None) -> None:
+        if entry := new or old:
+            cached = self._context.pods.get(entry.pod.key)
+            self._place(cached if cached and cached.uid == entry.pod.uid else entry.pod)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
         over_limit = new.problem if new and new.node and new.live else ""
         self._set_problem(PODS, key, over_limit or self._context.pods.unreadable.get(key, ""))
         if old and not (new and new.uid == old.uid):
-            self._end_arrival(old)
             self._place(old, gone=True)
         if new:
-            if not new.waiting:
-                self._end_arrival(new)
             self._place(new)
 
     def _on_endpoints(
@@ -210,8 +155,3 @@ class PeerTracker:
         self._set_problem(ENDPOINTS, key, self._endpoint_store.unreadable.get(key, ""))
         before, after = (None if each is None else _endpoint(key, each) for each in (old, new))
         self._endpoints.move(namespace_of(key), before, after)
-
-    def _on_claim(self, key: str, old: Claim | None, new: Claim | None) -> None:
-        if new and new.selected_node and not (old and old.selected_node == new.selected_node):
-            for uid in list(self._arriving_with.get(key, ())):
-                self.expect(self._arrivals[uid].pod, new.selected_node)

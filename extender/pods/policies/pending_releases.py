@@ -87,7 +87,7 @@ class PendingReleases:
         try:
             stored = Fields(await self._client.get(CONFIG_MAPS.path(CONFIG_MAP)))
         except ApiError as error:
-            if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            if error.status == HTTPStatus.NOT_FOUND:
                 return []
             raise
         loaded = []

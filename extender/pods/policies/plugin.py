@@ -1,8 +1,8 @@
 """Constraint policies, applied to one pod."""
 
 import asyncio
-import contextlib
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from cachetools import TTLCache
@@ -73,28 +73,15 @@ class PolicyPlugin(PodPlugin):
             return blocked.apply_to(assessment, self._context.index)
         return assessment if constraints else None
 
-    def filtered(self, pod: Pod, passed: Sequence[str]) -> None:
-        self.pricers.peers.filtered(pod, passed)
+    def filtered(self, pod: Pod, passed: Sequence[str], *, parked: bool) -> None:
         if passed and self._context.options.wait_for_offers:
             self._done_waiting[pod.uid] = None
 
-    @contextlib.asynccontextmanager
-    async def binding(self, pod: Pod, node: str) -> AsyncIterator[None]:
-        self.pricers.peers.expect(pod, node)
-        try:
-            async with self.pricers.underlay.binding(pod, node):
-                yield
-        except Exception:
-            self.pricers.peers.withdraw(pod)
-            raise
+    def binding(self, pod: Pod, node: str) -> AbstractAsyncContextManager[None]:
+        return self.pricers.underlay.binding(pod, node)
 
     def start(self) -> None:
         self.pricers.underlay.start()
-
-    def tick(self) -> None:
-        self.pricers.peers.tick()
-        self.pricers.caller.tick()
-        self.pricers.underlay.tick()
 
     async def run(self) -> None:
         try:

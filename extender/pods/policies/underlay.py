@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import math
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -61,10 +60,9 @@ class _Job:
     pod: str
     """The key of the pod that gets its Events, if any."""
     uid: str
-    due: float
-    """Infinite while it runs."""
     since: float = 0
     failures: int = 0
+    running: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,7 +102,9 @@ class Underlay:
     def start(self) -> None:
         """We lead, for the first time or again."""
         self._pending.forget_saved()
-        self._jobs[CONFIG_MAP] = _Job(self._load_pending, "", "", self._context.clock())
+        self._jobs[CONFIG_MAP] = _Job(self._load_pending, "", "")
+        for name in self._jobs:
+            self._schedule(name, 0)
 
     def unproven_paths(self, pod: Pod) -> list[str]:
         """The ids in its finalizers that will not be released."""
@@ -138,18 +138,21 @@ class Underlay:
                 await self._undo(pod, node)
                 raise
 
-    def tick(self) -> None:
-        if not self._context.acting:
+    def _schedule(self, name: str, seconds: float) -> None:
+        self._context.deadlines.after(("underlay", name), seconds, partial(self._begin, name))
+
+    def _begin(self, name: str) -> None:
+        job = self._jobs.get(name)
+        if not job or job.running or not self._context.acting:
             return
-        now = self._context.clock()
         # Where the underlay is not in use, the saved releases are not even read.
-        in_use = self._directory.has_any_underlay() or len(self._pending) > 0
-        for name, job in self._jobs.items():
-            if job.due <= now and (in_use or name != CONFIG_MAP):
-                job.due = math.inf
-                task = asyncio.create_task(self._attempt(name, job))
-                self.tasks.add(task)
-                task.add_done_callback(self.tasks.discard)
+        if name == CONFIG_MAP and not (self._directory.has_any_underlay() or len(self._pending)):
+            self._schedule(name, RELEASE_BACKOFF.first)
+            return
+        job.running = True
+        task = asyncio.create_task(self._attempt(name, job))
+        self.tasks.add(task)
+        task.add_done_callback(self.tasks.discard)
 
     def _lock(self, *subject: str) -> asyncio.Lock:
         """By a pod's UID, for its bind or clean-up; or by scope and id, for a call about a path."""
@@ -280,7 +283,8 @@ class Underlay:
     def _schedule_release(self, release: PendingRelease) -> None:
         if release.key not in self._jobs:
             work = partial(self._release_pending, release)
-            self._jobs[release.key] = _Job(work, release.pod, release.uid, self._context.clock())
+            self._jobs[release.key] = _Job(work, release.pod, release.uid)
+            self._schedule(release.key, 0)
 
     async def _release_pending(self, release: PendingRelease) -> None:
         try:
@@ -319,7 +323,9 @@ class Underlay:
                 log.warning("cannot read the pending underlay releases", error=str(error))
             elif not job.failures:
                 self._warn(job.pod, job.uid, "UnderlayReleaseFailed", f"Will try again: {error}")
-            job.due = self._context.clock() + RELEASE_BACKOFF.delay(job.failures)
+            job.running = False
+            if self._jobs.get(name) is job:
+                self._schedule(name, RELEASE_BACKOFF.delay(job.failures))
             job.failures += 1
         else:
             if self._jobs.get(name) is job:
@@ -343,10 +349,11 @@ class Underlay:
         if self._ownership.observe(new) and self._is_done_with_paths(new):
             now, earlier = self._context.clock(), self._jobs.get(new.uid)
             # One that is waiting to retry keeps its backoff. One in flight may have read too early.
-            if not (earlier and earlier.failures and earlier.due < math.inf):
+            if not (earlier and earlier.failures and not earlier.running):
                 since, failures = (earlier.since, earlier.failures) if earlier else (now, 0)
                 work = partial(self._clean_up, new, since)
-                self._jobs[new.uid] = _Job(work, key, new.uid, now, since, failures)
+                self._jobs[new.uid] = _Job(work, key, new.uid, since, failures)
+                self._schedule(new.uid, 0)
         else:
             self._jobs.pop(new.uid, None)
 

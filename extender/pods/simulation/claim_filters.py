@@ -9,9 +9,8 @@ from extender.engine.spelling import suggestion
 from extender.kube.indexes import Index, name_of, namespace_of
 from extender.pods.claims import Claim
 from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Lookup
+from extender.pods.plugin import UNSEEN, Lookup
 from extender.pods.pod import Pod
-from extender.pods.rereads import UNSEEN
 from extender.pods.rules import Rule
 from extender.pods.volumes.plugin import VolumePlugin
 

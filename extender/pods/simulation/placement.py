@@ -14,7 +14,7 @@ from extender.pods.cluster import node_filters, pod_filters
 from extender.pods.deferred import NoWorkLimit
 from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
-from extender.pods.service import PodService
+from extender.pods.scheduling.service import PodService
 from extender.pods.simulation.claim_filters import BINDING, NO_CLASS, ClaimFilters
 from extender.pods.simulation.volumes import VolumeSimulation
 
@@ -52,7 +52,7 @@ class PodSimulation:
         self.context = service.context
         self.context.model = self.model = self.context.model.snapshot()
         self.claims = ClaimFilters(service.volumes)
-        self.volumes = VolumeSimulation(service.volumes.storage, service.volumes.planner)
+        self.volumes = VolumeSimulation(service.volumes)
 
     def assume(self, pod: Pod) -> None:
         """Assume that this waiting pod exists, in place of any other of its name."""

@@ -15,17 +15,17 @@ from extender.pods.pod import Pod
 from extender.pods.volumes.assessment import VolumeAssessment
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.choice import Chooser
-from extender.pods.volumes.demand import Planner
-from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.volumes.volume import NewVolume, PlacedVolume
 
 _PLANNED = Resource("planned volume", "", "")
 
 
 class VolumeSimulation:
-    def __init__(self, storage: Storage, planner: Planner) -> None:
-        self._storage = storage
-        self._planner = planner
+    def __init__(self, volumes: VolumePlugin) -> None:
+        self._storage = storage = volumes.storage
+        self._planner = volumes.planner
+        self._drivers = volumes.drivers
         self._chooser = Chooser(storage)
         self._planned: Store[PlacedVolume] = Store(_PLANNED, _never_read, storage.context.faults)
         storage.follow(self._planned, lambda volume: volume)
@@ -56,7 +56,7 @@ class VolumeSimulation:
 
     def vacate(self, node: str, pods: Sequence[Pod]) -> None:
         """Their volumes detach, and the ephemeral ones are asked for anew."""
-        for driver in self._planner.drivers:
+        for driver in self._drivers:
             driver.detach_from(node)
         for use in (use for pod in pods for use in pod.claims if use.ephemeral):
             if claim := self._storage.claims.get(use.key):

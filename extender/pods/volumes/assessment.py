@@ -1,39 +1,42 @@
-"""What the volume rules found for one pod, and what is promised to it on that ground."""
+"""What the volume rules found for one pod, and what is reserved for it on that ground."""
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+import numpy as np
 
 from extender.engine.budget import Awaited
-from extender.engine.ledger import Ledger
-from extender.engine.nodes import Mask, Values, some
+from extender.engine.nodes import UNKNOWN, Mask, Values, some
 from extender.engine.plugins import Assessment, Outlook, Verb
 from extender.pods.pod import Pod
-from extender.pods.volumes.arrivals import Arrivals
 from extender.pods.volumes.available import Available
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.demand import Demand
-from extender.pods.volumes.holds import Holds
 from extender.pods.volumes.preparation import Preparation
 from extender.pods.volumes.preparer import Preparer
-
-
-@dataclass(frozen=True, slots=True)
-class Keepers:
-    ledger: Ledger
-    holds: Holds
-    preparer: Preparer
-    arrivals: Arrivals
-    available: Available
+from extender.pods.volumes.reservations.claims import Reservations
+from extender.pods.volumes.reservations.records import Answer, AnswerKind
+from extender.pods.volumes.storage import Storage
 
 
 class VolumeAssessment(Assessment):
     proportional = True
 
-    def __init__(self, pod: Pod, keepers: Keepers) -> None:
+    def __init__(
+        self,
+        pod: Pod,
+        storage: Storage,
+        reservations: Reservations,
+        preparer: Preparer,
+        available: Available,
+    ) -> None:
         super().__init__()
         self._pod = pod
-        self._keepers = keepers
+        self._storage = storage
+        self._reservations = reservations
+        self._preparer = preparer
+        self._available = available
         self.demand = Demand()
         self.capacity: Capacity | None = None
         self.preparation: Preparation | None = None
@@ -44,27 +47,45 @@ class VolumeAssessment(Assessment):
         self.demand, self.capacity = case.demand, case.capacity
         self.preparation, self._settling = case.preparation, case.settling
         if case.preparation:
-            self.under_way = self._keepers.preparer.is_under_way(self._pod, case.preparation)
+            self.under_way = self._preparer.is_under_way(self._pod, case.preparation)
 
     def scores(self) -> Values | None:
         return self.capacity.scores if self.capacity else None
 
     def settling(self, contended: Mask) -> list[Awaited]:
-        return [*self._keepers.ledger.settling(self.demand.needs, contended), *self._settling]
+        return [*self._storage.ledger.settling(self.demand.needs, contended), *self._settling]
 
     def hold(self, passed: Mask, verb: Verb) -> None:
-        keepers, pod = self._keepers, self._pod
-        if not keepers.preparer.is_writing(pod):  # Else a node that we select could land unheld.
-            keepers.preparer.release(pod)
-        if some(passed):
-            keepers.holds.take(pod, self.demand, self.capacity, passed, verb)
-        if verb is Verb.FILTER:
-            keepers.arrivals.expect(pod, self.demand, passed)
-            keepers.available.take(self.demand.matched if some(passed) else {})
+        if not self._preparer.is_writing(self._pod):  # Else our write could land with no room kept.
+            self._reservations.withdraw(self._pod)
+        if some(passed) and verb is Verb.FILTER:
+            self._reserve(passed)
+            self._available.assume(self.demand.matched)
+        elif some(passed):
+            now = self._storage.context.clock()
+            for volume in self.demand.own:
+                # Else another pod with this claim is ahead, and its write may be under way.
+                if volume.name not in self._storage.ledger.tentative:
+                    answer = Answer(AnswerKind.PREEMPTING, volume, passed, given_at=now)
+                    self._reservations.answer(self._pod, answer)
 
     def prepare(self, outlook: Outlook, verb: Verb) -> None:
         if self.preparation:
-            self._keepers.arrivals.forget(self._pod.uid)
-            self._keepers.preparer.prepare(
+            self._preparer.prepare(
                 self._pod, self.demand, self.capacity, self.preparation, outlook, verb
             )
+
+    def _reserve(self, passed: Mask) -> None:
+        storage, capacity, best = self._storage, self.capacity, UNKNOWN
+        if capacity and np.count_nonzero(passed) > 1:
+            best = int(np.where(passed, capacity.scores, -1).argmax())
+        for volume in self.demand.own:
+            nodes, given_at, likeliest = passed, storage.context.clock(), best
+            if capacity and storage.needs_peers(volume) and volume.targets:
+                nodes, likeliest = storage.index.only(volume.targets), UNKNOWN
+            elif capacity and storage.needs_peers(volume):  # The driver picks them, much later.
+                nodes, given_at, likeliest = passed | capacity.by_status, -math.inf, UNKNOWN
+            answer = Answer(
+                AnswerKind.PASSED, volume, nodes, given_at=given_at, likeliest=likeliest
+            )
+            self._reservations.answer(self._pod, answer)

@@ -1,7 +1,7 @@
 """Available PersistentVolumes, which kube-scheduler gives a Pending claim before it provisions."""
 
 from collections.abc import Container, Iterator, Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from extender.engine.nodes import Mask, some
@@ -23,12 +23,6 @@ AVAILABLE: Rule[Any] = Rule(
     waits_for="a matching PersistentVolume",
     remedy="create one, or create the claim anew without its selector",
 )
-
-
-@dataclass(frozen=True, slots=True)
-class _Taker:
-    claim: Claim
-    ends: float
 
 
 def _suits(volume: PersistentVolume, claim: Claim) -> bool:
@@ -54,8 +48,8 @@ class Available:
             lambda _, volume: [volume.storage_class] if volume.vacancy else (),
             storage.context.signals.emit,
         )
-        # kube-scheduler counts a volume as taken before its write says so.
-        self._takers: dict[str, _Taker] = {}
+        self._assumed: dict[str, Claim] = {}
+        """By volume: the claim that kube-scheduler has matched to it, before its write says so."""
 
     def matches(self, claim: Claim, lookup: Lookup, work: WorkLimit) -> list[str]:
         """In kube-scheduler's order: one that names the claim, or else the smallest first."""
@@ -70,13 +64,14 @@ class Available:
         )
         return [name for _, _, name in (found[:1] if found and not found[0][0] else found)]
 
-    def pick(self, claim: Claim, matches: list[str], offered: Mask, own: Container[str]) -> str:
+    def pick(
+        self, claim: Claim, matches: list[str], offered: Mask, own: Container[str], lookup: Lookup
+    ) -> str:
         """Empty if none will do. `own` go to the pod's other claims. Raises Blocked."""
         contested = False
         for name in self._within_reach(claim, matches, offered):
-            taker = self._takers.get(name)
             if name not in own:
-                if not taker or taker.claim.uid == claim.uid:
+                if self._assumed_for(name, lookup) in ("", claim.uid):
                     return name
                 contested = True
         if contested:
@@ -84,23 +79,28 @@ class Available:
             raise Blocked(not_yet(AVAILABLE, claim, why), provisional=True)
         return ""
 
-    def take(self, matched: Mapping[str, Claim]) -> None:
-        ends = self._context.clock() + self._context.options.hold_timeout
+    def assume(self, matched: Mapping[str, Claim]) -> None:
+        """Repeating it for the same claim renews nothing."""
+        context = self._context
         for name, claim in matched.items():
-            earlier = self._takers.get(name)
-            if not earlier or earlier.claim.uid != claim.uid:
-                self._takers[name] = _Taker(claim, ends)
+            earlier, self._assumed[name] = self._assumed.get(name), claim
+            if not earlier or earlier.uid != claim.uid:
+                forget = partial(self._forget, name)
+                context.deadlines.after(("available", name), context.options.hold_timeout, forget)
 
-    def tick(self) -> None:
-        for name, taker in list(self._takers.items()):
-            volume = self._storage.persistent_volumes.get(name)
-            claim = self._storage.claims.get(taker.claim.key)
-            # Of equal volumes, kube-scheduler may have given it another.
-            elsewhere = claim and (claim.selected_node or claim.volume_name not in ("", name))
-            over = not claim or elsewhere or taker.ends <= self._context.clock()
-            if over or not (volume and volume.vacancy):
-                del self._takers[name]
-                self._context.signals.emit((self._by_class.name, taker.claim.storage_class))
+    def _assumed_for(self, volume: str, lookup: Lookup) -> str:
+        """The UID of the claim that it is on its way to, if any."""
+        matched = self._assumed.get(volume)
+        if not matched:
+            return ""
+        lookup.depend_on((self._storage.claims.resource.kind, matched.key))
+        claim = self._storage.claims.get(matched.key)
+        # Of equal volumes, kube-scheduler may have given it another.
+        waits = claim and not claim.selected_node and claim.volume_name in ("", volume)
+        return matched.uid if claim and waits and claim.uid == matched.uid else ""
+
+    def _forget(self, volume: str) -> None:
+        self._context.signals.emit((self._by_class.name, self._assumed.pop(volume).storage_class))
 
     def _within_reach(self, claim: Claim, names: list[str], offered: Mask) -> Iterator[str]:
         storage = self._storage

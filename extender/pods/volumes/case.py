@@ -1,7 +1,6 @@
 """One pod's volumes, as the rules see them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -16,23 +15,12 @@ from extender.pods.deferred import WorkLimit
 from extender.pods.plugin import Lookup
 from extender.pods.pod import Pod
 from extender.pods.rules import Rule
-from extender.pods.volumes.arrivals import Arrivals
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.demand import Demand
-from extender.pods.volumes.hold_limits import HoldLimits
-from extender.pods.volumes.leads import Leads
 from extender.pods.volumes.preparation import Preparation
 from extender.pods.volumes.reasons import not_yet
+from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.storage import Storage
-
-
-@dataclass(frozen=True, slots=True)
-class Traffic:
-    """What is remembered of the pods that are being placed."""
-
-    hold_limits: HoldLimits
-    arrivals: Arrivals
-    leads: Leads
 
 
 class VolumeCase:
@@ -42,10 +30,8 @@ class VolumeCase:
         demand: Demand,
         assessment: Assessment,
         storage: Storage,
-        traffic: Traffic,
+        reservations: Reservations,
         offered: Mask | None,
-        *,
-        starting: bool,
     ) -> None:
         """bind offers no nodes."""
         self.pod = pod
@@ -55,10 +41,9 @@ class VolumeCase:
         self.storage = storage
         self.context = storage.context
         self.index = storage.index
-        self.traffic = traffic
+        self.reservations = reservations
         self.binding = offered is None
         self.offered = storage.index.nowhere() if offered is None else offered
-        self.starting = starting
         self.replicas_within: Mask | None = None
         """A rule before the stage ROOM may confine the new volumes' replicas to some nodes."""
         self.settling: list[Awaited] = []

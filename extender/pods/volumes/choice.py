@@ -22,7 +22,7 @@ class Chooser:
         self._storage = storage
         self._index = storage.index
         self._turns = itertools.count(1)
-        self._last_chosen = Column(storage.index, np.int64)
+        self._last_chosen = Column(storage.index, np.int64, keeps_nodes=False)
 
     def node(self, pod: Pod, among: Mask, wishes: NodePreferences, outlook: Outlook) -> str:
         merits = (

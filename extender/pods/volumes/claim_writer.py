@@ -65,7 +65,6 @@ class ClaimWriter:
         )
         self._writing: set[str] = set()
         self._failures: TTLCache[str, _Failure] = TTLCache(10_000, 120, context.clock)
-        self._resting: dict[str, float] = {}
 
     def now(self, edits: Sequence[Edit], undo: Callable[[], None]) -> None:
         """In order, ahead of the others. However it ends, those who watch the claims hear of it."""
@@ -76,25 +75,17 @@ class ClaimWriter:
         """It replaces an earlier one of that purpose, and is tried until it works."""
         self._enqueue(_Job(f"{edit.claim_key} {purpose}", [edit]), priority=0)
 
-    def is_queued(self, purpose: str, claim_key: str) -> bool:
-        return self._queue.get(f"{claim_key} {purpose}") is not None
-
     def is_writing(self, claim_key: str) -> bool:
         return claim_key in self._writing
 
-    def is_resting(self, claim_key: str) -> bool:
-        return claim_key in self._resting
+    def in_backoff(self, claim_key: str) -> bool:
+        """Whether a write that a pod waited for has just failed."""
+        return ("claim write", claim_key) in self._context.deadlines
 
     def failure(self, claim_key: str) -> str:
         """Why the last write that a pod waited for failed."""
         failure = self._failures.get(claim_key)
         return failure.message if failure else ""
-
-    def tick(self) -> None:
-        now = self._context.clock()
-        for key in [key for key, until in self._resting.items() if until <= now]:
-            del self._resting[key]
-            self._context.signals.emit((CLAIMS.kind, key))
 
     def attempt(self, entry: Entry[_Job], _cause: Cause) -> Write | None:
         job = entry.item
@@ -119,7 +110,8 @@ class ClaimWriter:
             count = earlier.count if (earlier := self._failures.get(key)) else 0
             message = str(error) if isinstance(error, ApiError) else describe(error)
             self._failures[key] = _Failure(message, count + 1)
-            self._resting[key] = context.clock() + AFTER_FAILURE.delay(count)
+            wake = partial(context.signals.emit, (CLAIMS.kind, key))
+            context.deadlines.after(("claim write", key), AFTER_FAILURE.delay(count), wake)
             self._end(job)
             job.undo()
 

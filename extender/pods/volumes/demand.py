@@ -11,12 +11,11 @@ from extender.engine.nodes import Mask
 from extender.engine.plugins import Assessment
 from extender.pods.claims import Claim
 from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked, Lookup
+from extender.pods.plugin import UNSEEN, Blocked, Lookup
 from extender.pods.pod import ClaimUse, Pod
-from extender.pods.rereads import UNSEEN
 from extender.pods.rules import Rule
 from extender.pods.volumes.available import AVAILABLE, Available
-from extender.pods.volumes.driver import Driver
+from extender.pods.volumes.provisioner import Provisioner
 from extender.pods.volumes.reasons import blocked, not_yet
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
@@ -43,34 +42,54 @@ class Demand(Struct):
     """By the name of the Available volume that each is to get. These count as existing."""
     existing: list[ExistingVolume] = field(default_factory=list)
     new: list[NewVolume] = field(default_factory=list)
-    drivers: set[Driver[Any]] = field(default_factory=set)
+    drivers: set[Provisioner] = field(default_factory=set)
 
     @property
     def needs(self) -> dict[str, Amounts]:
         return {each.name: each.amounts for each in self.new}
 
+    @property
+    def own(self) -> list[NewVolume]:
+        """The new volumes, without that of a populator's helper, which has its own reservation."""
+        keys = {claim.key for claim in self.claims}
+        return [volume for volume in self.new if volume.claim.key in keys]
+
 
 class Planner:
-    def __init__(self, storage: Storage, drivers: Sequence[Driver[Any]]) -> None:
+    def __init__(self, storage: Storage, drivers: Sequence[Provisioner]) -> None:
         self._storage = storage
-        self.drivers = sorted(drivers, key=lambda each: each.generic)
+        self._drivers = drivers
         self.available = Available(storage)
 
-    def driver_for(self, provisioner: str) -> Driver[Any] | None:
-        for driver in self.drivers:
+    def driver_for(self, provisioner: str) -> Provisioner | None:
+        for driver in self._drivers:
             if driver.owns(provisioner):
                 return driver
         return None
 
-    def driver_of_class(self, name: str, storage_class: StorageClass) -> Driver[Any] | None:
+    def driver_of_class(self, name: str, storage_class: StorageClass) -> Provisioner | None:
         driver = self.driver_for(storage_class.provisioner)
         return driver if driver and driver.takes(name) else None
+
+    def plan(self, claim: Claim) -> tuple[NewVolume | None, bool]:
+        """The volume that a claim with a node would become, and whether it can be made as it is."""
+        storage, planned = self._storage, None
+        storage_class = storage.classes.get(claim.storage_class)
+        if not storage_class or claim.future_volume in storage.counted or storage.helper_of(claim):
+            return None, False
+        try:
+            if driver := self.driver_of_class(claim.storage_class, storage_class):
+                planned = driver.plan(claim, storage_class)
+                planned = driver.follow_source(planned, Lookup(Assessment()))
+        except Blocked:  # With a bad class the driver makes nothing. With a bad source it retries.
+            return planned, False
+        return planned, not (claim.populated or claim.selector)
 
     def demand(self, pod: Pod, assessment: Assessment, offered: Mask | None = None) -> Demand:
         """Claims are matched to Available volumes only if nodes are offered. Raises Blocked."""
         lookup = Lookup(assessment)
         demand = Demand(self._find_claims(pod, lookup))
-        pending: list[tuple[Claim, StorageClass, Driver[Any]]] = []
+        pending: list[tuple[Claim, StorageClass, Provisioner]] = []
         for own in demand.claims:
             claim = own if own.volume_name else self._storage.helper_of(own, lookup) or own
             if claim.volume_name:
@@ -105,7 +124,7 @@ class Planner:
             if claim.selector and not matches:
                 why = "no Available volume matches, and a claim with a selector is not provisioned"
                 raise blocked(AVAILABLE, claim, why)
-            if name := self.available.pick(claim, matches, offered, demand.matched):
+            if name := self.available.pick(claim, matches, offered, demand.matched, lookup):
                 demand.matched[name] = claim
                 self._add_existing(demand, claim, name, lookup)
             if name or claim.selector:

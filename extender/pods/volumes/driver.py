@@ -1,23 +1,17 @@
 """What a storage driver tells the rest of the extender."""
 
-from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast
 
-from extender.pods.claims import Claim
 from extender.pods.findings import Finding
-from extender.pods.plugin import Lookup
 from extender.pods.rules import Rule
-from extender.pods.volumes.records import StorageClass
-from extender.pods.volumes.volume import NewVolume
-
-if TYPE_CHECKING:
-    from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.provisioner import Provisioner
 
 DriverCase = TypeVar("DriverCase")
 
 
-class Driver(ABC, Generic[DriverCase]):
+class Driver(Provisioner, Generic[DriverCase]):
     """It is made from the Storage, and its constructor does three things there:
 
     - `context.cache.watch` for each kind that it reads;
@@ -28,26 +22,7 @@ class Driver(ABC, Generic[DriverCase]):
     rules: Sequence[Rule[DriverCase]] = ()
     """Beyond those for any driver. They apply to the pods that have a volume of this one."""
 
-    generic = False
-    """It gets only what no other driver owns."""
-
-    @abstractmethod
-    def owns(self, provisioner: str) -> bool:
-        """Whether the claims of that CSI driver are this one's."""
-
-    def takes(self, name: str) -> bool:
-        """Whether it plans the new claims of this StorageClass of a provisioner that it owns."""
-        return True
-
-    @abstractmethod
-    def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
-        """Raises Blocked if it would refuse the class or the size."""
-
-    def follow_source(self, volume: NewVolume, lookup: Lookup) -> NewVolume:
-        """The volume as its snapshot or clone source shapes it. Raises Blocked."""
-        return volume
-
-    def case(self, case: "VolumeCase") -> DriverCase:
+    def case(self, case: VolumeCase) -> DriverCase:
         """What its rules are given."""
         return cast(DriverCase, case)
 
@@ -63,6 +38,3 @@ class Driver(ABC, Generic[DriverCase]):
 
     def start(self) -> None:
         """The caches are filled and we lead, for the first time or again."""
-
-    def tick(self) -> None:
-        """Time has passed."""

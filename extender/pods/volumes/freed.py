@@ -4,8 +4,8 @@ It retries when the node is removed, but can do so before its own cache has the 
 filter then refuses the pod, and only another write to the claim ends that.
 """
 
-import itertools
 from datetime import UTC, datetime
+from functools import partial
 
 from extender.pods.claims import Claim
 from extender.pods.pod import WAKE_ANNOTATION
@@ -22,25 +22,18 @@ class FreedClaims:
         self._storage = storage
         self._planner = planner
         self._context = storage.context
-        self._due: dict[str, float] = {}  # In the order of their moments.
         storage.claims.subscribe(self._on_claim)
-
-    def tick(self) -> None:
-        now = self._context.clock()
-        for key in list(itertools.takewhile(lambda key: self._due[key] <= now, self._due)):
-            del self._due[key]
-            self._storage.writer.later("touch", Edit(key, self._touch))
 
     def _on_claim(self, key: str, old: Claim | None, new: Claim | None) -> None:
         if old and new and old.selected_node and not new.selected_node and self._context.acting:
-            self._due.pop(key, None)
-            self._due[key] = self._context.clock() + PAUSE
+            touch = partial(self._storage.writer.later, "touch", Edit(key, self._touch))
+            self._context.deadlines.after(("freed claim", key), PAUSE, touch)
 
     def _touch(self, claim: Claim) -> Changes:
         storage = self._storage
         storage_class = storage.classes.get(claim.storage_class)
         ours = storage_class and self._planner.driver_of_class(claim.storage_class, storage_class)
-        moving = claim.selected_node or claim.future_volume in storage.ledger.holds
+        moving = claim.selected_node or claim.future_volume in storage.ledger.tentative
         if not ours or moving or claim.volume_name or not storage.users.is_awaited(claim.key):
             return {}
         return {WAKE_ANNOTATION: datetime.now(UTC).isoformat()}

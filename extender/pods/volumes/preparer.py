@@ -1,28 +1,29 @@
 """Carries out a pod's preparation: picks its nodes, holds their room and writes to its claims."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from extender.engine.nodes import some
 from extender.engine.plugins import Outlook, Verb
 from extender.pods.claims import SELECTED_NODE, Claim
+from extender.pods.cluster.assumed import Basis
 from extender.pods.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.choice import Chooser
 from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
 from extender.pods.volumes.demand import Demand
-from extender.pods.volumes.holds import Holds
-from extender.pods.volumes.leads import Leads
 from extender.pods.volumes.preparation import Preparation
+from extender.pods.volumes.reservations.claims import Reservations
+from extender.pods.volumes.reservations.records import Answer, AnswerKind
 from extender.pods.volumes.storage import Storage
 
 
 class Preparer:
-    def __init__(self, storage: Storage, holds: Holds, leads: Leads) -> None:
+    def __init__(self, storage: Storage, reservations: Reservations) -> None:
         self._storage = storage
         self._writer = storage.writer
-        self._holds = holds
-        self._leads = leads
+        self._reservations = reservations
+        self._assumed = storage.context.assumed
         self._chooser = Chooser(storage)
 
     def is_writing(self, pod: Pod) -> bool:
@@ -30,11 +31,11 @@ class Preparer:
 
     def is_under_way(self, pod: Pod, preparation: Preparation) -> bool:
         waits = preparation.awaits_leads or preparation.gives_way
-        return waits or self.is_writing(pod) or self._rests(pod)
+        return waits or self.is_writing(pod) or self._in_backoff(pod)
 
     def release(self, pod: Pod) -> None:
-        self._holds.release(pod)
-        self._leads.end(pod.uid)
+        self._reservations.withdraw(pod)
+        self._assumed.forget(pod)
 
     def prepare(
         self,
@@ -47,7 +48,7 @@ class Preparer:
     ) -> None:
         if self.is_writing(pod):
             return
-        if preparation.gives_way or self._rests(pod):
+        if preparation.gives_way or self._in_backoff(pod):
             self.release(pod)
             return
         steering, among, edits = preparation.steering, outlook.viable, list(preparation.edits)
@@ -63,21 +64,44 @@ class Preparer:
         # A nominee's victims may outlast any hold, so filter checks its choice again, and leads.
         if verb is Verb.FILTER:
             leads = [] if preparation.awaits_leads else preparation.leads
-            self._holds.release(pod)
-            if steering or leads or preparation.awaits_leads:
+            goes_first = bool(leads) or preparation.awaits_leads
+            self._reservations.withdraw(pod)
+            if steering or goes_first:
                 targets = {each.name: nodes for each in (steering.volumes if steering else ())}
-                self._holds.prepare(pod, demand, capacity, node, targets, renew=bool(leads))
-            if leads:
-                self._leads.begin(pod, node)
-                edits += (Edit(v.claim.key, partial(self._select, v.name, node)) for v in leads)
+                self._reserve(pod, demand, capacity, node, targets, progress=goes_first)
+            if goes_first:
+                self._assumed.assume(pod, Basis.KEPT, self._storage.index.only([node]))
+            else:
+                possible = outlook.viable & self._storage.index.only(nodes) if nodes else among
+                self._assumed.assume(pod, Basis.CHOSEN, possible)
+            edits += (Edit(v.claim.key, partial(self._select, v.name, node)) for v in leads)
         if edits:
             self._writer.now(edits, undo=partial(self.release, pod))
 
-    def _rests(self, pod: Pod) -> bool:
-        return any(self._writer.is_resting(use.key) for use in pod.claims)
+    def _reserve(
+        self,
+        pod: Pod,
+        demand: Demand,
+        capacity: Capacity | None,
+        node: str,
+        targets: Mapping[str, Sequence[str]],
+        *,
+        progress: bool,
+    ) -> None:
+        """`targets` has the chosen nodes of the volumes whose replicas we place."""
+        for volume in demand.own:
+            if not volume.claim.selected_node:
+                nodes = self._storage.index.only(targets.get(volume.name, [node]))
+                if capacity and volume.name not in targets and self._storage.needs_peers(volume):
+                    nodes |= capacity.by_status
+                answer = Answer(AnswerKind.PREPARING, volume, nodes)
+                self._reservations.answer(pod, answer, progress=progress)
+
+    def _in_backoff(self, pod: Pod) -> bool:
+        return any(self._writer.in_backoff(use.key) for use in pod.claims)
 
     def _select(self, volume: str, node: str, claim: Claim) -> Changes:
-        held = claim.future_volume == volume and volume in self._storage.ledger.holds
+        held = claim.future_volume == volume and volume in self._storage.ledger.tentative
         if not held or claim.selected_node or claim.volume_name:
             raise Overtaken
         return {SELECTED_NODE: node}

@@ -16,6 +16,7 @@ from extender.kube.store import Store
 from extender.pods.claims import Claim
 from extender.pods.context import Context
 from extender.pods.plugin import Lookup
+from extender.pods.pod import Pod
 from extender.pods.volumes import records
 from extender.pods.volumes.claim_writer import ClaimWriter
 from extender.pods.volumes.users import Users
@@ -36,6 +37,10 @@ class Storage:
 
         self.claims = context.claims
         self.users = Users(context)
+        self.waiting = Index(
+            context.pods, "claim", lambda _, pod: [use.key for use in pod.claims if pod.waiting]
+        )
+        """The waiting pods, by the key of each claim that they use."""
         self.writer = ClaimWriter(context)
         self._helpers = Index(
             self.claims, "helped", lambda _, c: [c.helps] if c.helps else (), context.signals.emit
@@ -61,7 +66,7 @@ class Storage:
         self.on_report: list[Callable[[Sequence[str]], None]] = []
         """They get the nodes."""
         self.on_volume: list[Callable[[str, bool], None]] = []
-        """They get its name, and whether it was placed before."""
+        """They get its name, and whether it existed before."""
         self.on_class: list[Callable[[str], None]] = []
         """They get its name when it changes, or when a driver takes it or lets it go."""
         self.classes.subscribe(lambda name, _old, _new: self.reconsider(name))
@@ -101,7 +106,7 @@ class Storage:
     def report_pool(self, nodes: Sequence[str], kind: PoolKind, pool: Pool | None) -> None:
         """Instead of `report`, for one Ready pool that these nodes share, or for none."""
         positions, by_node = self.index.positions(nodes), self._pools[kind.resource]
-        self.ledger.report_common(kind.resource, positions, pool.free if pool else 0)
+        self.ledger.report_common(kind.resource, positions, pool.free if pool else None)
         if pool:
             by_node.update(dict.fromkeys(nodes, {kind: pool}))  # noqa: RUF024
         else:
@@ -134,6 +139,17 @@ class Storage:
     def within(self, topology: Topology) -> Mask:
         return self.index.only(self.context.node_labels.within(topology))
 
+    def within_reach(self, pod: Pod, nodes: Mask) -> Mask:
+        """Those that kube-scheduler's volume filter allows by topology, whatever the driver."""
+        for claim in filter(None, (self.claims.get(use.key) for use in pod.claims)):
+            bound = self.persistent_volumes.get(claim.volume_name)
+            source = bound or self.classes.get(claim.storage_class)
+            if not bound and claim.selected_node:
+                nodes = nodes & self.index.only([claim.selected_node])
+            elif source and source.topology:
+                nodes = nodes & self.within(source.topology)
+        return nodes
+
     def follow(self, volumes: Store[T], placed: Callable[[T], PlacedVolume | None]) -> None:
         """The store has a driver's volumes, by their volumeHandle."""
         self._volumes.append((volumes, placed))
@@ -150,6 +166,13 @@ class Storage:
         for by_node in self._pools.values():
             for node, pools in by_node.items():
                 yield from ((node, kind, pool) for kind, pool in pools.items())
+
+    def pools_on(self, node: str) -> dict[PoolKind, Pool]:
+        return {k: v for by_node in self._pools.values() for k, v in by_node.get(node, {}).items()}
+
+    def exists(self, volume: str) -> bool:
+        """Whether the driver has made it, or named its nodes."""
+        return volume in self.counted or self.placed_volume(volume) is not None
 
     def placed_volume(self, name: str, lookup: Lookup | None = None) -> PlacedVolume | None:
         for store, placed in self._volumes:

@@ -1,19 +1,20 @@
 """Keeps a pod's real affinity and tolerations on its claims, where migrations read them."""
 
-from collections import OrderedDict
+from collections.abc import Sequence
 from functools import partial
 
+from extender.engine.ledger import settled
+from extender.engine.signals import Topic
 from extender.pods.affinity import AffinityAndTolerations
 from extender.pods.claims import Claim
 from extender.pods.drivers.hwameistor import claim_annotations, planning
-from extender.pods.drivers.hwameistor.claim_annotations import CHOSEN
+from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, CHOSEN
 from extender.pods.drivers.hwameistor.records import LVM_DRIVER
 from extender.pods.drivers.hwameistor.state import HwameiStorState
 from extender.pods.plugin import Blocked
 from extender.pods.pod import Pod
 from extender.pods.volumes.claim_writer import Changes, Edit
 
-LOOKS_PER_TICK = 100
 _PUT_BACK = "put back"
 
 
@@ -22,26 +23,41 @@ class Annotator:
         self._state = state
         self._storage = state.storage
         self._context = context = state.storage.context
-        self._steered: OrderedDict[str, Claim] = OrderedDict()
+        self._steered: dict[str, Claim] = {}
+        """By the name of the volume."""
         context.claim_annotations += claim_annotations.KEYS
         context.pods.subscribe(self._on_pod)
         context.claims.subscribe(self._on_claim)
+        context.signals.subscribe(self._on_signal)
+        state.storage.on_volume.append(lambda name, _existed: self._review(name))
+        state.storage.on_report.append(self._on_report)
+        state.storage.on_class.append(lambda _name: self._review_all())
 
     def start(self) -> None:
         for pod in self._context.pods:
             self._write_later(pod, only_if_missing=True)
+        self._review_all()  # The claims record what is left to do, a predecessor's work included.
 
-    def tick(self) -> None:
-        """The claims record what is left to do, so this finishes a predecessor's work too."""
-        writer = self._storage.writer
-        for _ in range(min(len(self._steered), LOOKS_PER_TICK) if self._context.acting else 0):
-            key, claim = next(iter(self._steered.items()))
-            self._steered.move_to_end(key)
-            if not writer.is_queued(_PUT_BACK, key) and self._steering_is_over(claim):
-                writer.later(_PUT_BACK, Edit(key, self._put_back))
+    def _review_all(self) -> None:
+        for name in self._steered:
+            self._review(name)
+
+    def _review(self, volume: str) -> None:
+        """The writer asks again whether steering is over, just before it writes."""
+        if (claim := self._steered.get(volume)) and self._context.acting:
+            self._storage.writer.later(_PUT_BACK, Edit(claim.key, self._put_back))
+
+    def _on_signal(self, topic: Topic) -> None:
+        if self._steered and topic == settled(topic[1]):
+            self._review(topic[1])
+
+    def _on_report(self, nodes: Sequence[str]) -> None:
+        for name, claim in self._steered.items():
+            if nodes[0] in claim.annotations.get(CHOSEN, ""):
+                self._review(name)
 
     def _put_back(self, claim: Claim) -> Changes:
-        if CHOSEN not in claim.annotations or not self._steering_is_over(claim):
+        if not claim_annotations.is_steered(claim) or not self._steering_is_over(claim):
             return {}
         return claim_annotations.changes(claim, claim_annotations.read(claim))
 
@@ -49,10 +65,10 @@ class Annotator:
         """It has done its work, or would only keep the controller from nodes that will do."""
         storage, name = self._storage, claim.future_volume
         storage_class = storage.classes.get(claim.storage_class)
-        if claim.volume_name or not storage_class:
+        if claim.volume_name or not storage_class or CHOSEN not in claim.annotations:
             return True
         if not claim.selected_node:
-            return not storage.users.is_awaited(claim.key) and name not in storage.ledger.holds
+            return not storage.users.is_awaited(claim.key) and name not in storage.ledger.tentative
         try:
             planned = planning.plan_volume(claim, storage_class)
         except Blocked:
@@ -83,13 +99,18 @@ class Annotator:
             for use in pod.claims:
                 self._storage.writer.later("affinity", Edit(use.key, changes))
 
-    def _on_claim(self, key: str, _old: Claim | None, new: Claim | None) -> None:
-        if new and CHOSEN in new.annotations:
-            self._steered[key] = new
-        else:
-            self._steered.pop(key, None)
+    def _on_claim(self, key: str, old: Claim | None, new: Claim | None) -> None:
+        steered = self._steered.pop(old.future_volume, None) if old else None
+        if new and claim_annotations.is_steered(new):
+            self._steered[new.future_volume] = new
+            self._review(new.future_volume)
+        elif new and steered:
+            self._storage.writer.later(_PUT_BACK, Edit(key, partial(_undo_steering, steered)))
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
+        if self._steered and old and old.waiting and not (new and new.waiting):
+            for claim in filter(None, (self._context.claims.get(use.key) for use in old.claims)):
+                self._review(claim.future_volume)
         if not self._context.acting:  # Whoever leads has it in hand, or `start` will.
             return
         # A toleration can be added to a running pod.
@@ -97,3 +118,11 @@ class Annotator:
             not old or (old.uid, old.node, old.affinity) != (new.uid, new.node, new.affinity)
         ):
             self._write_later(new, only_if_missing=False)
+
+
+def _undo_steering(steered: Claim, claim: Claim) -> Changes:
+    """If someone has removed both of our annotations, only our memory has the real affinity."""
+    confined = claim.annotations.get(AFFINITY) == steered.annotations.get(AFFINITY)
+    if claim.uid != steered.uid or claim_annotations.is_steered(claim) or not confined:
+        return {}
+    return claim_annotations.changes(claim, claim_annotations.read(steered))

@@ -28,8 +28,13 @@ MOST_REPLICAS = 4
 def read(claim: Claim) -> AffinityAndTolerations:
     """Those of its pod, steered or not."""
     texts = claim.annotations
-    affinity = texts.get(SET_ASIDE if CHOSEN in texts else AFFINITY, "")
+    affinity = texts.get(SET_ASIDE if is_steered(claim) else AFFINITY, "")
     return affinity_and_tolerations(affinity, texts.get(TOLERATIONS, ""))
+
+
+def is_steered(claim: Claim) -> bool:
+    """Either annotation says so, in case someone has removed the other."""
+    return CHOSEN in claim.annotations or SET_ASIDE in claim.annotations
 
 
 def are_skipped(claim: Claim) -> bool:
@@ -56,7 +61,7 @@ def changes(
         (AFFINITY, _admitting(hostnames) if hostnames else real.affinity, has.affinity),
         (TOLERATIONS, real.tolerations, has.tolerations),
         (CHOSEN, ",".join(hostnames) or None, texts.get(CHOSEN)),
-        (SET_ASIDE, (real.affinity if hostnames else "") or None, texts.get(SET_ASIDE)),
+        (SET_ASIDE, (real.affinity or "{}") if hostnames else None, texts.get(SET_ASIDE)),
     ]
     return {key: new or None for key, new, old in values if new != old}
 

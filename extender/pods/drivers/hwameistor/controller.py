@@ -76,9 +76,6 @@ class ControllerView:
         nodes = ((name, self._context.nodes.get(name)) for name in names)
         return {name: node.labels.get(HOSTNAME, name) if node else name for name, node in nodes}
 
-    def tick(self) -> None:
-        self._pods.tick()
-
     def _on_node(self, name: str, _old: Node | None, new: Node | None) -> None:
         at = self._context.index.add(name)
         self.nameable.values[at] = False
@@ -89,7 +86,7 @@ class ControllerView:
         self.nameable.values[self._context.index.positions(list(names))] = len(names) == 1
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        for namespace in self._pods.tracked:
+        for namespace in list(self._pods.tracked):
             self._pods.move(namespace, old, new)
 
 

@@ -61,7 +61,3 @@ class HwameiStor(Driver[HwameiStorCase]):
 
     def start(self) -> None:
         self._annotator.start()
-
-    def tick(self) -> None:
-        self._controller.tick()
-        self._annotator.tick()

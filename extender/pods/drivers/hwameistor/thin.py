@@ -24,5 +24,7 @@ def update_score_weights(storage: Storage, name: str, node: StorageNode) -> None
         if pool.thin_free is not None:
             resource = lvm_pool(pool_name, True).resource
             if resource not in storage.score_weights:
-                storage.score_weights[resource] = Column(storage.index, np.float64)
+                storage.score_weights[resource] = Column(
+                    storage.index, np.float64, keeps_nodes=False
+                )
             storage.score_weights[resource].values[at] = score_weight(pool.thin_percent)

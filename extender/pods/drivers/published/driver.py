@@ -49,6 +49,3 @@ class Published(Driver[PublishedCase]):
 
     def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:
         self.state.begin(lambda name: any(each.owns(name) for each in ahead), trusting=inspecting)
-
-    def tick(self) -> None:
-        self.state.tick()

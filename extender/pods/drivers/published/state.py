@@ -46,7 +46,7 @@ class PublishedState:
         self.belongs_to_another: Callable[[str], bool] | None = None
         """Set once the caches are filled."""
         self._trusting = False
-        self._next_settling = 0.0
+        context.deadlines.every(SETTLE_INTERVAL, self._settle)
         self.csi_drivers.subscribe(lambda *_: self._review())
         storage.classes.subscribe(lambda *_: self._review())
         self.figures.subscribe(self._on_figure)
@@ -57,13 +57,8 @@ class PublishedState:
         self.belongs_to_another, self._trusting = belongs_to_another, trusting
         self._review()
 
-    def tick(self) -> None:
-        if self._context.clock() >= self._next_settling:
-            self._settle()
-
     def _settle(self) -> None:
         """A figure waits its turn behind the driver's others."""
-        self._next_settling = self._context.clock() + SETTLE_INTERVAL
         drivers = {each: each.classes[name].provisioner for name, each in self.pools.items()}
         backlogs: Counter[str] = Counter()
         for pools, driver in drivers.items():

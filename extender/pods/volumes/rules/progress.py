@@ -5,10 +5,8 @@ from collections.abc import Iterator
 from extender.engine.plugins import Condition
 from extender.pods.rules import Stage, rule
 from extender.pods.volumes.case import VolumeCase
-from extender.pods.volumes.hold_limits import rest_over
 from extender.pods.volumes.reasons import not_yet, refusal
-
-STARTED = ("storage", "started")
+from extender.pods.volumes.reservations.handover import QUIET_PERIOD_OVER
 
 
 @rule(
@@ -19,8 +17,8 @@ STARTED = ("storage", "started")
     stage=Stage.DATA,
 )
 def starting(case: VolumeCase) -> Iterator[Condition]:
-    if case.starting and case.demand.new:
-        case.wake_on(STARTED)
+    if case.reservations.in_quiet_period and case.demand.new:
+        case.wake_on(QUIET_PERIOD_OVER)
         why = "the extender has just started, and waits for earlier placements to show"
         reason = not_yet(starting, [each.claim for each in case.demand.new], why)
         yield Condition(case.index.nowhere(), reason, provisional=True)
@@ -35,9 +33,9 @@ def starting(case: VolumeCase) -> Iterator[Condition]:
 )
 def stalled(case: VolumeCase) -> Iterator[Condition]:
     for new in case.demand.new:
-        if case.traffic.hold_limits.is_suspect(new.name, errored=case.pod.errored):
-            case.assessment.one_node_only = True
-        if case.traffic.hold_limits.must_rest(new.name):
-            case.wake_on(rest_over(new.name))
+        if not (allowance := case.reservations.allowance_of(new.name)):
+            continue
+        case.assessment.one_node_only |= allowance.is_likely_to_fail(errored=case.pod.errored)
+        if allowance.in_backoff(case.context.clock()):
             why = "the room that was held for it went unused, so other claims go first"
             yield Condition(case.index.nowhere(), refusal(stalled, new.claim, why))

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from extender.engine.ledger import Room, fewer_holds, more_room
+from extender.engine.ledger import Room, less_in_doubt, more_room
 from extender.engine.nodes import Values
 from extender.engine.plugins import Condition, Lack
 from extender.kube.quantity import format_bytes
@@ -130,7 +130,7 @@ def held(case: VolumeCase) -> Iterator[Condition]:
     if room := case.capacity:
         # Holds come and go all the time, so only pods that they obstruct hear of them.
         if room.is_obstructed:
-            case.wake_on(*map(fewer_holds, room.rooms))
+            case.wake_on(*map(less_in_doubt, room.rooms))
         why = "the room is held for other claims that are being placed"
         yield Condition(room.after_holds, not_yet(held, room.claims, why), provisional=True)
 

@@ -3,14 +3,15 @@
 from collections.abc import Iterator
 
 from extender.engine.budget import AT_ONCE, BRIEF, Awaited
-from extender.engine.ledger import fewer_holds, more_room
+from extender.engine.ledger import less_in_doubt, more_room
 from extender.engine.nodes import some
 from extender.engine.plugins import Condition
 from extender.kube.quantity import format_bytes
+from extender.pods.cluster.assumed import Basis, assumed_with
 from extender.pods.rules import Stage, rule
-from extender.pods.volumes.arrivals import arrivals_changed, copy_key
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import not_yet, refusal
+from extender.pods.volumes.reservations.cache_copies import copy_key
 from extender.pods.volumes.rules.room import capacity, held
 from extender.pods.volumes.storage import NODE_STATES
 from extender.pods.volumes.users import users_changed
@@ -29,19 +30,19 @@ def shared(case: VolumeCase) -> Iterator[Condition]:
         claim, placed = existing.claim, case.storage.placed_volume(existing.name)
         if not placed or not placed.pins_pod or len(placed.nodes) == 1 or placed.attached:
             continue
-        topic = arrivals_changed(existing.name)
+        topic = assumed_with(claim.key)
         case.wake_on(users_changed(claim.key), topic)
         if used := [node for node in placed.nodes if case.storage.users.runs_on(claim.key, node)]:
             why = "another pod uses it on another node, and it attaches to one at a time"
             yield Condition(case.index.only(used), refusal(shared, claim, why))
             continue
-        others = case.traffic.arrivals.others(existing.name, case.pod)
-        if first := next((each for each in others if each.binding or not case.binding), None):
-            beside = case.index.nowhere()
-            if first.position is None:
+        # At bind, only a pod that has got as far is ahead.
+        ahead = [Basis.BINDING] if case.binding else [Basis.BINDING, Basis.PASSED, Basis.INHERITED]
+        others = (each for each in case.context.assumed.using(claim.key) if each.basis in ahead)
+        if first := next((each for each in others if each.pod.uid != case.pod.uid), None):
+            beside = case.index.only([first.node])
+            if not first.node:
                 case.settling.append(Awaited(topic, first.since + AT_ONCE, first.since + BRIEF))
-            else:
-                beside[first.position] = True
             why = "another pod with that claim is being placed, and this one must follow it"
             yield Condition(beside, not_yet(shared, claim, why), provisional=True)
 
@@ -63,7 +64,7 @@ def room_for_copies(case: VolumeCase) -> Iterator[Condition]:
         why = f"not enough free space in the {placed.pool.label} pool for a copy of {size}"
         yield Condition(has_copy | after_charges, refusal(capacity, existing.claim, why))
         if some(after_charges & ~after_holds):
-            case.wake_on(*map(fewer_holds, placed.amounts))
+            case.wake_on(*map(less_in_doubt, placed.amounts))
         why = "the room is held for other claims that are being placed"
         yield Condition(
             has_copy | after_holds, not_yet(held, existing.claim, why), provisional=True

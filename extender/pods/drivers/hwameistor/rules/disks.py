@@ -2,13 +2,14 @@
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from extender.engine.ledger import Promise, fewer_holds, more_room
-from extender.engine.nodes import Mask, some
+from extender.engine.ledger import Ledger, less_in_doubt, more_room
+from extender.engine.nodes import Mask, NodeIndex, some
 from extender.engine.plugins import Condition
 from extender.kube.quantity import format_bytes
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
@@ -20,6 +21,36 @@ from extender.pods.rules import Stage, rule
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules.room import held
 from extender.pods.volumes.volume import PoolKind
+
+
+class _Request(NamedTuple):
+    """Another claim's reservation of a disk."""
+
+    key: str
+    size: int
+    positions: Sequence[int]
+
+
+def _requests(
+    ledger: Ledger, index: NodeIndex, resource: str, own: Container[str], priority: int
+) -> tuple[list[_Request], list[_Request], list[_Request]]:
+    """Those whose claim has a node, those kept by a pod's priority, and the tentative ones."""
+    selected = [
+        _Request(key, size, [at])
+        for (key, at), size in ledger.unreported(resource).items()
+        if key not in own
+    ]
+    kept = [
+        _Request(key, each.amounts[resource], index.positions(each.nodes).tolist())
+        for key, each in ledger.with_priority.items()
+        if key not in own and resource in each.amounts and priority <= (each.priority or 0)
+    ]
+    tentative = [
+        _Request(key, each.amounts[resource], np.flatnonzero(ledger.candidates_of(each)).tolist())
+        for key, each in ledger.tentative.items()
+        if key not in own and resource in each.amounts
+    ]
+    return selected, kept, tentative
 
 
 @rule(
@@ -39,8 +70,10 @@ def disk(case: HwameiStorCase) -> Iterator[Condition]:
     for each in case.new_disks:
         by_pool[each.pool].append(each)
     for pool, own in by_pool.items():
-        promises = list(common.storage.ledger.promises(pool.resource, needs, common.pod.priority))
-        after_charges = _enough(state, own, [each for each in promises if each.firm])
+        selected, kept, tentative = _requests(
+            common.storage.ledger, case.index, pool.resource, needs, common.pod.priority
+        )
+        after_charges = _enough(state, own, [*selected, *kept])
         common.wake_on(DISKS_CHANGED, more_room(pool.resource))
         claims, sizes = [d.claim for d in own], ", ".join(format_bytes(d.size) for d in own)
         yield Condition(
@@ -52,11 +85,12 @@ def disk(case: HwameiStorCase) -> Iterator[Condition]:
             continue
         # Until the node lists a volume, the driver would give its disk to the next claim too.
         unheld, all_listed = case.index.known(), case.index.known()
-        for promise in promises:
-            if not promise.nominated and promise.key not in own_names:
-                (all_listed if promise.firm else unheld)[promise.positions] = False
+        for requests, free_of_them in ((selected, all_listed), (tentative, unheld)):
+            for request in requests:
+                if request.key not in own_names:
+                    free_of_them[request.positions] = False
         if some(after_charges & ~(unheld & all_listed)):
-            common.wake_on(fewer_holds(pool.resource))
+            common.wake_on(less_in_doubt(pool.resource))
         why = "the disks are held for other claims being placed"
         yield Condition(unheld, not_yet(held, claims, why), provisional=True)
         why = "the LocalDiskNode does not list the volume of an earlier claim"
@@ -69,8 +103,8 @@ def _figures(state: HwameiStorState, disk_class: str, wanted: str, at: int) -> s
     return f"needs disks of {wanted}; available: {free or 'none'}"
 
 
-def _enough(state: HwameiStorState, own: Sequence[NewDisk], others: Sequence[Promise]) -> Mask:
-    """Whether each node has a disk for every request, the pod's own and those promised already.
+def _enough(state: HwameiStorState, own: Sequence[NewDisk], others: Sequence[_Request]) -> Mask:
+    """Whether each node has a disk for every request, the pod's own and those reserved already.
 
     The driver gives each request the smallest disk that fits. In whatever order they come, that
     serves them all exactly if, for every size, there are as many disks as requests of at least it.
@@ -78,11 +112,11 @@ def _enough(state: HwameiStorState, own: Sequence[NewDisk], others: Sequence[Pro
     pool, largest = own[0].pool, max(each.size for each in own)
     disk_class = disk_class_of(pool)
     # A request counts as the smallest disk that fits it, so tenants add no thresholds.
-    asked: dict[int, list[Promise]] = defaultdict(list)
+    asked: dict[int, list[_Request]] = defaultdict(list)
     sizes = state.disk_sizes(disk_class) if others else []
-    for promise in others:
-        first = bisect.bisect_left(sizes, promise.amount)
-        asked[min([*sizes[first : first + 1], largest])].append(promise)
+    for request in others:
+        first = bisect.bisect_left(sizes, request.size)
+        asked[min([*sizes[first : first + 1], largest])].append(request)
     mine = np.zeros(len(state.index), np.int64)
     theirs = np.zeros_like(mine)
     enough = ~state.index.nowhere()
@@ -93,7 +127,7 @@ def _enough(state: HwameiStorState, own: Sequence[NewDisk], others: Sequence[Pro
                 mine += 1
                 mine[list(state.storage.ledger.listed_on(pool.resource, each.name))] -= 1
         if asked[size]:
-            taken = np.concatenate([promise.positions for promise in asked[size]])
+            taken = np.concatenate([request.positions for request in asked[size]])
             theirs += np.bincount(taken, minlength=len(theirs))
         available = np.zeros_like(mine)
         for column in state.free_disks[disk_class]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from extender.engine.ledger import fewer_holds
+from extender.engine.ledger import less_in_doubt
 from extender.engine.plugins import Condition
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.rules.existing import check_not_migrating
@@ -40,7 +40,7 @@ def room_in_group(case: HwameiStorCase) -> Iterator[Condition]:
     for _, name, nodes in case.groups[:1]:
         for volume in case.joining:
             if not all(storage.has_room_for(volume.name, volume, node) for node in nodes):
-                case.common.wake_on(*map(fewer_holds, volume.amounts))
+                case.common.wake_on(*map(less_in_doubt, volume.amounts))
                 why = f"the driver wants room for it on every node of LocalVolumeGroup {name}"
                 yield Condition(case.index.nowhere(), refusal(group, volume.claim, why))
 

@@ -6,11 +6,13 @@ must go first, and hold the pod back until they are made.
 
 from collections.abc import Iterator
 
-from extender.engine.ledger import fewer_holds
+from extender.engine.ledger import less_in_doubt
+from extender.engine.nodes import Mask
 from extender.engine.plugins import Condition
+from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, Basis
 from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.rules import rule
-from extender.pods.volumes.leads import LEAD_ENDED
+from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.reasons import not_yet
 from extender.pods.volumes.volume import NewVolume
 
@@ -36,12 +38,24 @@ def order(case: HwameiStorCase) -> Iterator[Condition]:
     preparation.awaits_leads = awaits_disks or (bool(volumes) and not leads)
     claims = [each.claim for each in common.demand.new]
     if not any(claim.selected_node for claim in claims):
-        common.wake_on(LEAD_ENDED)
+        common.wake_on(KEPT_NODE_RELEASED)
         why = "they are provisioned in turn, and another such pod is ahead"
-        open_nodes = common.traffic.leads.open_to(common.pod)
-        yield Condition(open_nodes, not_yet(order, claims, why), provisional=True)
+        yield Condition(_open_nodes(common), not_yet(order, claims, why), provisional=True)
     why = "the extender is selecting the node for one after another"
     yield common.until_prepared(order, claims, why)
+
+
+def _open_nodes(case: VolumeCase) -> Mask:
+    """A volume cannot move once it is made, so pods whose node we select go one at a time."""
+    pod, context = case.pod, case.context
+    stuck_before = context.clock() - context.options.hold_timeout
+    kept = context.assumed.by_basis[Basis.KEPT].values()
+    ahead = [each for each in kept if each.pod.uid != pod.uid and each.since > stuck_before]
+    case.assessment.retry_on_timer |= bool(ahead)  # No signal tells of one that has got stuck.
+    rivals = (each.pod for each in ahead if each.pod.namespace == pod.namespace)
+    if pod.keeps_apart and any(each.keeps_apart for each in rivals):
+        return case.index.nowhere()
+    return ~case.index.only(each.node for each in ahead)
 
 
 def _first_disks(case: HwameiStorCase) -> tuple[list[NewVolume], bool]:
@@ -65,7 +79,7 @@ def _first_disks(case: HwameiStorCase) -> tuple[list[NewVolume], bool]:
                     unstarted.append(each)
         unlisted = any(not storage.ledger.listed_on(pool.resource, each.name) for each in started)
         if unstarted and unlisted:
-            case.common.wake_on(fewer_holds(pool.resource))
+            case.common.wake_on(less_in_doubt(pool.resource))
             awaited = True
         elif len(unstarted) > 1:
             leads.append(unstarted[0])

@@ -70,8 +70,7 @@ def annotations(case: HwameiStorCase) -> Iterator[Condition]:
         if claim.selected_node or claim_annotations.are_skipped(claim):
             continue
         # Another pod with the claim has passed, and the write would fail its cycle.
-        hold = case.common.storage.ledger.holds.get(volume.name)
-        if hold and hold.owners - {case.common.pod.uid}:
+        if case.common.reservations.is_answered_for_others(volume.name, case.common.pod):
             continue
         if claim_annotations.changes(claim, wanted := wanted_on(claim, case)):
             case.common.prepare().edits.append(annotate(claim, wanted))

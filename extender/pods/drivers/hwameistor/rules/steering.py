@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from extender.engine.ledger import hold_settled
+from extender.engine.ledger import settled
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import Condition
 from extender.pods.affinity import AffinityAndTolerations
@@ -106,9 +106,9 @@ def _eligible(case: HwameiStorCase, all_texts: set[AffinityAndTolerations]) -> t
 
 def _another_pod_holds(case: HwameiStorCase) -> bool:
     """Pods that share a claim must not overwrite each other's choice for ever."""
-    holds, own = case.common.storage.ledger.holds, {case.common.pod.uid}
-    shared = [v.name for v in case.steered if v.name in holds and holds[v.name].owners - own]
-    case.common.wake_on(*map(hold_settled, shared))
+    reservations, pod = case.common.reservations, case.common.pod
+    shared = [v.name for v in case.steered if reservations.is_answered_for_others(v.name, pod)]
+    case.common.wake_on(*map(settled, shared))
     return bool(shared)
 
 

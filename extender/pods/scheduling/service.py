@@ -7,21 +7,21 @@ import structlog
 from prometheus_client import Gauge
 
 from extender.kube.access import TO_REVIEW, AccessCheck, Permission
-from extender.pods.binder import Binder
 from extender.pods.context import Context
 from extender.pods.leadership import Leadership
-from extender.pods.pipeline import Pipeline
 from extender.pods.plugin import PodPlugin
 from extender.pods.policies import pending_releases
 from extender.pods.policies.plugin import PolicyPlugin
-from extender.pods.sampling.ahead import Ahead
-from extender.pods.sampling.nominations import Nominations
+from extender.pods.scheduling.binder import Binder
+from extender.pods.scheduling.pipeline import Pipeline
+from extender.pods.volumes.kept_nodes import KeptNodes
 from extender.pods.volumes.plugin import VolumePlugin
-from extender.pods.waker import Waker
 
 log = structlog.get_logger()
 
-TICK = 0.1
+REVIEW_INTERVAL = 0.25
+"""Seconds between checks of the caches' ages."""
+FORGET_NODES_INTERVAL = 5.0
 RESTART_PAUSE = 1.0
 
 
@@ -42,8 +42,8 @@ class PodService:
         self.context = context
         self.volumes = volumes
         self.policies = PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod))
-        self.plugins: list[PodPlugin] = [volumes, self.policies]
-        self.pipeline: Pipeline = Pipeline(context, self.plugins)
+        self.plugins: list[PodPlugin] = [volumes, self.policies, KeptNodes(context)]
+        self.pipeline: Pipeline = Pipeline(context, self.plugins, volumes.storage)
         self.binder = Binder(context, self.plugins)
         self._leadership = Leadership(context.cache, options.lease, options.host, self._review)
         self.access = AccessCheck(context.client, self.permissions)
@@ -53,8 +53,8 @@ class PodService:
         def gauge(name: str, meaning: str) -> Gauge:
             return Gauge(name, meaning, registry=context.metrics)
 
-        holds = gauge("extender_holds", "Claims whose room is held on several nodes.")
-        holds.set_function(lambda: len(context.ledger.holds))
+        holds = gauge("extender_holds", "Claims with a tentative reservation.")
+        holds.set_function(lambda: len(context.ledger.tentative))
         leading = gauge(
             "extender_leading", "1 while the extender is ready and its scheduler leads."
         )
@@ -97,13 +97,8 @@ class PodService:
         """The caches are filled."""
         self._filled = True
         self._review()
-
-    def tick(self) -> None:
-        self._stale = self.context.cache.older_than(self.context.options.max_cache_age)
-        self._review()
-        for part in self._parts():
-            with self.context.faults.shield(f"{type(part).__name__}'s timer"):
-                part.tick()
+        self.context.deadlines.every(REVIEW_INTERVAL, self._review)
+        self.context.deadlines.every(FORGET_NODES_INTERVAL, self.context.index.forget_unused)
 
     async def run(self, on_ready: Callable[[], None]) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -119,12 +114,7 @@ class PodService:
             tasks.create_task(self._keep_running("nominating ahead", self.pipeline.ahead.run))
             for plugin in self.plugins:
                 tasks.create_task(self._keep_running(type(plugin).__name__, plugin.run))
-            while True:
-                await asyncio.sleep(TICK)
-                self.tick()
-
-    def _parts(self) -> list[PodPlugin | Waker | Nominations | Ahead]:
-        return [*self.plugins, self.pipeline.waker, self.pipeline.nominations, self.pipeline.ahead]
+            await self.context.deadlines.run()
 
     async def _keep_running(self, name: str, work: Callable[[], Awaitable[None]]) -> None:
         while True:
@@ -134,12 +124,14 @@ class PodService:
 
     def _review(self) -> None:
         context = self.context
+        self._stale = context.cache.older_than(context.options.max_cache_age)
         was_acting, context.acting = context.acting, not self.not_ready() and self._leadership.ours
         context.events.muted = not context.acting
         if context.acting and not was_acting:
             log.info("leading")
             context.cache.report_unreadable()
-            for part in self._parts():
+            parts: list[PodPlugin | Pipeline] = [*self.plugins, self.pipeline]
+            for part in parts:
                 with context.faults.shield(f"{type(part).__name__}'s start"):
                     part.start()
         elif was_acting and not context.acting:

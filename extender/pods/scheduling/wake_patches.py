@@ -3,14 +3,10 @@
 from datetime import UTC, datetime
 from http import HTTPStatus
 
-import structlog
-
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields, Json
 from extender.kube.resources import PODS
 from extender.pods.pod import WAKE_ANNOTATION, Pod
-
-log = structlog.get_logger()
 
 NO_NODE = "waking.scheduling.extender"
 NOMINATION = "/status/nominatedNodeName"
@@ -41,7 +37,5 @@ async def end_a_nomination(client: KubeClient, pod: Pod, current: Fields) -> Non
         await client.merge_patch(path, patch)
         await client.json_patch(path, [still_ours, {"op": "remove", "path": NOMINATION}])
     except ApiError as error:
-        # The first is an optional permission. The second: kube-scheduler has changed it itself.
-        if error.status not in (HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY):
+        if error.status != HTTPStatus.UNPROCESSABLE_ENTITY:  # kube-scheduler has changed it.
             raise
-        log.info("woke a preemptor by its annotation alone", pod=pod.key, cause=str(error))

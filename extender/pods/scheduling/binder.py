@@ -13,6 +13,7 @@ from extender.kube.client import ApiError
 from extender.kube.faults import describe
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
+from extender.pods.cluster.assumed import Basis
 from extender.pods.context import Context
 from extender.pods.plugin import BindError, PodPlugin
 from extender.pods.pod import Pod, read_pod
@@ -43,10 +44,7 @@ class Binder:
             if pod.problem:
                 raise BindError(pod.problem)
             await self._check(pod, node)
-            async with AsyncExitStack() as stack:
-                for plugin in self._plugins:
-                    await stack.enter_async_context(plugin.binding(pod, node))
-                _require(await self._create_binding(pod, node), node)
+            await self._bind(pod, node)
         except ApiError as error:
             raise BindError(str(error)) from error
         except BindError:
@@ -55,6 +53,19 @@ class Binder:
             self._context.faults.failed(PODS, key, uid, error)
             raise BindError(f"the extender failed on this pod: {describe(error)}") from error
         log.info("bound", pod=key, node=node)
+
+    async def _bind(self, pod: Pod, node: str) -> None:
+        """Its peers, and pods that share its claims, may be judged before the watch shows this."""
+        assumed = self._context.assumed
+        assumed.assume(pod, Basis.BINDING, self._context.index.only([node]))
+        try:
+            async with AsyncExitStack() as stack:
+                for plugin in self._plugins:
+                    await stack.enter_async_context(plugin.binding(pod, node))
+                _require(await self._create_binding(pod, node), node)
+        except BaseException:
+            assumed.forget(pod)
+            raise
 
     async def _current(self, key: str, uid: str) -> Pod:
         pod = read_pod(Fields(await self._context.client.get(PODS.path(key))))

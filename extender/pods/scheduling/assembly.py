@@ -11,7 +11,7 @@ from extender.pods.drivers.hwameistor.driver import HwameiStor
 from extender.pods.drivers.published.driver import Published
 from extender.pods.options import Options
 from extender.pods.rules import Rule
-from extender.pods.service import PodService
+from extender.pods.scheduling.service import PodService
 from extender.pods.volumes.case import VolumeCase
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.plugin import VolumePlugin

@@ -1,0 +1,69 @@
+"""The live model, plus the pods that are on their way to a known node."""
+
+from dataclasses import replace as replace_fields
+from typing import NamedTuple
+
+import numpy as np
+from msgspec.structs import replace
+
+from extender.engine.nodes import Mask, Positions, Values
+from extender.kube.store import Store
+from extender.pods.cluster import node_filters, scores
+from extender.pods.cluster.assumed import NOMINEES, AssumedPod, AssumedPods, Basis
+from extender.pods.cluster.model import LiveModel, Snapshot
+from extender.pods.deferred import WorkLimit
+from extender.pods.pod import Pod
+
+
+class ScoreParts(NamedTuple):
+    """kube-scheduler's points for some nodes."""
+
+    preferences: Values
+    """For affinity, spreading and PreferNoSchedule taints."""
+    load: Values
+    """For free CPU and memory."""
+
+
+class InFlight(Snapshot):
+    """kube-scheduler counts a pod from the moment that it chooses its node, and so must we."""
+
+    def __init__(self, live: LiveModel, pods: Store[Pod], assumed: AssumedPods) -> None:
+        super().__init__(live)
+        self._assumed = assumed
+        assumed.listeners.append(self._on_assumed)
+        pods.subscribe(self._on_pod, real_only=True)
+
+    def admitting(self, pod: Pod, work: WorkLimit) -> Mask:
+        """The nodes that would take the pod if they were empty. Raises Blocked."""
+        conditions = node_filters.admission(self._cycle(pod, work), name_taints=False)
+        nodes: Mask = np.logical_and.reduce(
+            [self.nodes.exists.values, *(c.passes for c in conditions)]
+        )
+        return nodes
+
+    def score_parts(self, pod: Pod, among: Positions, work: WorkLimit) -> ScoreParts:
+        """Unlike kube-scheduler it counts nominated pods, or a burst would all get one node."""
+        cycle = self._cycle(pod, work)
+        layers = [*cycle.bound.layers, *cycle.nominated.layers]
+        cycle.bound = replace_fields(cycle.bound, layers=layers)
+        return ScoreParts(scores.preferences(cycle, among), scores.load(cycle, among))
+
+    def _refresh_hidden(self) -> None:
+        """The listeners below do it pod by pod."""
+
+    def _on_assumed(self, old: AssumedPod | None, new: AssumedPod | None) -> None:
+        if entry := new or old:
+            self._place(entry.pod.key, new)
+
+    def _on_pod(self, key: str, _old: Pod | None, new: Pod | None) -> None:
+        entry = self._assumed.get(new.uid) if new else None
+        if entry or key in self._moved:
+            self._place(key, entry)
+
+    def _place(self, key: str, entry: AssumedPod | None) -> None:
+        known = entry and entry.on_its_way and entry.node and entry.basis is not Basis.CHOSEN
+        live = self._live.placements.get(key)
+        if not entry or not known or (entry.basis in NOMINEES and live and live.node == entry.node):
+            self.restore(key)
+        else:
+            self._move(key, replace(entry.pod, node=entry.node, waiting=entry.basis in NOMINEES))

@@ -1,1 +1,0 @@
-"""On a large cluster kube-scheduler offers a sample of the nodes. We nominate those it misses."""

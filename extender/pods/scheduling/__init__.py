@@ -1,0 +1,1 @@
+"""Answers the verbs, remembers the pods that wait, and nominates nodes for them."""

@@ -1,0 +1,96 @@
+"""Keeps a pod's place on the node where one of its volumes was just made, or that we nominate.
+
+kube-scheduler counts a pod on a node only from its choice until the binding ends. A pod whose
+claims are provisioned in turn is parked in between, and one whose provisioning failed starts over.
+Either is stranded if other pods take its node meanwhile. A nomination would not do, since each
+failed cycle clears it. Even ours is written only after the cycle that called for it.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from extender.engine.nodes import Mask, some
+from extender.engine.plugins import Assessment, Condition
+from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, NOMINEES, UNCOUNTED, AssumedPod, Basis
+from extender.pods.context import Context
+from extender.pods.deferred import WorkLimit
+from extender.pods.plugin import Blocked, PodPlugin
+from extender.pods.pod import Pod
+from extender.pods.rules import Rule
+
+KEPT: Rule[Any] = Rule(
+    "kept",
+    requires="The pod leaves room for any pod of at least its priority that is on its way "
+    "to the node, and that kube-scheduler does not count yet",
+    waits_for="another pod to be placed",
+    remedy="nothing, unless it lasts: then run doctor",
+)
+_REFUSAL = KEPT.refusal(
+    "node(s) cannot take the pod yet: they are kept for a pod that is being placed there"
+)
+
+
+class KeptNodes(PodPlugin):
+    rules = (KEPT,)
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+        context = self._context
+        uncounted = [
+            each for basis in UNCOUNTED for each in context.assumed.by_basis[basis].values()
+        ]
+        own = {each.node for each in uncounted if each.pod.uid == pod.uid}
+        kept = [
+            each
+            for each in uncounted
+            if each.pod.priority >= pod.priority and each.node not in own and self._still_fits(each)
+        ]
+        if not kept:
+            return None
+        assessment = Assessment()
+        blocked = self._short_of_resources(pod, kept)
+        specs = (pod.spec, *(each.pod.spec for each in kept))
+        if any(spec.host_ports or spec.affinity_terms for spec in specs):
+            with suppress(Blocked):  # The model cannot judge the pod.
+                work, snapshot = (
+                    WorkLimit(context.deferred, assessment, pod.namespace),
+                    context.model.snapshot(),
+                )
+                for each in kept:
+                    snapshot.assign(each.pod, each.node)
+                blocked |= context.model.feasible(pod, work) & ~snapshot.feasible(pod, work)
+        if not some(blocked & offered):
+            return None
+        assessment.depends_on.add(KEPT_NODE_RELEASED)
+        assessment.retry_on_timer = True  # The pods in flight can go elsewhere.
+        assessment.conditions = [Condition(~blocked, _REFUSAL, provisional=True)]
+        return assessment
+
+    def _still_fits(self, kept: AssumedPod) -> bool:
+        model, at = self._context.model, self._context.index.find(kept.node)
+        return all(model.free(name)[at] >= need for name, need in kept.pod.spec.requests.items())
+
+    def _short_of_resources(self, pod: Pod, kept: Sequence[AssumedPod]) -> Mask:
+        """Every pod that has passed may be going there too, so each counts on all of its nodes."""
+        index, model = self._context.index, self._context.model
+        ahead = [
+            (each.pod.spec.requests, index.only([each.node]) if each.node else each.nodes)
+            for each in self._context.assumed
+            if each.basis not in (None, Basis.CHOSEN) and each.pod.uid != pod.uid
+            if each.basis not in NOMINEES or each.pod.priority >= pod.priority
+        ]
+        short = index.nowhere()
+        for name, need in pod.spec.requests.items():
+            contested = index.only(each.node for each in kept if name in each.pod.spec.requests)
+            if some(contested):
+                taken = np.zeros(len(index), np.int64)
+                for requests, nodes in ahead:
+                    if nodes is not None and name in requests:
+                        taken += index.resized(nodes) * requests[name]
+                short |= contested & (model.free(name) - taken < need)
+        return short
