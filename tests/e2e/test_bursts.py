@@ -98,7 +98,7 @@ async def test_60_claims_at_once_fill_ten_nodes(cluster, rate, burst):
 
 
 @with_newer_gates
-@pytest.mark.parametrize("burst", ["uneven pools"])
+@pytest.mark.parametrize("burst", ["uneven pools", "killed midway", "all at once"])
 async def test_60_claims_fill_ten_nodes_though_nominations_go_first(cluster, burst):
     """Nominations and the writes to claims share kube-scheduler's rate limit."""
     await sixty_claims_fill_ten_nodes(cluster, default_api_rate, *BURSTS[burst])
@@ -163,6 +163,7 @@ async def test_writes_that_land_after_their_pods_are_deleted_overfill_nothing(cl
     assert cluster.storage.overfills == []
 
 
+@both_ways
 async def test_a_restart_waits_for_the_writes_queued_behind_the_scheduler_s_rate(cluster):
     await cluster.add_nodes(1, 200)
     await cluster.start(adjust=slow_api_rate)

@@ -7,8 +7,8 @@ import aiohttp
 
 from extender.sandbox import objects
 from extender.sandbox.crds import CUSTOM_KINDS
-from extender.sandbox.objects import GIB
-from extender.sandbox.outcomes import outcomes
+from extender.sandbox.objects import GIB, SELECTED_NODE
+from extender.sandbox.outcomes import Outcome, outcomes
 from extender.sandbox.provisioner import Provisioner
 from tests.support.waiting import eventually
 
@@ -34,6 +34,11 @@ class Cluster:
 
     def start_scheduler(self, adjust=None):
         self.scheduler = self.plane.start_scheduler(self.extender.url, adjust)
+
+    async def restart_extender(self):
+        """Kills it, so that it has no time to write anything down."""
+        self.extender.kill()
+        await self.extender.launch()
 
     async def create_all(self, raws):
         await asyncio.gather(*(self.api.create(raw) for raw in raws))
@@ -67,6 +72,30 @@ class Cluster:
         """Each claim's."""
         claims = await self.api.items("PersistentVolumeClaim")
         return {c["metadata"]["name"]: c["metadata"].get("annotations", {}) for c in claims}
+
+    async def selected_nodes(self):
+        """The node of each claim that has one."""
+        found = await self.annotations()
+        return {name: each[SELECTED_NODE] for name, each in found.items() if SELECTED_NODE in each}
+
+    async def selected(self, count):
+        """Waits until at least so many claims have a node, and returns each one's."""
+
+        async def enough():
+            nodes = await self.selected_nodes()
+            return nodes if len(nodes) >= count else None
+
+        return await eventually(enough, f"{count} claims to have a node")
+
+    async def attempted(self, names):
+        """Waits until kube-scheduler has bound or turned back each pod, and returns how."""
+
+        async def all_attempted():
+            found = await outcomes(self.api)
+            done = all(found[name] != Outcome() for name in names)
+            return done and {name: found[name] for name in names}
+
+        return await eventually(all_attempted, f"an attempt to schedule {', '.join(names)}")
 
     async def post(self, verb, **body):
         async with aiohttp.request("POST", f"{self.extender.url}/{verb}", json=body) as response:
