@@ -114,7 +114,7 @@ class Loader(yaml.SafeLoader):
         return token(name[0], start, self.get_mark())
 
     def process_directives(self) -> Any:
-        mark = self.peek_token().start_mark
+        mark = self.get_mark()
         version, tags = super().process_directives()
         if version not in (None, (1, 1), (1, 2)):
             problem = "found incompatible YAML document (version 1.1 or 1.2 is required)"

@@ -59,7 +59,10 @@ def test_the_reference_has_every_metric(world):
     ("heading", "pattern"),
     [
         ("Annotations", r'\{ANNOTATION_PREFIX\}([-\w]+)"'),
-        ("Events", r'(?:Notice\(|_warn\(|reason, message = |STALLED = )[^"]*"([A-Z]\w+)"'),
+        (
+            "Events",
+            r'(?:Notice\(|_warn\(|reason, message = |(?:STALL|RELEAS)ED = )[^"]*"([A-Z]\w+)"',
+        ),
     ],
 )
 def test_the_reference_has_every_annotation_and_event(heading, pattern):

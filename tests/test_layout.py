@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from extender.pods.rules import Rule
+from extender.engine.rules import Rule
+from extender.pods.simulation.placement import FILTER_RULES
 
 ROOT = Path(__file__).parents[1]
 
@@ -39,9 +40,8 @@ def test_every_rule_is_in_a_list_and_every_refusal_comes_from_a_rule(world):
     names = (".".join(file.relative_to(ROOT).with_suffix("").parts) for file in files)
     values = (value for name in names for value in vars(importlib.import_module(name)).values())
     defined = {value for value in values if isinstance(value, Rule)}
-    assert defined == {*world.service.volumes.rules, *world.pipeline.rules.values()} | {
+    listed = {*world.service.volumes.rules, *world.pipeline.rules.values(), *FILTER_RULES}
+    assert defined == listed | {
         rule for rule in defined if not rule.check and rule.name in world.pipeline.rules
     }
-    assert [file.name for file in files if re.search(r"\bRefusal\(", file.read_text())] == [
-        "rules.py"
-    ]
+    assert [file.name for file in files if re.search(r"\bRefusal\(", file.read_text())] == []

@@ -52,7 +52,7 @@ def usages(storage: Storage) -> list[Usage]:
     owners |= {each.handle: each.claim_key for each in storage.persistent_volumes if each.claim_key}
     found = []
     for node, kind, pool in storage.pools():
-        charges = storage.ledger.charges_on(node, kind.resource)
+        charges = storage.ledger.assumed_on(node, kind.resource)
         disks = _disks_left(pool, charges.values())
         promised = pool.free - sum(disks) if kind.whole_disks else sum(charges.values())
         free = max(pool.free - promised, 0)
@@ -106,7 +106,7 @@ def totals(pools: Iterable[Usage]) -> list[Total]:
 def _takes_more(storage: Storage, node: str, kind: PoolKind, pool: Pool) -> bool:
     slots = storage.ledger.room({"another": dict.fromkeys(kind.counted_in, 1)}, 0).values()
     at = storage.index.find(node)
-    return pool.state == READY and all(each.after_charges[at] > 0 for each in slots)
+    return pool.state == READY and all(each.after_assumed[at] > 0 for each in slots)
 
 
 def _disks_left(pool: Pool, requests: Iterable[int]) -> list[int]:

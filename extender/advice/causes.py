@@ -32,14 +32,14 @@ def plainly(reason: str) -> str:
 def causes_of(judgement: Judgement, simulation: Simulation) -> list[Cause]:
     """First that of the nodes which came furthest, since mending it is likeliest to be enough."""
     causes = []
-    for condition, refused in judgement.decision.failures():
+    for node_filter, refused in judgement.decision.failures():
         missing, (positions,) = "", refused.nonzero()
-        if condition.lack:
-            amounts = condition.lack.amounts()
+        if node_filter.lack:
+            amounts = node_filter.lack.amounts()
             at = positions[np.argmin(amounts[positions])]
             nearest = simulation.context.index.names[at]
-            missing = f"{condition.lack.in_words(int(amounts[at]))} on {nearest}"
-        rule, reason = condition.refusal.rule, plainly(condition.refusal.reason)
+            missing = f"{node_filter.lack.in_words(int(amounts[at]))} on {nearest}"
+        rule, reason = node_filter.refusal.rule, plainly(node_filter.refusal.reason)
         causes.append(Cause(rule, reason, len(positions), missing, *simulation.advice[rule]))
     no_nodes = Cause("no-nodes", "the cluster has no nodes", 0, "", "a node", "add one")
     return causes[::-1] or [no_nodes]

@@ -10,12 +10,12 @@ from msgspec import structs
 from extender.advice.causes import Cause, causes_of
 from extender.advice.simulation import Simulation
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
 from extender.engine.spelling import suggestion
 from extender.errors import CommandError
 from extender.kube.quantity import format_bytes
 from extender.pods.cluster.node_filters import CORDON
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.reasons import refusal
 from extender.pods.volumes.rules.room import capacity
 from extender.pods.volumes.volume import NewVolume
@@ -33,7 +33,7 @@ class Migration:
 
 
 @dataclass(frozen=True, slots=True)
-class Fate:
+class DrainResult:
     pod: str
     outcome: Literal["moves", "needs-migration", "nowhere", "stays"]
     node: str | None = None
@@ -53,44 +53,46 @@ class Drain:
         self._migrated: dict[str, Sequence[str]] = {}
         """By claim: where its volume has gone."""
 
-    async def run(self) -> list[Fate]:
+    async def run(self) -> list[DrainResult]:
         simulation, nodes = self._simulation, self._context.nodes
         if not nodes.get(self._node):
             hint = suggestion(self._node, (name for name, _ in nodes.items()), most=None)
             raise CommandError(f"there is no node {self._node}{hint}")
         simulation.cordon(self._node)
         pods = [pod for pod in simulation.model.pods_on(self._node) if pod.live]
-        fates = {
-            pod.key: Fate(pod.key, "stays", self._node, notes=[why])
+        results = {
+            pod.key: DrainResult(pod.key, "stays", self._node, notes=[why])
             for pod in pods
             if (why := _STAYING.get(pod.owner_kind))
         }
         evicted = sorted(
-            (p for p in pods if p.key not in fates), key=lambda p: (-p.priority, p.key)
+            (p for p in pods if p.key not in results), key=lambda p: (-p.priority, p.key)
         )
         left = [simulation.unassign(pod) for pod in evicted]
         simulation.volumes.vacate(self._node, left)
         # Those that can leave by themselves do so at once, and may be what another must follow.
-        while (stuck := [pod for pod in left if not await self._moves(pod, fates)]) != left:
+        while (stuck := [pod for pod in left if not await self._moves(pod, results)]) != left:
             left = stuck
         for pod in left:
-            if not await self._moves(pod, fates):
-                fates[pod.key] = await self._with_migration(pod) or fates[pod.key]
+            if not await self._moves(pod, results):
+                results[pod.key] = await self._with_migration(pod) or results[pod.key]
         for pod in evicted:
-            fates[pod.key].notes.extend([_BARE] * (not pod.owner_kind))
-        return [fate for _, fate in sorted(fates.items())]
+            results[pod.key].notes.extend([_BARE] * (not pod.owner_kind))
+        return [result for _, result in sorted(results.items())]
 
-    async def _moves(self, pod: Pod, fates: dict[str, Fate]) -> bool:
+    async def _moves(self, pod: Pod, results: dict[str, DrainResult]) -> bool:
         simulation = self._simulation
         simulation.inspection.progress.text = f"placing {pod.key}"
         judgement = await simulation.judge(pod, [self._elsewhere()])
         if judgement.passes:
-            fates[pod.key] = Fate(pod.key, "moves", simulation.place(pod, judgement))
+            results[pod.key] = DrainResult(pod.key, "moves", simulation.place(pod, judgement))
         else:
-            fates[pod.key] = Fate(pod.key, "nowhere", causes=causes_of(judgement, simulation))
+            results[pod.key] = DrainResult(
+                pod.key, "nowhere", causes=causes_of(judgement, simulation)
+            )
         return judgement.passes
 
-    async def _with_migration(self, pod: Pod) -> Fate | None:
+    async def _with_migration(self, pod: Pod) -> DrainResult | None:
         """None if it has no volume here that could be moved."""
         simulation, index = self._simulation, self._context.index
         claims = filter(None, (self._context.claims.get(use.key) for use in pod.claims))
@@ -112,23 +114,23 @@ class Drain:
         rest = structs.replace(
             pod, claims=tuple(use for use in pod.claims if use.key not in moving)
         )
-        judgement = await simulation.judge(rest, [self._elsewhere(), Condition(room, why)])
+        judgement = await simulation.judge(rest, [self._elsewhere(), NodeFilter(room, why)])
         if not judgement.passes:
-            return Fate(
+            return DrainResult(
                 pod.key, "nowhere", volumes=volumes, causes=causes_of(judgement, simulation)
             )
         with_room = sorted(index.names[at] for at in np.flatnonzero(judgement.decision.passed))
         node = simulation.place(rest, judgement)
         simulation.volumes.migrate([copy for copy, nodes in homes if node not in nodes], node)
         self._migrated |= dict.fromkeys(moving, (node,))
-        return Fate(pod.key, "needs-migration", node, volumes, with_room)
+        return DrainResult(pod.key, "needs-migration", node, volumes, with_room)
 
-    def _elsewhere(self) -> Condition:
+    def _elsewhere(self) -> NodeFilter:
         """Even a pod that tolerates the cordon is meant to leave."""
         others = ~self._context.index.only([self._node])
-        return Condition(others, CORDON.refusal("the node is being drained"))
+        return NodeFilter(others, CORDON.refusal("the node is being drained"))
 
     def _room(self, copies: list[NewVolume]) -> Mask:
         if not copies:
             return self._context.index.known()
-        return self._simulation.volumes.room_for(copies).after_charges.copy()
+        return self._simulation.volumes.room_for(copies).after_assumed.copy()

@@ -11,7 +11,7 @@ from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Verdict, verdicts_of
 from extender.errors import CommandError
 from extender.kube.indexes import name_of
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 
 

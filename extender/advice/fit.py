@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from extender.advice.causes import Cause, causes_of
 from extender.advice.manifests.workloads import Planned
 from extender.advice.simulation import Simulation
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
 from extender.errors import CommandError
 from extender.pods.cluster.node_filters import SELECTOR
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 
 
@@ -25,7 +25,7 @@ async def judge_planned(planned: Planned, simulation: Simulation) -> Judgement:
     only = []
     if planned.node:
         why = SELECTOR.refusal(f"the pod is for node {planned.node}")
-        only.append(Condition(simulation.context.index.only([planned.node]), why))
+        only.append(NodeFilter(simulation.context.index.only([planned.node]), why))
     try:
         return await simulation.judge(planned.pod, only)
     except ValueError as error:  # The API server would have refused it.

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields
 from extender.kube.resources import CONFIG_MAPS, DEPLOYMENTS
-from extender.pods.findings import kubectl
+from extender.pods.framework.findings import kubectl
 
 PRODUCT = "kube-placement-extender"
 OUR_LABEL = ("app.kubernetes.io/name", PRODUCT)

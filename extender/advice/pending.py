@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from extender.advice.causes import Cause, causes_of
 from extender.advice.simulation import Simulation
 from extender.engine.spelling import suggestion
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.reservations.reports import Pinned
 
@@ -65,8 +65,10 @@ def _though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> C
     context, count = simulation.context, int(judgement.decision.passed.sum())
     known = {*context.options.scheduler_names, "default-scheduler"}
     claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
-    if unmade := next((c for c in claims if c.selected_node and not c.volume_name), None):
-        reason = f"claim {unmade.name} is being provisioned on {unmade.selected_node}"
+    if not_provisioned := next((c for c in claims if c.selected_node and not c.volume_name), None):
+        reason = (
+            f"claim {not_provisioned.name} is being provisioned on {not_provisioned.selected_node}"
+        )
         return Cause(
             "provisioning", reason, count, "", "its volume to be made", "see the claim's Events"
         )

@@ -5,7 +5,7 @@ from http import HTTPStatus
 from extender.advice.inspection import UNSEEN_HOLDS, Inspection
 from extender.engine.nodes import Candidates
 from extender.kube.client import ApiError
-from extender.pods.findings import list_if_any
+from extender.pods.framework.findings import list_if_any
 from extender.pods.simulation.placement import FILTER_RULES, PodSimulation
 
 UNCHECKED = (

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from extender.advice.causes import in_words
-from extender.advice.drain import NOTE, Drain, Fate
+from extender.advice.drain import NOTE, Drain, DrainResult
 from extender.advice.inspection import Inspection
 from extender.advice.simulation import Simulation
 from extender.cli import output
@@ -22,19 +22,19 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
     simulation = Simulation(inspection)
     await simulation.fill()
     node = arguments.node.removeprefix("node/").removeprefix("nodes/")
-    fates = await Drain(simulation, node).run()
-    fields = {"node": node, "pods": fates, "notes": [*simulation.notes, NOTE]}
-    return output.answer(arguments.output, fields, partial(_show, node, fates))
+    results = await Drain(simulation, node).run()
+    fields = {"node": node, "pods": results, "notes": [*simulation.notes, NOTE]}
+    return output.answer(arguments.output, fields, partial(_show, node, results))
 
 
-def _show(node: str, fates: list[Fate]) -> None:
-    counts = Counter(each.outcome for each in fates)
+def _show(node: str, results: list[DrainResult]) -> None:
+    counts = Counter(each.outcome for each in results)
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     say(f"If {node} were drained: {summary or 'it has no pods'}. Nothing was changed.", "bold")
-    if not fates:
+    if not results:
         return
     table = output.table("Pod", "Outcome", "Node", "Details")
-    for each in fates:
+    for each in results:
         details = [in_words(each.causes), *each.notes]
         if each.nodes_with_room:
             volumes = ", ".join(

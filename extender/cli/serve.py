@@ -8,10 +8,10 @@ import structlog
 
 from extender.cli import daemon, logs
 from extender.cli.settings import Settings
-from extender.engine.budget import AT_ONCE
+from extender.engine.budget import BURST_SECONDS
 from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
-from extender.pods.options import Headroom, Options
+from extender.pods.framework.options import Headroom, Options
 from extender.pods.scheduling.assembly import assemble
 from extender.server.app import make_app
 from extender.server.listener import listening
@@ -42,7 +42,7 @@ def options_of(settings: Settings) -> Options:
         cluster_domain=settings.cluster_domain,
         fail_open_rules=frozenset(settings.fail_open_rules),
         provider_budget=settings.provider_budget,
-        wait_budget=max(AT_ONCE, settings.provider_budget),
+        wait_budget=max(BURST_SECONDS, settings.provider_budget),
         call_timeout=settings.call_timeout,
         wait_for_offers=settings.retry_on_no_offers and not settings.fallback_on_no_offers,
         lease=settings.lease or "",

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 from extender.engine.signals import Clock, Signals, Topic
 
-AT_ONCE = 1.0
+BURST_SECONDS = 1.0
 """Seconds of waiting that an idle budget holds."""
 SHARE = 0.1
 """Of real time: the rate at which it fills again."""
-BRIEF = 0.05
+FREE_WAIT = 0.05
 """So much of one call's waiting can be free: a refusal and its retry would cost more."""
-QUICK = 0.01
+REFUSAL_COST = 0.01
 """What a refusal alone costs. A call that can as well run beside other pods gets only this free."""
 
 
@@ -32,7 +32,7 @@ class Awaited:
 
 
 class WaitBudget:
-    def __init__(self, clock: Clock, at_once: float = AT_ONCE) -> None:
+    def __init__(self, clock: Clock, at_once: float = BURST_SECONDS) -> None:
         self.clock = clock
         self.at_once = at_once
         self.spent = 0.0
@@ -58,8 +58,8 @@ class CallWaits:
     def __init__(self, budget: WaitBudget, signals: Signals) -> None:
         self._budget = budget
         self._signals = signals
-        self._free = BRIEF
-        self._ends = budget.clock() + budget.at_once + BRIEF
+        self._free = FREE_WAIT
+        self._ends = budget.clock() + budget.at_once + FREE_WAIT
 
     async def wait(self, awaited: Collection[Awaited]) -> bool:
         """Until one of them comes or its time is up. False if none was worth the wait."""
@@ -68,7 +68,7 @@ class CallWaits:
         now = self._budget.clock()
         free = min(max(max(each.free_until for each in awaited) - now, 0), self._free)
         # What trickles back is saved up, since a moment's wait would decide nothing.
-        paid = left if (left := self._budget.left()) >= BRIEF else 0
+        paid = left if (left := self._budget.left()) >= FREE_WAIT else 0
         reach = min(now + free + paid, self._ends)
         worth = [each for each in awaited if each.until > now and each.expected <= reach]
         if not worth or reach <= now:

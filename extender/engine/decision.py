@@ -1,4 +1,4 @@
-"""Combines the plugins' assessments into one verdict per node."""
+"""Combines the plugins' results into one verdict per node."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -7,41 +7,52 @@ import numpy as np
 
 from extender.engine.budget import Awaited
 from extender.engine.nodes import Candidates, Mask, Positions, Values, some
-from extender.engine.plugins import Assessment, Condition, Outlook, Refusal, Verb
+from extender.engine.plugins import (
+    FeasibleNodes,
+    FilterKind,
+    NodeFilter,
+    PluginResult,
+    Refusal,
+    Verb,
+)
 from extender.engine.scores import Ranking, merge
 from extender.engine.signals import Topic
 
 
-def _meeting(nodes: Mask, conditions: Iterable[Condition]) -> Mask:
-    for condition in conditions:
-        nodes = nodes & condition.passes
+def _meeting(nodes: Mask, filters: Iterable[NodeFilter]) -> Mask:
+    for node_filter in filters:
+        nodes = nodes & node_filter.passes
     return nodes
 
 
 class Decision:
     def __init__(
-        self, offered: Mask, assessments: Iterable[Assessment | None], *, as_prepared: bool = False
+        self, offered: Mask, results: Iterable[PluginResult | None], *, as_prepared: bool = False
     ) -> None:
         """`as_prepared` asks where the workload could run, and not whether it may start now."""
         self.offered = offered
-        self.assessments = [assessment for assessment in assessments if assessment]
-        conditions = [each for assessment in self.assessments for each in assessment.conditions]
-        self._firm = [c for c in conditions if not (c.provisional or c.unanswered or c.preparatory)]
-        self._unanswered = [each for each in conditions if each.unanswered]
-        self._provisional = [each for each in conditions if each.provisional]
-        self._preparatory = [each for each in conditions if each.preparatory and not as_prepared]
+        self.results = [result for result in results if result]
+        filters = [each for result in self.results for each in result.filters]
 
-        possible = _meeting(offered, self._firm)
+        def of_kind(*kinds: FilterKind) -> list[NodeFilter]:
+            return [each for each in filters if each.kind in kinds]
+
+        self._final = of_kind(FilterKind.FINAL)
+        self._unanswered = of_kind(FilterKind.UNANSWERED)
+        self._provisional = of_kind(FilterKind.PROVISIONAL, FilterKind.QUEUED)
+        self._unprepared = [] if as_prepared else of_kind(FilterKind.UNPREPARED)
+
+        possible = _meeting(offered, self._final)
         fits = _meeting(possible, self._unanswered)
         self.viable = _meeting(fits, self._provisional)
-        self.passed = _meeting(self.viable, self._preparatory)
-        self.preparing = bool(self._preparatory) and some(self.viable) and not some(self.passed)
+        self.passed = _meeting(self.viable, self._unprepared)
+        self.preparing = bool(self._unprepared) and some(self.viable) and not some(self.passed)
         self.possible = possible
         """Nodes that no final refusal keeps out."""
         self.contended = _meeting(
-            fits & ~self.viable, self._preparatory if some(self.passed) else ()
+            fits & ~self.viable, self._unprepared if some(self.passed) else ()
         )
-        """Nodes that only a provisional condition keeps out."""
+        """Nodes that only a provisional filter keeps out."""
         self.awaits_answers = bool(self._unanswered) and some(possible & ~fits)
 
     @property
@@ -50,9 +61,9 @@ class Decision:
         if some(self.passed):
             return None
         if self.preparing:
-            return next(c.refusal for c in self._preparatory if some(self.viable & ~c.passes))
+            return next(c.refusal for c in self._unprepared if some(self.viable & ~c.passes))
         blocking = (each for each in self._provisional if some(self.contended & ~each.passes))
-        return next((condition.refusal for condition in blocking), None)
+        return next((node_filter.refusal for node_filter in blocking), None)
 
     @property
     def not_yet(self) -> Refusal | None:
@@ -63,39 +74,39 @@ class Decision:
 
     @property
     def depends_on(self) -> set[Topic]:
-        return {topic for assessment in self.assessments for topic in assessment.depends_on}
+        return {topic for result in self.results for topic in result.depends_on}
 
     @property
     def unconfirmed(self) -> set[Topic]:
-        return {topic for assessment in self.assessments for topic in assessment.unconfirmed}
+        return {topic for result in self.results for topic in result.unconfirmed}
 
     @property
     def retry_on_timer(self) -> bool:
-        return any(assessment.retry_on_timer for assessment in self.assessments)
+        return any(result.retry_on_timer for result in self.results)
 
     @property
     def can_advance(self) -> bool:
         """Whether an attempt now would get the workload a node, or a step nearer to one."""
-        idle = self.preparing and not any(each.under_way for each in self.assessments)
+        idle = self.preparing and not any(each.under_way for each in self.results)
         return idle or some(self.passed)
 
     def ask(self, verb: Verb) -> list[Awaited]:
-        asking = self.assessments if self.awaits_answers else ()
+        asking = self.results if self.awaits_answers else ()
         return [awaited for each in asking for awaited in each.ask(verb)]
 
     def settling(self) -> list[Awaited]:
-        return [awaited for each in self.assessments for awaited in each.settling(self.contended)]
+        return [awaited for each in self.results for awaited in each.settling(self.contended)]
 
-    def failures(self) -> Iterator[tuple[Condition, Mask]]:
-        """Each condition with the nodes for which it is the first to fail."""
+    def failures(self) -> Iterator[tuple[NodeFilter, Mask]]:
+        """Each filter with the nodes for which it is the first to fail."""
         unexplained = self.offered & ~self.passed
         if not some(unexplained):
             return
-        for condition in (*self._firm, *self._unanswered, *self._provisional, *self._preparatory):
-            refused = unexplained & ~condition.passes
+        for node_filter in (*self._final, *self._unanswered, *self._provisional, *self._unprepared):
+            refused = unexplained & ~node_filter.passes
             if some(refused):
-                yield condition, refused
-                unexplained &= condition.passes
+                yield node_filter, refused
+                unexplained &= node_filter.passes
 
     def scores(self, positions: Positions) -> Values:
         """0-10 for each of these nodes."""
@@ -121,12 +132,12 @@ class Decision:
 
     @property
     def one_node_only(self) -> bool:
-        return any(assessment.one_node_only for assessment in self.assessments)
+        return any(result.one_node_only for result in self.results)
 
     def shortlist(self, size: int, turn: int) -> None:
         """Pass only the best nodes. Each turn breaks ties from a later node, to spread load."""
         (positions,) = self.passed.nonzero()
-        if len(positions) <= size or not any(each.conditions for each in self.assessments):
+        if len(positions) <= size or not any(each.filters for each in self.results):
             return
         first = turn * size % len(positions)
         positions = np.concatenate([positions[first:], positions[:first]])
@@ -139,7 +150,7 @@ class Decision:
 
     @cached_property
     def _raw_scores(self) -> list[Ranking]:
-        scored = ((each.scores(), each.proportional) for each in self.assessments)
+        scored = ((each.scores(), each.proportional) for each in self.results)
         return [Ranking(scores, amounts) for scores, amounts in scored if scores is not None]
 
     def _ranking(self, positions: Positions) -> Ranking:
@@ -150,13 +161,13 @@ class Decision:
         if self.preparing:
             self.prepare(verb)
             return
-        for assessment in self.assessments:
-            assessment.hold(self.passed, verb)
+        for result in self.results:
+            result.hold(self.passed, verb)
         self.conclude(verb)
 
     def prepare(self, verb: Verb) -> None:
-        for each in self.assessments:
-            each.prepare(self.outlook(each), verb)
+        for each in self.results:
+            each.prepare(self.feasible(each), verb)
 
     def viable_scores(self) -> Values:
         """0-10 for the viable nodes, and 0 for the others."""
@@ -164,14 +175,14 @@ class Decision:
         scores[positions] = self.scores(positions)
         return scores
 
-    def outlook(self, own: Assessment) -> Outlook:
+    def feasible(self, own: PluginResult) -> FeasibleNodes:
         scores = self.viable_scores()
-        others = (c for each in self.assessments if each is not own for c in each.conditions)
-        return Outlook(
+        others = (c for each in self.results if each is not own for c in each.filters)
+        return FeasibleNodes(
             self.viable, self.offered, _meeting(np.ones_like(self.viable), others), scores
         )
 
     def conclude(self, verb: Verb) -> None:
         if not self.not_yet:
-            for assessment in self.assessments:
-                assessment.conclude(self.passed, verb)
+            for result in self.results:
+                result.conclude(self.passed, verb)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 from msgspec import Struct
 
-from extender.engine.budget import AT_ONCE, BRIEF, Awaited
+from extender.engine.budget import BURST_SECONDS, FREE_WAIT, Awaited
 from extender.engine.nodes import UNKNOWN, Column, Mask, NodeIndex, Positions, Values, some
 from extender.engine.signals import Clock, Signals, Topic
 
@@ -75,9 +75,9 @@ class Room(Struct, frozen=True):
 
     wanted: Values
     reported: Values
-    after_charges: Values
+    after_assumed: Values
     """Less the reservations whose nodes are known."""
-    after_holds: Values
+    after_tentative: Values
     """Less the tentative ones too."""
     expected: Values
     """The tentative reservations again, each only on its likeliest node."""
@@ -186,7 +186,7 @@ class Ledger:
         """By key and position: what is reserved against everyone, and not yet reported."""
         return self._accounts[resource].unreported
 
-    def charges_on(self, node: str, resource: str) -> dict[str, int]:
+    def assumed_on(self, node: str, resource: str) -> dict[str, int]:
         """By key: the same, for one node's supply."""
         at, account = self._index.add(node), self._accounts[resource]
         sites, site = account.sites.values, account.sites.values[at]
@@ -208,9 +208,13 @@ class Ledger:
     def settling(self, needs: Mapping[str, Amounts], nodes: Mask) -> list[Awaited]:
         """The end of each fresh tentative reservation that competes for room on these nodes."""
         resources = {resource for amounts in needs.values() for resource in amounts}
-        overdue = self._clock() - AT_ONCE
+        overdue = self._clock() - BURST_SECONDS
         return [
-            Awaited(settled(key), each.decided_at + AT_ONCE, free_until=each.decided_at + BRIEF)
+            Awaited(
+                settled(key),
+                each.decided_at + BURST_SECONDS,
+                free_until=each.decided_at + FREE_WAIT,
+            )
             for key, each in self.tentative.items()
             if each.decided_at > overdue
             and key not in needs

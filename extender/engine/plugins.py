@@ -30,7 +30,7 @@ class Refusal(Struct, eq=False):
     rule: str
     """One of a small, fixed set of names."""
     words: str | Callable[[], str]
-    """Most conditions refuse no node, so a reason may be put into words on demand."""
+    """Most filters refuse no node, so a reason may be put into words on demand."""
 
     @property
     def reason(self) -> str:
@@ -40,20 +40,30 @@ class Refusal(Struct, eq=False):
         return clipped(self.words, LONGEST_REASON)
 
 
-class Condition(Struct):
+class FilterKind(enum.Enum):
+    """What it means for a node to fail a filter."""
+
+    FINAL = enum.auto()
+    """The workload does not fit there."""
+    UNANSWERED = enum.auto()
+    """Not known until someone whom `PluginResult.ask` calls has answered."""
+    PROVISIONAL = enum.auto()
+    """Not known yet, because it rests on a tentative reservation or a guess. It evicts nobody."""
+    QUEUED = enum.auto()
+    """Provisional, and only sets the order in which workloads get the same answer."""
+    UNPREPARED = enum.auto()
+    """The node would do, once `PluginResult.prepare` has patched the workload's claims."""
+
+
+class NodeFilter(Struct):
+    """One test, applied to all nodes at once."""
+
     passes: Mask
     refusal: Refusal
-    provisional: bool = False
-    """Failing this means "not yet known", where failing any other means "does not fit"."""
-    unanswered: bool = False
-    """The nodes that fail this are refused until someone whom `ask` calls has answered."""
-    preparatory: bool = False
-    """The nodes that fail this would do, once `prepare` has seen to it."""
+    kind: FilterKind = FilterKind.FINAL
     figures: Callable[[int], str] | None = None
     """The numbers behind it for the node at a position, for people."""
     lack: "Lack | None" = None
-    queues: bool = False
-    """It is provisional, and only sets the order in which workloads get the same answer."""
 
 
 class Lack(Struct, frozen=True):
@@ -64,7 +74,7 @@ class Lack(Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Outlook:
+class FeasibleNodes:
     """What the whole decision knows, for a plugin that has to choose nodes by itself."""
 
     viable: Mask
@@ -76,7 +86,7 @@ class Outlook:
     """0-10 for the viable ones."""
 
 
-class Assessment:
+class PluginResult:
     """One plugin's view of one workload, over all nodes. It is void after the next `await`."""
 
     proportional = False
@@ -84,7 +94,7 @@ class Assessment:
 
     def __init__(self, ranking: Values | None = None) -> None:
         self._ranking = ranking
-        self.conditions: list[Condition] = []
+        self.filters: list[NodeFilter] = []
         """The first that a node fails gives its reason."""
         self.depends_on: set[Topic] = set()
         """Every change that could let another node pass."""
@@ -97,36 +107,36 @@ class Assessment:
         self.retry_on_timer = False
         """Set when a refusal has a cause that no topic reports."""
         self.one_node_only = False
-        """Earlier promises to the workload came to nothing, so only its best node is to pass."""
+        """Earlier reservations for the workload went unused, so only its best node is to pass."""
         self.under_way = False
         """A preparation has begun, so another attempt could only wait for it."""
 
     def scores(self) -> Values | None:
         """Higher is better, on any scale. None means no preference.
 
-        This alone may be called later, and then still speaks of the moment of the assessment.
+        This alone may be called later, and then still speaks of the moment of `assess`.
         """
         return self._ranking
 
     def ask(self, verb: Verb) -> list[Awaited]:
-        """Start the calls that unanswered conditions need. Returns those worth a short wait."""
+        """Start the calls that unanswered filters need. Returns those worth a short wait."""
         return []
 
     def settling(self, contended: Mask) -> list[Awaited]:
-        """What is likely to resolve the provisional conditions on these nodes within moments."""
+        """What is likely to resolve the provisional filters on these nodes within moments."""
         return []
 
     def conclude(self, passed: Mask, verb: Verb) -> None:
-        """The workload gets a final answer from this assessment, and is not parked."""
+        """The workload gets a final answer from this result, and is not parked."""
 
     def hold(self, passed: Mask, verb: Verb) -> None:
         """Keep what the workload needs on these nodes, in place of what was kept for it before."""
 
-    def prepare(self, outlook: Outlook, verb: Verb) -> None:
-        """Instead of `hold`, when nothing but preparatory conditions keeps the workload out."""
+    def prepare(self, feasible: FeasibleNodes, verb: Verb) -> None:
+        """Instead of `hold`, when only unprepared claims keep the workload out."""
 
 
 class Plugin(Protocol[Workload_contra]):
     @abstractmethod
-    def assess(self, workload: Workload_contra, offered: Mask) -> Assessment | None:
+    def assess(self, workload: Workload_contra, offered: Mask) -> PluginResult | None:
         """Reads memory and changes nothing. None means the workload is no concern of ours."""

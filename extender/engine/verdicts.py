@@ -37,8 +37,8 @@ def verdicts_of(
         scores = decision.scores(positions).tolist()
         shown = [
             each
-            for assessment in decision.assessments
-            for each in (*(c.figures for c in assessment.conditions), assessment.remark)
+            for result in decision.results
+            for each in (*(c.figures for c in result.filters), result.remark)
             if each
         ]
         nodes = [
@@ -46,8 +46,8 @@ def verdicts_of(
             for name, at, score in zip(passed, positions.tolist(), scores, strict=True)
         ]
         verdicts.append(Verdict(True, sorted(nodes, key=lambda node: -(node.score or 0))))
-    for condition, refused in decision.failures():
-        figures, refusal = condition.figures or (lambda _: ""), condition.refusal
+    for node_filter, refused in decision.failures():
+        figures, refusal = node_filter.figures or (lambda _: ""), node_filter.refusal
         nodes = [NodeResult(name, figures(index.add(name))) for name in candidates.among(refused)]
         verdicts.append(
             Verdict(False, nodes, refusal.rule, refusal.reason, *advice.get(refusal.rule, ()))

@@ -14,8 +14,8 @@ T = TypeVar("T")
 
 Write = Callable[[], Awaitable[None]]
 
-AT_ONCE = 64
-AT_ONCE_PER_TENANT = 16
+MAX_IN_FLIGHT = 64
+MAX_IN_FLIGHT_PER_TENANT = 16
 TENANT_PAUSE = 1.0
 REST = 0.5
 """How often it looks again while it may not act."""
@@ -42,7 +42,7 @@ class Worker(Generic[T]):
         clock: Clock,
         *,
         may_act: Callable[[], bool] = lambda: True,
-        at_once: int = AT_ONCE,
+        at_once: int = MAX_IN_FLIGHT,
         gap: float = 0,
     ) -> None:
         """`gap` is how long a write gets to end before the next entry is looked at."""
@@ -85,7 +85,7 @@ class Worker(Generic[T]):
         tenant = self._job.tenant(entry.item)
         if entry.uid in self._writes:
             self._due_again[entry.uid] = max(cause, self._due_again.get(entry.uid, cause))
-        elif self._writes_of[tenant] >= AT_ONCE_PER_TENANT:
+        elif self._writes_of[tenant] >= MAX_IN_FLIGHT_PER_TENANT:
             self._queue.postpone(entry, cause, TENANT_PAUSE)
         else:
             self._begin(entry, cause, tenant)

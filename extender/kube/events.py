@@ -30,7 +30,7 @@ class Notice:
     uid: str
     reason: str
     message: str
-    gist: str = ""
+    dedupe_key: str = ""
     """When this changes, the message is news."""
     type: str = "Warning"
 
@@ -51,8 +51,8 @@ class EventPoster:
         self._backlog = FairQueue[Notice](BACKLOG_PER_NAMESPACE, BACKLOG)
         self._work = asyncio.Event()
 
-    def is_news(self, uid: str, reason: str, gist: str) -> bool:
-        return self._recent.get((uid, reason)) != gist
+    def should_post(self, uid: str, reason: str, dedupe_key: str) -> bool:
+        return self._recent.get((uid, reason)) != dedupe_key
 
     def warn(self, notice: Notice) -> None:
         if self.post(notice):
@@ -62,9 +62,9 @@ class EventPoster:
     def post(self, notice: Notice) -> bool:
         """For a caller that logs it. Returns whether it was news."""
         uid = notice.uid or notice.key
-        if self.muted or not self.is_news(uid, notice.reason, notice.gist):
+        if self.muted or not self.should_post(uid, notice.reason, notice.dedupe_key):
             return False
-        self._recent[uid, notice.reason] = notice.gist
+        self._recent[uid, notice.reason] = notice.dedupe_key
         self._backlog.put(notice.key.rpartition("/")[0], notice)
         self._work.set()
         return True

@@ -226,10 +226,10 @@ class Provisioner(Agents):
 
     async def _remove(self, claim: Json, name: str) -> None:
         self._vacate(name)
-        doomed = dict.fromkeys(("PersistentVolume", "LocalVolume", "LocalDiskVolume"), name)
+        deleting = dict.fromkeys(("PersistentVolume", "LocalVolume", "LocalDiskVolume"), name)
         key = claim["metadata"]["namespace"], claim["metadata"]["name"]
         if group := self._groups.pop(key, None):
-            doomed["LocalVolumeGroup"] = group["metadata"]["name"]
-        for kind, each in doomed.items():
+            deleting["LocalVolumeGroup"] = group["metadata"]["name"]
+        for kind, each in deleting.items():
             with unless_gone():
                 await self._api.delete(kind, each)

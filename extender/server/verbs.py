@@ -13,7 +13,7 @@ from extender.engine.nodes import Values
 from extender.kube.client import REQUEST_TIMEOUT
 from extender.kube.outline import TooLarge
 from extender.kube.retries import retries_within
-from extender.pods.plugin import BindError
+from extender.pods.framework.plugin import BindError
 from extender.pods.scheduling.service import PodService
 from extender.server import replies, wire
 from extender.server.encoding import reply
@@ -68,7 +68,7 @@ Answer = Callable[[web.Request, Body], Awaitable[web.StreamResponse]]
 class Verbs:
     def __init__(self, service: PodService) -> None:
         self._service = service
-        self._last_filter: tuple[Body, wire.Offer] | None = None
+        self._last_filter: tuple[Body, wire.ExtenderArgs] | None = None
         self._large_call = asyncio.Lock()
 
     async def serve(self, answer: Answer, request: web.Request) -> web.StreamResponse:
@@ -91,7 +91,7 @@ class Verbs:
                 body += chunk
             return await answer(request, body)
 
-    def _offer(self, body: Body) -> wire.Offer:
+    def _offer(self, body: Body) -> wire.ExtenderArgs:
         # When filter passes every node, prioritize is sent the very same bytes.
         last, self._last_filter = self._last_filter, None
         if last and last[0] == body:

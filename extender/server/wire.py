@@ -25,7 +25,7 @@ from extender.engine.nodes import MOST_NODES
 from extender.kube.faults import describe
 from extender.kube.fields import FieldError, Fields, Json
 from extender.kube.outline import Malformed
-from extender.pods.pod import Pod, read_pod, unreadable_pod
+from extender.pods.cluster.pod import Pod, read_pod, unreadable_pod
 from extender.server.bodies import Decoder, WholeNode
 
 Name = Annotated[str, Field(min_length=1)]
@@ -173,7 +173,7 @@ class BindRequest(_Envelope):
     node: Name = Field(alias="Node")
 
 
-class Offer(msgspec.Struct, frozen=True):
+class ExtenderArgs(msgspec.Struct, frozen=True):
     """What filter and prioritize are asked."""
 
     pod: Pod
@@ -215,21 +215,21 @@ def decode(body: bytes | bytearray, model: type[Request]) -> Request:
         raise BadRequest(f"{where}: {cause}") from error
 
 
-def decode_offer(body: bytes | bytearray) -> Offer:
+def decode_offer(body: bytes | bytearray) -> ExtenderArgs:
     """Raises BadRequest and TooLarge."""
     if len(body) <= SMALL_BODY and (offer := _usual_offer(bytes(body))):
         return offer
     call = decode(body, NodesRequest)
     whole = call.nodes.items if call.nodes and call.node_names is None else None
-    return Offer(call.pod, call.names, whole)
+    return ExtenderArgs(call.pod, call.names, whole)
 
 
-def _usual_offer(body: bytes) -> Offer | None:
+def _usual_offer(body: bytes) -> ExtenderArgs | None:
     """kube-scheduler's own form needs no model. On any doubt the model decides, and says why."""
     head, _, tail = body.partition(_BEFORE_NAMES)
     if head.startswith(_BEFORE_POD) and tail.endswith(b"]}"):
         with contextlib.suppress(ValueError, msgspec.DecodeError):
             pod = _pod(orjson.loads(head[len(_BEFORE_POD) :]))
             if len(names := _NAMES.decode(tail[:-1])) <= MOST_NODES:
-                return Offer(pod, names)
+                return ExtenderArgs(pod, names)
     return None

@@ -16,7 +16,7 @@ def run_on(world, node, name, *claims, owner="ReplicaSet", **spec):
     world.add(merged(pod, {"metadata": {"ownerReferences": owners}}))
 
 
-async def fates(world):
+async def results(world):
     return {
         name: (f["outcome"], f["node"]) for name, f in (await by_pod(world, "drain", "a")).items()
     }
@@ -55,7 +55,7 @@ async def test_drained_pods_and_migrations_take_room_from_each_other(world):
         world.bound(f"v{at}", ["a"], 60, pool_class="SSD")
         run_on(world, "a", f"db{at}", f"v{at}")
         run_on(world, "a", f"web{at}", cpu="3")
-    assert [outcome for outcome, _ in (await fates(world)).values()] == [
+    assert [outcome for outcome, _ in (await results(world)).values()] == [
         *("needs-migration", "needs-migration", "nowhere"),
         *("moves", "moves", "nowhere"),
     ]
@@ -65,7 +65,7 @@ async def test_pods_that_share_a_volume_need_one_migration(world):
     world.bound("shared", ["a"], 60, pool_class="SSD")
     for name in ("first", "second"):
         run_on(world, "a", name, "shared")
-    assert list((await fates(world)).values()) == [("needs-migration", "b")] * 2
+    assert list((await results(world)).values()) == [("needs-migration", "b")] * 2
 
 
 async def test_another_driver_s_volume_needs_migration_too():
@@ -73,7 +73,7 @@ async def test_another_driver_s_volume_needs_migration_too():
     world.provision("data", "a", 60)
     world.publish("b", 50)
     run_on(world, "a", "db", "data")
-    assert await fates(world) == {"db": ("needs-migration", "c")}
+    assert await results(world) == {"db": ("needs-migration", "c")}
 
 
 async def test_drain_names_a_misspelt_node(world):

@@ -1,6 +1,6 @@
 import pytest
 
-from extender.advice.doctor.wiring import departures
+from extender.advice.doctor.wiring import misconfigurations
 from extender.advice.installations import Serving
 from extender.kube.fields import Fields
 from extender.sandbox.control_plane import shipped_scheduler_config
@@ -21,7 +21,7 @@ HAMI = {
 
 
 def departures_of(config, version=(1, 34)):
-    return list(departures(Fields(config), version, OURS, Serving()))
+    return list(misconfigurations(Fields(config), version, OURS, Serving()))
 
 
 def enabling(name):

@@ -9,7 +9,7 @@ import pytest
 from aiohttp import web
 
 from extender.kube.fields import Fields
-from extender.pods.pod import read_pod
+from extender.pods.cluster.pod import read_pod
 from extender.sandbox import objects
 from extender.sandbox.objects import merged
 from extender.sandbox.outcomes import outcome_of, outcomes
@@ -193,17 +193,17 @@ async def test_a_real_drain_does_what_drain_says(cluster, run, aiohttp_server, n
         metadata = {key: pod["metadata"][key] for key in ("name", "labels")}
         spec = merged(pod["spec"], {"nodeName": None})
         pods[metadata["name"]] = objects.new("Pod", "", metadata=metadata, spec=spec)
-    fates = await said(run, "drain", drained)
+    results = await said(run, "drain", drained)
 
     # Which of several nodes a pod gets is chance, and decides what is left for the next.
-    referee.favourites = {name: fate["node"] for name, fate in fates.items()}
+    referee.favourites = {name: result["node"] for name, result in results.items()}
     favouring = {**await referee.start(aiohttp_server), "prioritizeVerb": "favour", "weight": 100}
     kubectl(cluster.plane, "drain", drained, "--force", strict=False)
     await cluster.start("--startup-quiet=0", adjust=lambda c: c["extenders"].append(favouring))
     disagreements = []
-    for name, fate in fates.items():  # As their controllers would make them again.
+    for name, result in results.items():  # As their controllers would make them again.
         outcome = await tried(cluster, pods[name])
-        if outcome.node != (fate["node"] if fate["outcome"] == "moves" else ""):
-            disagreements.append(f"{name}: {outcome}; we said {fate}")
+        if outcome.node != (result["node"] if result["outcome"] == "moves" else ""):
+            disagreements.append(f"{name}: {outcome}; we said {result}")
     assert not disagreements, "\n".join(disagreements)
-    assert len({fate["outcome"] for fate in fates.values()}) > 1
+    assert len({result["outcome"] for result in results.values()}) > 1

@@ -149,14 +149,14 @@ async def test_pods_with_two_claims_get_a_node_each(cluster):
 async def test_writes_that_land_after_their_pods_are_deleted_overfill_nothing(cluster):
     await cluster.add_nodes(2, 100)
     await cluster.start(adjust=slow_api_rate)
-    doomed = await cluster.submit(claims_of(40, "2Gi", "doomed"))
+    deleting = await cluster.submit(claims_of(40, "2Gi", "doomed"))
 
     async def many_queued():
         return await cluster.metric("extender_holds") >= 20
 
     await eventually(many_queued)
     await cluster.api.delete("Pod")
-    assert await selected(cluster.api) < len(doomed)
+    assert await selected(cluster.api) < len(deleting)
     await cluster.submit(claims_of(2, "70Gi", "rival"))
     await decided(cluster.api, ["rival0", "rival1"])
     await cluster.metric_reaches("extender_holds", 0)

@@ -4,7 +4,7 @@ import orjson
 import pytest
 import yaml
 
-from extender.advice.doctor.wiring import departures
+from extender.advice.doctor.wiring import misconfigurations
 from extender.advice.installations import Serving
 from extender.cli import sources
 from extender.cli.settings import Settings
@@ -69,7 +69,7 @@ def test_each_installation_is_accepted_and_consistent(shared_plane, overlay):
     assert scheduler["livenessProbe"]["httpGet"]["port"] == settings.probe_listen.port
     version = tuple(map(int, re.findall(r"\d+", scheduler["image"].rpartition(":")[2])[:2]))
     names = frozenset(settings.scheduler_names)
-    assert list(departures(Fields(config), version, names, Serving())) == []
+    assert list(misconfigurations(Fields(config), version, names, Serving())) == []
     off = {"score": {"disabled": [{"name": "VolumeBinding"}]}}
     assert all(profile["plugins"] == off for profile in config["profiles"])
     assert found["ConfigMap"]["immutable"], "or an edit would reach the pods that are running"

@@ -25,7 +25,7 @@ from extender.machines.proxmox import id_patterns
 from extender.machines.proxmox.errors import BadField
 from extender.machines.proxmox.request import fields_in, read_request
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, TOLERATIONS
-from extender.pods.plugin import BindError
+from extender.pods.framework.plugin import BindError
 from extender.pods.policies.annotations import parse_annotations
 from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged

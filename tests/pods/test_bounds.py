@@ -7,9 +7,9 @@ import orjson
 import pytest
 
 from extender.engine.plugins import LONGEST_REASON
-from extender.pods import matches
+from extender.pods.cluster import matches
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY
-from extender.pods.plugin import BindError
+from extender.pods.framework.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import SELECTED_NODE, merged, offer, policy, target
 from tests.support.world import NODES, World

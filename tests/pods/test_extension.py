@@ -3,8 +3,8 @@
 import pytest
 
 from extender.advice.capacity import usages
-from extender.pods.plugin import BindError
-from extender.pods.rules import Rule, by_name
+from extender.engine.rules import Rule, by_name
+from extender.pods.framework.plugin import BindError
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
 from tests.support import toy

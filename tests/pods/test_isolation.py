@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import PluginResult
 from extender.kube.events import EventPoster, Notice
 from extender.kube.resources import NODES as NODE_KIND
 from extender.kube.resources import PODS
-from extender.pods.plugin import BindError, PodPlugin
+from extender.pods.framework.plugin import BindError, PodPlugin
 from extender.pods.scheduling import service
 from extender.sandbox import objects
 from tests.support.waiting import eventually
@@ -30,7 +30,7 @@ def break_on(world, step):
 
     class Broken(PodPlugin):
         def assess(self, pod, _offered):
-            assessment = Assessment()
+            assessment = PluginResult()
             if pod.key == "default/bad":
                 fail() if step == "assess" else setattr(assessment, step, fail)
             return assessment

@@ -33,6 +33,8 @@ def environment(pve, tmp_path, monkeypatch):
 def run(capsys, monkeypatch):
     """Returns the command's output, and the line that it failed with."""
 
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # Only the main thread may call it.
+
     async def run(*arguments, stdin=b""):
         monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(stdin)))
         failure = ""

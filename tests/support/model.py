@@ -1,9 +1,9 @@
 """Asks the model of a World's cluster, by node names."""
 
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import PluginResult
 from extender.kube.fields import Fields
-from extender.pods.deferred import WorkLimit
-from extender.pods.pod import read_pod
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import read_pod
 from extender.sandbox import objects
 from extender.sandbox.objects import merged
 from tests.support.world import World
@@ -52,7 +52,7 @@ def spread(app, key=ZONE, when="DoNotSchedule", **fields):
 
 
 def work_in(world):
-    return WorkLimit(world.context.deferred, Assessment(), "default")
+    return WorkLimit(world.context.deferred, PluginResult(), "default")
 
 
 def by_node(world, values):

@@ -1,8 +1,8 @@
 """A driver and a rule from outside the package, written as the architecture page says."""
 
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import rule
 from extender.kube.resources import Resource
-from extender.pods.rules import rule
 from extender.pods.scheduling.assembly import DRIVERS
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.reasons import refusal
@@ -43,11 +43,11 @@ class Toy(Driver):
     waits_for="the paint to dry",
     remedy="remove the label",
 )
-def wet_paint(case):
-    nodes = {name: case.lookup.find(case.context.nodes, name) for name in case.index.names}
+def wet_paint(cycle):
+    nodes = {name: cycle.lookup.find(cycle.context.nodes, name) for name in cycle.index.names}
     wet = (name for name, node in nodes.items() if node and node.labels.get("paint") == "wet")
-    if claims := [volume.claim for volume in case.demand.new]:
-        yield Condition(~case.index.only(wet), refusal(wet_paint, claims, "the paint is wet"))
+    if claims := [volume.claim for volume in cycle.demand.new]:
+        yield NodeFilter(~cycle.index.only(wet), refusal(wet_paint, claims, "the paint is wet"))
 
 
 PARTS = {"drivers": [*DRIVERS, Toy], "rules": [*RULES, wet_paint]}

@@ -16,7 +16,7 @@ from extender.engine.plugins import Verb
 from extender.kube.client import USER_AGENT, ApiError
 from extender.kube.fields import Fields
 from extender.kube.store import key_of
-from extender.pods.pod import read_pod
+from extender.pods.cluster.pod import read_pod
 from extender.pods.scheduling.assembly import assemble
 from extender.pods.scheduling.pipeline import Filtered
 from extender.sandbox import objects
@@ -168,7 +168,7 @@ class World:
         self.pipeline = self.service.pipeline
         self.storage = self.service.volumes.storage
         self.hwameistor = self.service.volumes.drivers[0]
-        self.pricers = self.service.policies.pricers
+        self.cost_sources = self.service.policies.cost_sources
         self.waker = self.pipeline.waker
         self.notices = []
         self.context.events._backlog.put = lambda _, notice: self.notices.append(notice)
@@ -270,7 +270,7 @@ class World:
         candidates = Candidates(self.context.index, nodes)
         decision = self.pipeline.decider.decide(pod, candidates.mask())
         if prepared:
-            decision = Decision(decision.offered, decision.assessments, as_prepared=True)
+            decision = Decision(decision.offered, decision.results, as_prepared=True)
         if hold:
             decision.hold(Verb.FILTER)
         return Filtered.of(decision, candidates)
@@ -321,7 +321,7 @@ class World:
     async def woken_once_asked(self):
         """The timer has the providers asked, and only their answers wake a pod."""
         woken = await self.woken()
-        while calls := self.pricers.caller.tasks:
+        while calls := self.cost_sources.caller.tasks:
             await asyncio.wait(calls)
             woken += await self.woken()
         return woken

@@ -7,7 +7,7 @@ from http import HTTPStatus
 from extender.advice.doctor import configuration, permissions, rivals, running, workloads
 from extender.advice.inspection import Inspection
 from extender.kube.client import ApiError
-from extender.pods.findings import AS_ADMINISTRATOR, Finding, unchecked
+from extender.pods.framework.findings import AS_ADMINISTRATOR, Finding, unchecked
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from extender.advice.inspection import Inspection
 from extender.advice.installations import Serving
 from extender.errors import CommandError
 from extender.kube.fields import Fields
-from extender.pods.findings import Finding, unchecked
+from extender.pods.framework.findings import Finding, unchecked
 from extender.yaml_files import mapping_in, read_file
 
 _WITH_A_FILE = "extender doctor --scheduler-config FILE"
@@ -23,7 +23,7 @@ async def check(inspection: Inspection, file: str | None) -> AsyncIterator[Findi
     ) -> Iterator[Finding]:
         try:
             names = beside.names or context.options.scheduler_names
-            for each in dict.fromkeys(wiring.departures(config, version, names, beside)):
+            for each in dict.fromkeys(wiring.misconfigurations(config, version, names, beside)):
                 yield Finding(f"in {what}, {each}", fix, each.level)
             if wiring.DEFAULT in wiring.profiles_of(config) and wiring.our_entry(config, beside):
                 # So that the later checks do not take the default scheduler's pods for strays.

@@ -7,7 +7,7 @@ from extender.advice.installations import APPLY, Installation
 from extender.kube.access import Permission, denied
 from extender.kube.client import KubeClient
 from extender.kube.resources import LEASES
-from extender.pods.findings import Finding, Level, unchecked
+from extender.pods.framework.findings import Finding, Level, unchecked
 
 _FOR_STEERING = {"get persistentvolumeclaims", "patch persistentvolumeclaims"}
 # Some from each of the two built-in roles. The extender needs none of these.

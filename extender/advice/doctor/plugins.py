@@ -3,7 +3,7 @@
 import re
 
 from extender.advice.doctor.versions import Version
-from extender.pods.findings import Level
+from extender.pods.framework.findings import Level
 
 LAST_KNOWN = (1, 34)
 BUILT_IN = frozenset(

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from extender import __version__
 from extender.advice.installations import OUR_LABEL, Installation
 from extender.kube.fields import Fields
-from extender.pods.findings import Finding
+from extender.pods.framework.findings import Finding
 
 VERSION_ANNOTATION = "scheduling.extender/manifests-version"
 FIRST_RELEASE = "0.1.0"

@@ -8,7 +8,7 @@ from extender.advice.installations import OUR_LABEL, Installation
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of
 from extender.kube.resources import DEPLOYMENTS
-from extender.pods.findings import Finding, kubectl
+from extender.pods.framework.findings import Finding, kubectl
 
 OLD_SCHEDULERS = ("hwameistor-scheduler", "constraint-policy-scheduler")
 

@@ -12,7 +12,7 @@ from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
 from extender.kube.resources import LEASES, PODS
-from extender.pods.findings import Finding, kubectl, unchecked
+from extender.pods.framework.findings import Finding, kubectl, unchecked
 
 PATIENCE = 60
 """Seconds after which a pod that has had no verdict counts against the scheduler."""
@@ -81,7 +81,7 @@ async def _as_running(
         fix = installation.kubectl("scale", "--replicas=2")
         yield Finding(f"{none_ready}: it is scaled to 0", fix)
     elif not status.integer("readyReplicas"):
-        cause = _condition(status, "ReplicaFailure").text("message")
+        cause = _filter(status, "ReplicaFailure").text("message")
         if cause := cause or _trouble_of(pods):
             yield Finding(f"{none_ready}: {clipped(cause, 400)}", _describe_pods(installation))
         elif any(pod.child("status").text("phase") == "Pending" for pod in pods):
@@ -101,8 +101,8 @@ async def _as_running(
 def _partly_down(installation: Installation, pods: Sequence[Fields]) -> Iterator[Finding]:
     """Pods are still placed, which hides that an upgrade has not arrived or a standby is gone."""
     status = installation.deployment.child("status")
-    cause = _condition(status, "ReplicaFailure").text("message") or _trouble_of(pods)
-    progress = _condition(status, "Progressing")
+    cause = _filter(status, "ReplicaFailure").text("message") or _trouble_of(pods)
+    progress = _filter(status, "Progressing")
     if not cause and progress.text("reason") == "ProgressDeadlineExceeded":
         cause = progress.text("message")
     if not cause:
@@ -144,7 +144,7 @@ def _trouble_of(pods: Sequence[Fields]) -> str:
         for key in ("initContainerStatuses", "containerStatuses"):
             if trouble := next(filter(None, map(_trouble_of_container, status.children(key))), ""):
                 return trouble
-        if message := _condition(status, "PodScheduled").text("message"):
+        if message := _filter(status, "PodScheduled").text("message"):
             return message
     return ""
 
@@ -164,7 +164,7 @@ def _trouble_of_container(container: Fields) -> str:
     return ""
 
 
-def _condition(status: Fields, kind: str) -> Fields:
+def _filter(status: Fields, kind: str) -> Fields:
     return next((c for c in status.children("conditions") if c.text("type") == kind), Fields({}))
 
 
@@ -200,7 +200,7 @@ async def waiting_pods(inspection: Inspection) -> AsyncIterator[Finding]:
         known = context.pods.get(key)
         if not (known and known.waiting and scheduler in names):
             return
-        verdict = _condition(pod.child("status"), "PodScheduled")
+        verdict = _filter(pod.child("status"), "PodScheduled")
         if not verdict and metadata.moment("creationTimestamp") < long_ago:
             if not being_provisioned(key):
                 unnoticed[scheduler].append(key)

@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator
 
 from extender.advice.inspection import Inspection
 from extender.engine.messages import some_of
+from extender.engine.rules import Blocked
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, EVENTS
-from extender.pods.claims import read_claim
-from extender.pods.findings import Finding, kubectl, list_if_any, unchecked
-from extender.pods.plugin import Blocked
+from extender.pods.cluster.claims import read_claim
+from extender.pods.framework.findings import Finding, kubectl, list_if_any, unchecked
 from extender.pods.policies import topology
 from extender.pods.policies.directory import PROVIDER_LABEL
-from extender.pods.volumes.reservations.reports import STALLED
+from extender.pods.volumes.reservations.reports import RELEASED, STALLED
 
 CONNECT_TIMEOUT = 3.0
 
@@ -50,7 +50,10 @@ async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
 
 
 async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
-    context, directory = inspection.service.context, inspection.service.policies.pricers.directory
+    context, directory = (
+        inspection.service.context,
+        inspection.service.policies.cost_sources.directory,
+    )
     stores, options = context.cache.stores, context.options
     addresses = {*options.providers.values(), options.underlay}
     for key, offer in sorted(stores["ConstraintPolicyOffer"].items()):
@@ -80,7 +83,7 @@ async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
 
 async def underlay_paths(inspection: Inspection) -> AsyncIterator[Finding]:
     service = inspection.service
-    underlay = service.policies.pricers.underlay
+    underlay = service.policies.cost_sources.underlay
     if pods := sorted(pod.key for pod in service.context.pods if underlay.unproven_paths(pod)):
         message = (
             f"the underlay paths in the finalizers of pod {some_of(pods)} will not be released, "
@@ -124,13 +127,16 @@ async def pinned_claims(inspection: Inspection) -> AsyncIterator[Finding]:
 async def stalled_claims(inspection: Inspection) -> AsyncIterator[Finding]:
     """Only the running extender knows how long it has waited, so its Events are read."""
     context = inspection.service.context
-    reported = await inspection.client.get(EVENTS.path(), {"fieldSelector": f"reason={STALLED}"})
-    events = sorted(Fields(reported).children("items"), key=lambda e: e.text("lastTimestamp"))
+    events: list[Fields] = []
+    for reason in (STALLED, RELEASED):
+        listed = await inspection.client.get(EVENTS.path(), {"fieldSelector": f"reason={reason}"})
+        events += Fields(listed).children("items")
+    events.sort(key=lambda event: event.text("lastTimestamp"))
     messages = {each.child("involvedObject").text("uid"): each.text("message") for each in events}
     wanted = {use.key for pod in context.pods if pod.waiting for use in pod.claims}
     for key, claim in sorted(context.claims.items()):
-        unmade = not claim.volume_name and (claim.selected_node or key in wanted)
-        if unmade and (message := messages.get(claim.uid)):
+        not_provisioned = not claim.volume_name and (claim.selected_node or key in wanted)
+        if not_provisioned and (message := messages.get(claim.uid)):
             fix = kubectl("describe", "-n", namespace_of(key), "pvc", claim.name)
             yield Finding(f"claim {key} is stalled. {message}", fix, "warning")
 

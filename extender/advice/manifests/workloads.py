@@ -11,9 +11,9 @@ from extender.advice.simulation import Simulation
 from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields, Json
 from extender.kube.selectors import read_selector
-from extender.pods.claims import CLASS_ANNOTATION
-from extender.pods.deferred import NoWorkLimit
-from extender.pods.pod import Pod, read_pod
+from extender.pods.cluster.claims import CLASS_ANNOTATION
+from extender.pods.cluster.deferred import NoWorkLimit
+from extender.pods.cluster.pod import Pod, read_pod
 
 MOST_PODS = 10_000
 CLAIM = "PersistentVolumeClaim"

@@ -6,7 +6,7 @@ from cachetools import LRUCache
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.plugins import NodeFilter, Plugin, PluginResult, Refusal
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.machines.ironcore.fleet import ANY_POOL, Fleet
 from extender.machines.ironcore.records import Machine, Pool
@@ -28,27 +28,27 @@ class Suitability(Plugin[Machine]):
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._known: LRUCache[object, list[Condition]] = LRUCache(1024)
+        self._known: LRUCache[object, list[NodeFilter]] = LRUCache(1024)
         fleet.pools.subscribe(lambda *_: self._known.clear())
 
-    def assess(self, machine: Machine, offered: Mask) -> Assessment:
+    def assess(self, machine: Machine, offered: Mask) -> PluginResult:
         likeness = machine.machine_class, machine.selector, machine.tolerations, len(offered)
         if likeness not in self._known:
             self._known[likeness] = self._conditions(machine)
-        assessment = Assessment()
-        assessment.conditions += self._known[likeness]
-        assessment.depends_on.add(ANY_POOL)
-        return assessment
+        result = PluginResult()
+        result.filters += self._known[likeness]
+        result.depends_on.add(ANY_POOL)
+        return result
 
-    def _conditions(self, machine: Machine) -> list[Condition]:
+    def _conditions(self, machine: Machine) -> list[NodeFilter]:
         index, pools = self._fleet.index, self._fleet.pools
 
-        def unless(fault: Callable[[Pool], str | bool], rule: str, reason: str) -> Condition:
+        def unless(fault: Callable[[Pool], str | bool], rule: str, reason: str) -> NodeFilter:
             faults = {name: found for name, pool in pools.items() if (found := fault(pool))}
             return refusing({n: "" if f is True else f for n, f in faults.items()}, rule, reason)
 
-        def refusing(faults: dict[str, str], rule: str, reason: str) -> Condition:
-            return Condition(
+        def refusing(faults: dict[str, str], rule: str, reason: str) -> NodeFilter:
+            return NodeFilter(
                 ~index.only(faults),
                 Refusal(rule, reason),
                 figures=lambda at: faults.get(index.names[at], ""),

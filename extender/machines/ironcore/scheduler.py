@@ -139,15 +139,15 @@ class Scheduler:
         self._waiting.record(machine.uid, machine, 0, topics, timed=True)
         if decision.undecided or some(decision.passed):
             return
-        rules = [condition.refusal.rule for condition, _ in decision.failures()]
+        rules = [failed.refusal.rule for failed, _ in decision.failures()]
         for rule in rules:
             self._refusals.labels(rule).inc()
         # News is another set of rules or an edit, and not each change to one pool among many.
-        gist = repr((rules, machine.selector, machine.tolerations))
-        if self._events.is_news(machine.uid, WAITS, gist):
+        dedupe_key = repr((rules, machine.selector, machine.tolerations))
+        if self._events.should_post(machine.uid, WAITS, dedupe_key):
             message = why_it_waits(self._rules.verdicts(decision))
             self._events.warn(
-                Notice(MACHINES, machine.key, machine.uid, WAITS, message, gist, "Normal")
+                Notice(MACHINES, machine.key, machine.uid, WAITS, message, dedupe_key, "Normal")
             )
 
     async def _patch(self, machine: Machine, pool: str) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from extender.engine.ledger import Room, less_in_doubt, more_room
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.plugins import FilterKind, NodeFilter, Plugin, PluginResult, Refusal
 from extender.machines.ironcore.fleet import Fleet
 from extender.machines.ironcore.records import Machine
 
@@ -25,7 +25,7 @@ def _slots_within(shares: Shares, room: Room) -> Values:
 
 
 def _figures(room: Room, to_others: Values, at: int) -> str:
-    total, own = room.reported[at], room.reported[at] - room.after_charges[at]
+    total, own = room.reported[at], room.reported[at] - room.after_assumed[at]
     others = max(min(to_others[at], total - own), 0)
     return f"{own + others} of {total} slots taken" + f", {others} by other classes" * bool(others)
 
@@ -35,39 +35,39 @@ class Slots(Plugin[Machine]):
         self._fleet = fleet
         self._separate_stocks = separate_stocks
 
-    def assess(self, machine: Machine, offered: Mask) -> Assessment:
+    def assess(self, machine: Machine, offered: Mask) -> PluginResult:
         wanted = machine.machine_class
         needs = dict.fromkeys(() if self._separate_stocks else self._fleet.classes, 0)
         others = self._fleet.ledger.room({machine.uid: needs | {wanted: 1}}, priority=0)
         room = others.pop(wanted)
         charged, promised = np.zeros(len(offered)), np.zeros(len(offered))
         for name, other in others.items():
-            if some(other.after_holds != other.reported):
+            if some(other.after_tentative != other.reported):
                 size = self._size_of(name, other)
-                charged += size * (other.reported - other.after_charges)
-                promised += size * (other.reported - other.after_holds)
+                charged += size * (other.reported - other.after_assumed)
+                promised += size * (other.reported - other.after_tentative)
 
         to_others = _slots_within(charged, room)
-        left = room.after_holds - _slots_within(promised, room)
-        free, spare = room.after_charges > to_others, left > 0
-        promised += (room.reported - room.after_holds) / np.maximum(room.reported, 1)
+        left = room.after_tentative - _slots_within(promised, room)
+        free, spare = room.after_assumed > to_others, left > 0
+        promised += (room.reported - room.after_tentative) / np.maximum(room.reported, 1)
         harmless = self._harmless(room, others, promised)
-        assessment = Assessment(ranking=left + harmless * (max(int(left.max()), 0) + 1))
+        result = PluginResult(ranking=left + harmless * (max(int(left.max()), 0) + 1))
         full = Refusal("capacity", f"no room for class {wanted}")
         held = Refusal("held", "the room is held for machines that are being placed")
-        assessment.conditions += [
-            Condition(free, full, figures=partial(_figures, room, to_others)),
-            Condition(spare, held, provisional=True),
+        result.filters += [
+            NodeFilter(free, full, figures=partial(_figures, room, to_others)),
+            NodeFilter(spare, held, FilterKind.PROVISIONAL),
         ]
-        assessment.depends_on.update(map(more_room, [wanted, *others]))
+        result.depends_on.update(map(more_room, [wanted, *others]))
         if some(free & ~spare):
-            assessment.depends_on.update(map(less_in_doubt, [wanted, *others]))
-        return assessment
+            result.depends_on.update(map(less_in_doubt, [wanted, *others]))
+        return result
 
     def _size_of(self, name: str, room: Room) -> Shares:
         """Of one machine. Where its class is no longer offered, that of the largest that is."""
         capacities = room.reported.copy()
-        for at in np.flatnonzero((capacities == 0) & (room.after_holds < 0)):
+        for at in np.flatnonzero((capacities == 0) & (room.after_tentative < 0)):
             pool = self._fleet.pools.get(self._fleet.index.names[at])
             if pool and name not in pool.slots:
                 capacities[at] = min(filter(None, pool.slots.values()), default=0)

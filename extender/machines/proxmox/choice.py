@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, Mask
-from extender.engine.plugins import Assessment, Plugin
+from extender.engine.plugins import Plugin, PluginResult
 from extender.engine.spelling import suggestion
 from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.machines.proxmox.drives import Drives
@@ -59,9 +59,9 @@ class Eligibility(Plugin[Request]):
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
 
-    def assess(self, request: Request, offered: Mask) -> Assessment:
-        assessment, require = Assessment(), self._snapshot.require
-        add, disabled = assessment.conditions.append, _disabled(request, self._snapshot)
+    def assess(self, request: Request, offered: Mask) -> PluginResult:
+        result, require = PluginResult(), self._snapshot.require
+        add, disabled = result.filters.append, _disabled(request, self._snapshot)
         if request.node and "NodeName" not in disabled:
             why = f"not the requested node, {request.node}"
             add(require(lambda node: node.node == request.node, "node", why))
@@ -75,7 +75,7 @@ class Eligibility(Plugin[Request]):
         listed, nodes = self._snapshot.policy.maintenance_nodes, self._snapshot.inventory.nodes
         why = "in maintenance, by maintenanceNodes"
         add(require(lambda node: node.node not in listed, "maintenance", why))
-        assessment.notes = lambda: [
+        result.notes = lambda: [
             f"maintenanceNodes: there is no node {name}{suggestion(name, nodes)}"
             for name in listed
             if name not in nodes
@@ -83,7 +83,7 @@ class Eligibility(Plugin[Request]):
         add(require(lambda node: node.has_figures, "hidden", f"no figures: {lacking('Sys.Audit')}"))
         why = f"fewer CPUs than the VM's {request.cpus} vCPUs, so it cannot start there"
         add(require(lambda node: node.maxcpu >= request.cpus, "cpu-count", why))
-        return assessment
+        return result
 
 
 def choose(request: Request, snapshot: ClusterSnapshot, vmids: Vmids, drives: Drives) -> Answer:
@@ -108,7 +108,7 @@ def choose(request: Request, snapshot: ClusterSnapshot, vmids: Vmids, drives: Dr
             vmid = vmids.choose(request, snapshot, _disabled(request, snapshot))
         except Refused as refused:
             raise Refused(str(refused), verdicts) from None
-        notes = [note for each in decision.assessments for note in each.notes()]
+        notes = [note for each in decision.results for note in each.notes()]
         return Answer(node, vmid, storages.choice_on(node), verdicts, notes)
     named = [request.node] if request.node else _allowed(request, snapshot)
     unknown = (f": there is no node {n}{suggestion(n, nodes)}" for n in named if n not in nodes)

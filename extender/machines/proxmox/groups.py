@@ -7,7 +7,7 @@ from typing import Any
 
 from extender.engine.messages import some_of
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.plugins import NodeFilter, Plugin, PluginResult, Refusal
 from extender.machines.proxmox.placement import Stage
 from extender.machines.proxmox.request import APART_TAG, PIN_TAG, TOGETHER_TAG, Request
 from extender.machines.proxmox.snapshot import ClusterSnapshot
@@ -28,37 +28,37 @@ class Groups(Plugin[Request]):
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         self._snapshot = snapshot
 
-    def assess(self, request: Request, offered: Mask) -> Assessment:
-        assessment, tags = Assessment(), self._tags_for(request.needs())
+    def assess(self, request: Request, offered: Mask) -> PluginResult:
+        result, tags = PluginResult(), self._tags_for(request.needs())
         if pins := self._pins(tags):
             why = f"the template's tags pin it to {some_of(pins)}"
-            assessment.conditions.append(self._condition(pins, "pin", why))
+            result.filters.append(self._filter(pins, "pin", why))
         members = self._members() if tags else []
         for group in _named_by(tags, APART_TAG):
-            assessment.conditions.append(self._apart(group, members))
+            result.filters.append(self._apart(group, members))
         for group in _named_by(tags, TOGETHER_TAG):
-            assessment.conditions += self._together(group, members)
-        return assessment
+            result.filters += self._together(group, members)
+        return result
 
-    def _apart(self, group: str, members: list[_Member]) -> Condition:
+    def _apart(self, group: str, members: list[_Member]) -> NodeFilter:
         names_on: dict[str, list[str]] = {}
         for each in members:
             if APART_TAG + group in each.tags:
                 for node in (each.node, *self._destinations(each)):
                     names_on.setdefault(node, []).append(each.name)
-        return Condition(
+        return NodeFilter(
             ~self._snapshot.index.only(names_on),
             Refusal("apart", f"has a member of {group}, which keeps apart"),
             figures=partial(self._names_at, names_on),
         )
 
-    def _together(self, group: str, members: list[_Member]) -> Iterator[Condition]:
+    def _together(self, group: str, members: list[_Member]) -> Iterator[NodeFilter]:
         joined = (each for each in members if TOGETHER_TAG + group in each.tags)
         if nodes := sorted({n for each in joined for n in self._destinations(each) or [each.node]}):
-            yield self._condition(nodes, "together", f"{group} keeps together on {some_of(nodes)}")
+            yield self._filter(nodes, "together", f"{group} keeps together on {some_of(nodes)}")
 
-    def _condition(self, nodes: list[str], rule: str, reason: str) -> Condition:
-        return Condition(self._snapshot.index.only(nodes), Refusal(rule, reason))
+    def _filter(self, nodes: list[str], rule: str, reason: str) -> NodeFilter:
+        return NodeFilter(self._snapshot.index.only(nodes), Refusal(rule, reason))
 
     def _names_at(self, names_on: Mapping[str, list[str]], at: int) -> str:
         names = names_on.get(self._snapshot.index.names[at])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from extender.engine.ledger import Amounts, Ledger, Phase, Reservation, Room
 from extender.engine.nodes import Mask, NodeIndex
-from extender.engine.plugins import Condition, Refusal
+from extender.engine.plugins import NodeFilter, Refusal
 from extender.engine.signals import Signals
 from extender.machines.proxmox.inventory import Guest, Inventory, Node
 from extender.machines.proxmox.placement import Placement, Stage
@@ -34,8 +34,8 @@ class ClusterSnapshot:
     def nodes_where(self, passes: Callable[[Node], object]) -> Mask:
         return self.index.only(name for name, node in self.inventory.nodes.items() if passes(node))
 
-    def require(self, passes: Callable[[Node], object], rule: str, reason: str) -> Condition:
-        return Condition(self.nodes_where(passes), Refusal(rule, reason))
+    def require(self, passes: Callable[[Node], object], rule: str, reason: str) -> NodeFilter:
+        return NodeFilter(self.nodes_where(passes), Refusal(rule, reason))
 
     def promised(self) -> Iterator[Promised]:
         for placement in self.placements:
@@ -57,24 +57,22 @@ class ScratchLedger(Ledger):
         return self.room({_ASKER: amounts}, priority=0)
 
 
-def room_conditions(
-    room: Room, rule: str, what: str, spell: Callable[[int], str]
-) -> list[Condition]:
+def room_filters(room: Room, rule: str, what: str, spell: Callable[[int], str]) -> list[NodeFilter]:
     def figures(at: int) -> str:
         free, held = (
-            max(int(room.after_holds[at]), 0),
-            int(room.after_charges[at] - room.after_holds[at]),
+            max(int(room.after_tentative[at]), 0),
+            int(room.after_assumed[at] - room.after_tentative[at]),
         )
         text = f"needs {spell(int(room.wanted[at]))}, {spell(free)} free"
         return f"{text} after {spell(held)} held" if held else text
 
-    fits = room.fits(room.after_charges)
+    fits = room.fits(room.after_assumed)
     held = Refusal("held", "the room is held for other placements")
     return [
-        Condition(fits, Refusal(rule, f"not enough {what}"), figures=figures),
-        Condition(
-            room.fits(room.after_holds),
+        NodeFilter(fits, Refusal(rule, f"not enough {what}"), figures=figures),
+        NodeFilter(
+            room.fits(room.after_tentative),
             held,
-            figures=lambda at: "" if room.wanted[at] <= room.after_holds[at] else figures(at),
+            figures=lambda at: "" if room.wanted[at] <= room.after_tentative[at] else figures(at),
         ),
     ]

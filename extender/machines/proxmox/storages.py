@@ -2,7 +2,7 @@
 
 from extender.engine.ledger import Room, Supply
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Condition, Plugin, Refusal
+from extender.engine.plugins import NodeFilter, Plugin, PluginResult, Refusal
 from extender.kube.quantity import format_bytes
 from extender.machines.proxmox.inventory import Storage
 from extender.machines.proxmox.request import Request
@@ -17,7 +17,7 @@ def _own_fault(storage: Storage | None) -> str:
     return "" if "images" in storage.content else "does not take images"
 
 
-class StorageAssessment(Assessment):
+class StorageAssessment(PluginResult):
     def __init__(self, request: Request, snapshot: ClusterSnapshot, rooms: dict[str, Room]) -> None:
         super().__init__()
         self._request, self._snapshot, self._rooms = request, snapshot, rooms
@@ -26,13 +26,13 @@ class StorageAssessment(Assessment):
         unusable = (
             f"{which} cannot be used" if request.storage else "no available storage takes images"
         )
-        self.conditions += [
-            Condition(
+        self.filters += [
+            NodeFilter(
                 snapshot.nodes_where(lambda node: self.choice_on(node.node)),
                 Refusal("storage", unusable),
                 figures=self._fault_on,
             ),
-            Condition(
+            NodeFilter(
                 snapshot.nodes_where(lambda node: self._fits_on(node.node)),
                 Refusal(
                     "disk", f"not enough room on {which if request.storage else 'any storage'}"
@@ -48,7 +48,7 @@ class StorageAssessment(Assessment):
 
         def merit(name: str) -> tuple[bool, bool, int]:
             room = self._rooms[name]
-            free = room.after_holds[at]
+            free = room.after_tentative[at]
             return room.wanted[at] <= free, not storages[name].is_boundless, free
 
         return max((each for each in names if not self._fault(node, each)), key=merit, default="")
@@ -65,7 +65,7 @@ class StorageAssessment(Assessment):
 
     def _fits_on(self, node: str) -> bool:
         room = self._rooms.get(self.choice_on(node))
-        return bool(room and room.fits(room.after_holds)[self._snapshot.index.add(node)])
+        return bool(room and room.fits(room.after_tentative)[self._snapshot.index.add(node)])
 
     def _fault_on(self, at: int) -> str:
         node = self._snapshot.index.names[at]
@@ -81,8 +81,8 @@ class StorageAssessment(Assessment):
     def _figures(self, at: int) -> str:
         name = self.choice_on(self._snapshot.index.names[at])
         room = self._rooms[name]
-        text = f"{name} has {format_bytes(max(int(room.after_holds[at]), 0))} free"
-        held = int(room.after_charges[at] - room.after_holds[at])
+        text = f"{name} has {format_bytes(max(int(room.after_tentative[at]), 0))} free"
+        held = int(room.after_assumed[at] - room.after_tentative[at])
         return f"{text} after {format_bytes(held)} held" if held else text
 
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from extender.engine.ledger import Room, Supply
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Plugin
+from extender.engine.plugins import Plugin, PluginResult
 from extender.engine.scores import ranked
 from extender.kube.quantity import format_bytes
 from extender.machines.proxmox.inventory import Guest, Node
 from extender.machines.proxmox.request import Request
-from extender.machines.proxmox.snapshot import ClusterSnapshot, ScratchLedger, room_conditions
+from extender.machines.proxmox.snapshot import ClusterSnapshot, ScratchLedger, room_filters
 
 MEMORY, MILLICPUS = "memory", "millicpus"
 
@@ -69,26 +69,28 @@ class _Strategy(Plugin[Request]):
 class LeastLoaded(_Strategy):
     """The k8s-proxmox scheduler."""
 
-    def assess(self, request: Request, offered: Mask) -> Assessment:
+    def assess(self, request: Request, offered: Mask) -> PluginResult:
         snapshot, disabled = self._snapshot, self._snapshot.policy.disabled
         rooms = self._rooms(request)
         scores = {
             name: 0 if "NodeResource" in disabled else resource_score(node)
             for name, node in snapshot.inventory.nodes.items()
         }
-        keys = {n: (s, rooms[MEMORY].after_holds[snapshot.index.add(n)]) for n, s in scores.items()}
-        assessment = Assessment(ranked(keys, snapshot.index))
+        keys = {
+            n: (s, rooms[MEMORY].after_tentative[snapshot.index.add(n)]) for n, s in scores.items()
+        }
+        result = PluginResult(ranked(keys, snapshot.index))
         if "CPUOvercommit" not in disabled:
-            assessment.conditions += room_conditions(
+            result.filters += room_filters(
                 rooms[MILLICPUS], "cpu", "CPU", lambda milli: f"{milli / 1000:g} vCPU"
             )
         if "MemoryOvercommit" not in disabled:
-            assessment.conditions += room_conditions(
+            result.filters += room_filters(
                 rooms[MEMORY], "memory", "memory below the limit", format_bytes
             )
         if "NodeResource" not in disabled:
-            assessment.remark = lambda at: _spelt(scores[snapshot.index.names[at]])
-        return assessment
+            result.remark = lambda at: _spelt(scores[snapshot.index.names[at]])
+        return result
 
     def _counts(self, guest: Guest) -> bool:
         return guest.is_started_vm
@@ -105,25 +107,25 @@ class LeastLoaded(_Strategy):
 class Spread(_Strategy):
     """The scheduler of Cluster API's Proxmox provider, CAPMOX."""
 
-    def assess(self, request: Request, offered: Mask) -> Assessment:
+    def assess(self, request: Request, offered: Mask) -> PluginResult:
         snapshot, room = self._snapshot, self._rooms(request)[MEMORY]
         if not snapshot.policy.memory_adjustment:
-            room = replace(room, after_holds=room.after_charges)
+            room = replace(room, after_tentative=room.after_assumed)
         members = self._members(request.group or "")
 
         def key(name: str) -> tuple[bool, int, int]:
             # An exact fit is the last resort, and members do not count there.
-            reservable = int(room.after_holds[snapshot.index.add(name)])
+            reservable = int(room.after_tentative[snapshot.index.add(name)])
             roomy = reservable > request.memory_mib << 20
             return roomy, -members[name] * roomy, reservable
 
         nodes = snapshot.inventory.nodes
-        assessment = Assessment(ranked({name: key(name) for name in nodes}, snapshot.index))
-        assessment.conditions += room_conditions(room, "memory", "reservable memory", format_bytes)
+        result = PluginResult(ranked({name: key(name) for name in nodes}, snapshot.index))
+        result.filters += room_filters(room, "memory", "reservable memory", format_bytes)
         if request.group:
             names = snapshot.index.names
-            assessment.remark = lambda at: f"{members[names[at]]} of group {request.group}"
-        return assessment
+            result.remark = lambda at: f"{members[names[at]]} of group {request.group}"
+        return result
 
     def _counts(self, guest: Guest) -> bool:
         counted = guest.is_container or not guest.template

@@ -1,7 +1,7 @@
 """Where Proxmox will clone a template to."""
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Plugin
+from extender.engine.plugins import Plugin, PluginResult
 from extender.machines.proxmox.drives import Drives
 from extender.machines.proxmox.errors import Refused
 from extender.machines.proxmox.inventory import Guest, Inventory, Node
@@ -27,23 +27,23 @@ class Cloning(Plugin[Request]):
         self._drives = drives
         self._at_home = snapshot.inventory.storages_on.get(template.node, {})
 
-    def assess(self, request: Request, offered: Mask) -> Assessment:
-        assessment, require = Assessment(), self._snapshot.require
-        add, name = assessment.conditions.append, f"template {self._template.vmid}"
+    def assess(self, request: Request, offered: Mask) -> PluginResult:
+        result, require = PluginResult(), self._snapshot.require
+        add, name = result.filters.append, f"template {self._template.vmid}"
         home = self._snapshot.inventory.nodes.get(self._template.node)
         if not home or not home.online:
             why = f"{name} is on {self._template.node}, which is offline"
             add(require(lambda _: False, "template", why))
-            return assessment
+            return result
         local, doubt = self._local_drive(), self._doubt()
         if local or doubt:
             cause = local or f"{doubt}, so its storage is taken to be local"
             why = f"{name} can be cloned only on {home.node}: {cause}"
             add(require(lambda node: node is home, "template", why))
-            assessment.notes = lambda: [] if local else [why]
+            result.notes = lambda: [] if local else [why]
         add(require(lambda node: node.arch == home.arch, "template", f"not {home.arch}, as {name}"))
         add(require(self._has_its_storages, "template", f"a storage of {name} is not available"))
-        return assessment
+        return result
 
     def _local_drive(self) -> str:
         for drive, name in self._drives.storages.items():

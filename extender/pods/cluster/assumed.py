@@ -17,7 +17,7 @@ from extender.engine.deadlines import Deadlines
 from extender.engine.nodes import Mask, NodeIndex
 from extender.engine.signals import Clock, Signals, Topic
 from extender.kube.store import Store
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 
 WINNER_LIMIT = 10.0
 """Seconds that others wait to learn the node of a pod without claims. With claims, holdTimeout."""

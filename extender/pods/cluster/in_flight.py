@@ -10,9 +10,9 @@ from extender.engine.nodes import Mask, Positions, Values
 from extender.kube.store import Store
 from extender.pods.cluster import node_filters, scores
 from extender.pods.cluster.assumed import NOMINEES, AssumedPod, AssumedPods, Basis
+from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.model import LiveModel, Snapshot
-from extender.pods.deferred import WorkLimit
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 
 
 class ScoreParts(NamedTuple):
@@ -35,9 +35,9 @@ class InFlight(Snapshot):
 
     def admitting(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that would take the pod if they were empty. Raises Blocked."""
-        conditions = node_filters.admission(self._cycle(pod, work), name_taints=False)
+        filters = node_filters.admission(self._cycle(pod, work), name_taints=False)
         nodes: Mask = np.logical_and.reduce(
-            [self.nodes.exists.values, *(c.passes for c in conditions)]
+            [self.nodes.exists.values, *(c.passes for c in filters)]
         )
         return nodes
 

@@ -8,12 +8,17 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.engine.nodes import Column, Mask, NodeIndex, Values, some
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Blocked
 from extender.engine.signals import Clock, Signals
 from extender.kube.store import Store
 from extender.pods.cluster import node_filters, pod_filters, scores
+from extender.pods.cluster.deferred import LIMIT, WorkLimit
 from extender.pods.cluster.namespaces import Namespaces
 from extender.pods.cluster.node_infos import NodeInfos
+from extender.pods.cluster.node_verdicts import NODES_CHANGED
+from extender.pods.cluster.nodes import Node
+from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.pod_counts import (
     LARGEST_TOTAL,
     Cycle,
@@ -24,11 +29,6 @@ from extender.pods.cluster.pod_counts import (
 )
 from extender.pods.cluster.pod_table import PodTable
 from extender.pods.cluster.resources import SCORED
-from extender.pods.deferred import LIMIT, WorkLimit
-from extender.pods.node_verdicts import NODES_CHANGED
-from extender.pods.nodes import Node
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
 
 POD_LEFT = ("pods on nodes", "left")
 """A pod has left its node or its nomination, or has changed there."""
@@ -115,7 +115,7 @@ class Model(ABC):
 
     def feasible(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that kube-scheduler's filters would pass, its volume filters aside."""
-        cycle, depends_on = self._cycle(pod, work), work.assessment.depends_on
+        cycle, depends_on = self._cycle(pod, work), work.result.depends_on
         depends_on.add(NODES_CHANGED)
         admission = node_filters.admission(cycle, name_taints=False)
         admitted = _passing(self.nodes.exists.values, admission)
@@ -126,9 +126,9 @@ class Model(ABC):
             depends_on.update([POD_LEFT, POD_JOINED] if needing_pods else [POD_LEFT])
         return passing
 
-    def conditions(
-        self, pod: Pod, work: WorkLimit, of_volumes: Iterable[Condition] = ()
-    ) -> Iterator[Condition]:
+    def filters(
+        self, pod: Pod, work: WorkLimit, of_volumes: Iterable[NodeFilter] = ()
+    ) -> Iterator[NodeFilter]:
         """What `feasible` checks, each with its reason, in kube-scheduler's order."""
         cycle = self._cycle(pod, work)
         yield from node_filters.admission(cycle, name_taints=True)
@@ -285,7 +285,7 @@ class Snapshot(Model):
         return (self._assigned if key in self._moved else self._live.placements).get(key)
 
 
-def _passing(nodes: Mask, conditions: Iterable[Condition]) -> Mask:
-    for condition in conditions:
-        nodes = nodes & condition.passes
+def _passing(nodes: Mask, filters: Iterable[NodeFilter]) -> Mask:
+    for node_filter in filters:
+        nodes = nodes & node_filter.passes
     return nodes

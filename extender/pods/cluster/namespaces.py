@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from extender.engine.rules import Blocked
+from extender.pods.cluster.deferred import LIMIT, WorkLimit
 from extender.pods.cluster.terms import Term
-from extender.pods.deferred import LIMIT, WorkLimit
-from extender.pods.plugin import Blocked
 
 NAME_LABEL = "kubernetes.io/metadata.name"
 

@@ -6,8 +6,8 @@ import orjson
 
 from extender.kube.fields import Fields
 from extender.kube.selectors import Requirement, read_requirement
-from extender.pods.affinity import PREFERRED, REQUIRED
-from extender.pods.nodes import Judge, Node
+from extender.pods.cluster.affinity import PREFERRED, REQUIRED
+from extender.pods.cluster.nodes import Judge, Node
 
 
 @dataclass(frozen=True, slots=True)

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from extender.engine.nodes import Values
-from extender.engine.plugins import Condition, Lack
+from extender.engine.plugins import Lack, NodeFilter
+from extender.engine.rules import Rule
 from extender.kube.quantity import format_bytes
 from extender.pods.cluster.pod_counts import Cycle
-from extender.pods.rules import Rule
 
 GATE: Rule[Any] = Rule(
     "gate", "The pod has no schedulingGates", "its gates to be removed", "see whatever set them"
@@ -50,32 +50,32 @@ RESOURCES: Rule[Any] = Rule(
 )
 
 
-def admission(cycle: Cycle, *, name_taints: bool) -> Iterator[Condition]:
+def admission(cycle: Cycle, *, name_taints: bool) -> Iterator[NodeFilter]:
     """The filters that no other pod affects. Naming the taints visits each tainted node."""
     spec, nodes, index = cycle.pod.spec, cycle.nodes, cycle.nodes.index
     if spec.gates:
         why = f"the pod has the scheduling gate {spec.gates[0]}"
-        yield Condition(index.nowhere(), GATE.refusal(why))
+        yield NodeFilter(index.nowhere(), GATE.refusal(why))
     if not spec.tolerates_cordon:
         cordoned = nodes.cordoned.values | index.only(cycle.cordoned)
-        yield Condition(~cordoned, CORDON.refusal("the node is cordoned"))
+        yield NodeFilter(~cordoned, CORDON.refusal("the node is cordoned"))
     if name_taints:
         for taint, names in nodes.by_untolerated_taint(spec, cycle.work).items():
             named = f"{taint.key}{'=' * bool(taint.value)}{taint.value}:{taint.effect}"
             why = f"the pod does not tolerate the taint {named}"
-            yield Condition(~index.only(names), TAINT.refusal(why))
+            yield NodeFilter(~index.only(names), TAINT.refusal(why))
     else:
         why = "the pod does not tolerate the node's taints"
-        yield Condition(nodes.tolerated(spec, cycle.work), TAINT.refusal(why))
+        yield NodeFilter(nodes.tolerated(spec, cycle.work), TAINT.refusal(why))
     why = "the node does not match the pod's nodeSelector or node affinity"
-    yield Condition(nodes.selected(spec, cycle.work), SELECTOR.refusal(why))
+    yield NodeFilter(nodes.selected(spec, cycle.work), SELECTOR.refusal(why))
 
 
-def room(cycle: Cycle) -> Iterator[Condition]:
+def room(cycle: Cycle) -> Iterator[NodeFilter]:
     spec, bound, nominated = cycle.pod.spec, cycle.bound, cycle.nominated
     for port in spec.host_ports:
         users = bound.using(port) + nominated.using(port)
-        yield Condition(users == 0, PORTS.refusal(f"host port {port.number} is in use"))
+        yield NodeFilter(users == 0, PORTS.refusal(f"host port {port.number} is in use"))
     for name, amount in sorted(spec.requests.items()):
         left = cycle.nodes.allocatable(name) - bound.requested(name)
         if nominated.layers:
@@ -86,7 +86,7 @@ def room(cycle: Cycle) -> Iterator[Condition]:
             if name == "pods"
             else f"not enough free {name}"
         )
-        yield Condition(
+        yield NodeFilter(
             left >= amount,
             rule.refusal(why),
             figures=partial(_figures, name, amount, left),

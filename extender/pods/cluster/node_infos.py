@@ -14,12 +14,12 @@ from extender.engine.nodes import Column, Mask, NodeIndex, Values
 from extender.engine.signals import Signals
 from extender.kube.fields import Fields
 from extender.kube.store import Store
-from extender.pods.affinity import PREFERRED, REQUIRED
+from extender.pods.cluster.affinity import PREFERRED, REQUIRED
+from extender.pods.cluster.deferred import MOST_WORK, WorkLimit
 from extender.pods.cluster.node_affinity import judge_preferred, judge_required
+from extender.pods.cluster.node_verdicts import NodeVerdicts
+from extender.pods.cluster.nodes import Judge, Node, Taint, tolerates
 from extender.pods.cluster.pod_spec import PodSpec
-from extender.pods.deferred import MOST_WORK, WorkLimit
-from extender.pods.node_verdicts import NodeVerdicts
-from extender.pods.nodes import Judge, Node, Taint, tolerates
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.engine.nodes import UNKNOWN, Column, NodeIndex, Values
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.matches import NODES_PER_TERM
 from extender.pods.cluster.namespaces import Namespaces
 from extender.pods.cluster.node_infos import NodeInfos
+from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.pod_table import PodQuery, PodTable
 from extender.pods.cluster.resources import HostPort
 from extender.pods.cluster.terms import AffinityTerm, Term
-from extender.pods.deferred import WorkLimit
-from extender.pods.matches import NODES_PER_TERM
-from extender.pods.pod import Pod
 
 Layer = tuple[PodTable, int]
 """A table, and +1 if its pods are added to the other layers' or -1 if they are taken away."""

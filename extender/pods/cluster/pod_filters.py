@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Rule
 from extender.pods.cluster.pod_counts import Cycle, PodCounts, per_domain
 from extender.pods.cluster.terms import SpreadConstraint, Term
-from extender.pods.rules import Rule
 
 AFFINITY: Rule[Any] = Rule(
     "pod-affinity",
@@ -25,7 +25,7 @@ SPREAD: Rule[Any] = Rule(
 )
 
 
-def affinity(cycle: Cycle) -> Iterator[Condition]:
+def affinity(cycle: Cycle) -> Iterator[NodeFilter]:
     """A nominated pod does not count here, since it may never come."""
     own = cycle.pod.spec.affinity_terms
     if not (terms := [each.term for each in own if each.required and not each.repels]):
@@ -36,10 +36,10 @@ def affinity(cycle: Cycle) -> Iterator[Condition]:
     first = not any(map(some, near)) and all(map(cycle.bound.matches_pod, terms))
     for term, has_them in zip(terms, near, strict=True):
         why = f"its pod affinity wants a pod with {_in_the_same(term)}"
-        yield Condition(cycle.domains(term) > 0 if first else has_them, AFFINITY.refusal(why))
+        yield NodeFilter(cycle.domains(term) > 0 if first else has_them, AFFINITY.refusal(why))
 
 
-def anti_affinity(cycle: Cycle) -> Iterator[Condition]:
+def anti_affinity(cycle: Cycle) -> Iterator[NodeFilter]:
     for each in cycle.pod.spec.affinity_terms:
         if each.repels:
             domains = cycle.domains(each.term)
@@ -47,28 +47,28 @@ def anti_affinity(cycle: Cycle) -> Iterator[Condition]:
             nominated = cycle.nominated.matching([each.term], with_terminating=True)
             why = f"its anti-affinity avoids a pod with {_in_the_same(each.term)}"
             near = per_domain(bound, domains) + nominated * (domains > 0)
-            yield Condition(near == 0, AFFINITY.refusal(why))
+            yield NodeFilter(near == 0, AFFINITY.refusal(why))
     for pods in (cycle.bound, cycle.nominated):
         for (term, _, _), counts in pods.terms_about_pod(repelling=True):
             domains = cycle.domains(term)
             near = per_domain(counts, domains) if pods is cycle.bound else counts * (domains > 0)
             why = f"a pod in the same {term.topology_key} has anti-affinity to {term.selector}"
-            yield Condition(near == 0, AFFINITY.refusal(why))
+            yield NodeFilter(near == 0, AFFINITY.refusal(why))
 
 
-def spread(cycle: Cycle) -> Iterator[Condition]:
+def spread(cycle: Cycle) -> Iterator[NodeFilter]:
     constraints = [each for each in cycle.pod.spec.spread if each.required]
     labelled = [cycle.domains(each.term) > 0 for each in constraints]
     has_all = np.logical_and.reduce(labelled)
     for constraint, has_label in zip(constraints, labelled, strict=True):
         term, skew, key = constraint.term, constraint.max_skew, constraint.term.topology_key
-        yield Condition(has_label, SPREAD.refusal(f"the node lacks the label {key}"))
+        yield NodeFilter(has_label, SPREAD.refusal(f"the node lacks the label {key}"))
         domains, eligible = cycle.domains(term), has_all & included(cycle, constraint)
         counts = per_domain(spread_counts(cycle.bound, term) * eligible, domains)
         fewest = _fewest_elsewhere(counts, domains, eligible, constraint.min_domains)
         counts += spread_counts(cycle.nominated, term) * eligible + cycle.bound.matches_pod(term)
         why = f"pods with {term.selector} would differ by more than {skew} across {key}"
-        yield Condition(counts - fewest <= skew, SPREAD.refusal(why))
+        yield NodeFilter(counts - fewest <= skew, SPREAD.refusal(why))
 
 
 def included(cycle: Cycle, constraint: SpreadConstraint) -> Mask:

@@ -10,7 +10,9 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from extender.kube.fields import FieldError, Fields, Json
+from extender.pods.cluster.interning import NOTHING, shared, shared_amounts, shared_text
 from extender.pods.cluster.node_affinity import judge_preferred, judge_required
+from extender.pods.cluster.nodes import CORDON_TAINT, tolerates
 from extender.pods.cluster.resources import Amounts, HostPort, read_host_ports, read_requests
 from extender.pods.cluster.terms import (
     AffinityTerm,
@@ -18,8 +20,6 @@ from extender.pods.cluster.terms import (
     read_affinity_terms,
     read_spread,
 )
-from extender.pods.nodes import CORDON_TAINT, tolerates
-from extender.pods.sharing import NOTHING, shared, shared_amounts, shared_text
 
 MOST_BYTES = 65_536
 """Of JSON, for a pod's containers' resources and ports, and again for its placement rules."""

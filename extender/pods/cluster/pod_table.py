@@ -5,11 +5,11 @@ from typing import Any, NamedTuple, TypeVar
 
 from extender.engine.signals import Clock, Signals
 from extender.kube.selectors import Selector
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.matches import MatchTracker
+from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.resources import HostPort
 from extender.pods.cluster.terms import AffinityTerm, Term
-from extender.pods.deferred import WorkLimit
-from extender.pods.matches import MatchTracker
-from extender.pods.pod import Pod
 
 Key = TypeVar("Key", bound=Hashable)
 ByNode = dict[str, int]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from extender.kube.fields import Fields
 from extender.kube.selectors import Requirement, Selector, read_selector
-from extender.pods.affinity import PREFERRED, REQUIRED
+from extender.pods.cluster.affinity import PREFERRED, REQUIRED
 
 REQUIRED_AFFINITY_WEIGHT = 1
 """kube-scheduler's default `hardPodAffinityWeight`."""

@@ -10,8 +10,8 @@ from yaml import MarkedYAMLError
 
 from extender.engine.spelling import suggestion
 from extender.kube.selectors import Selector, parse_selector
-from extender.pods.deferred import Steps, WorkLimit
-from extender.pods.pod import ANNOTATION_PREFIX
+from extender.pods.cluster.deferred import Steps, WorkLimit
+from extender.pods.cluster.pod import ANNOTATION_PREFIX
 from extender.pods.policies.finalizers import OUR_PREFIX
 from extender.pods.policies.records import PolicyRule
 from extender.yaml12 import LimitError, TextLoader

@@ -15,12 +15,12 @@ from cachetools import TTLCache
 from numpy.typing import NDArray
 from prometheus_client import Counter
 
-from extender.engine.budget import QUICK, Awaited
+from extender.engine.budget import REFUSAL_COST, Awaited
 from extender.engine.nodes import Column, Mask
 from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube import faults
-from extender.pods.context import Context
+from extender.pods.framework.context import Context
 from extender.pods.policies.channels import Channels, describe
 from extender.pods.policies.questions import Question, Undecodable
 
@@ -134,7 +134,7 @@ class Caller:
         latency = self._latencies.get((question.address, question.namespace), 0)
         if latency >= budget * 0.9:
             return None
-        free = 0 if answer_to(question) in self.refusals else QUICK
+        free = 0 if answer_to(question) in self.refusals else REFUSAL_COST
         return Awaited(answer_to(question), started + budget, started + free, started + latency)
 
     def _drop_expired(self) -> None:

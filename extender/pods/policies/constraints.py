@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from extender.engine.plugins import Refusal
+from extender.engine.rules import Blocked, Rule
 from extender.engine.spelling import suggestion
 from extender.kube.indexes import Index, by_namespace, name_of, namespace_of
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked, Lookup
-from extender.pods.pod import Pod
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import Lookup
 from extender.pods.policies import records
 from extender.pods.policies.annotations import AnnotationReader
 from extender.pods.policies.records import PolicyOffer, PolicyRule, Target
-from extender.pods.rules import Rule
 
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
@@ -89,11 +89,11 @@ class Constraints:
     def of(self, pod: Pod, work: WorkLimit) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []
-        Lookup(work.assessment).all(self._offers_in, pod.namespace)
+        Lookup(work.result).all(self._offers_in, pod.namespace)
         for key, offer, peers in self._offers_for(pod, work):
             origin = f"offer {name_of(key)}"
             if key in self._offers.unreadable:
-                Lookup(work.assessment).find(self._offers, key)  # Raises Blocked, with the cause.
+                Lookup(work.result).find(self._offers, key)  # Raises Blocked, with the cause.
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal(POLICY, origin, f"a labelSelector is invalid: {problem}"))
             rules = self._rules(pod, origin, offer.policies, (), work)
@@ -142,7 +142,7 @@ class Constraints:
         """Each distinct rule once. Two of one name both apply, since either may be stricter."""
         rules: list[PolicyRule] = []
         for name in policies:
-            policy = Lookup(work.assessment).find(self._policies, f"{pod.namespace}/{name}")
+            policy = Lookup(work.result).find(self._policies, f"{pod.namespace}/{name}")
             if not policy:
                 hint = suggestion(name, map(name_of, self._policies_in[pod.namespace]))
                 why = f"ConstraintPolicy {name[:253]} does not exist in {pod.namespace}{hint}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from extender.kube.fields import Fields
 from extender.kube.resources import SERVICES
 from extender.kube.selectors import MOST_LABELS, read_labels
-from extender.pods.context import Context
+from extender.pods.framework.context import Context
 
 LABEL_PREFIX = "constraint.ciena.com/"
 PROVIDER_LABEL = f"{LABEL_PREFIX}provider-"

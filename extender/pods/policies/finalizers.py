@@ -4,7 +4,7 @@ import hashlib
 import re
 
 from extender.kube.fields import Json
-from extender.pods.pod import ANNOTATION_PREFIX, Pod
+from extender.pods.cluster.pod import ANNOTATION_PREFIX, Pod
 
 TURNBUCKLE_PREFIX = "constraint.ciena.com/remove-underlay_"
 # Turnbuckle's descheduler writes this one, and nothing of Turnbuckle's removes it.

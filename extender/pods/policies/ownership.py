@@ -8,8 +8,8 @@ import enum
 from collections import defaultdict
 from dataclasses import dataclass
 
-from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.policies import finalizers
 from extender.pods.policies.directory import SHARED, Directory
 
@@ -58,7 +58,7 @@ class _User:
     scope: str
 
 
-def _condition(pod: Pod, path_id: str) -> Proof | None:
+def _filter(pod: Pod, path_id: str) -> Proof | None:
     reason, _ = pod.conditions.get(finalizers.condition_for(path_id), ("", ""))
     return _BY_REASON.get(reason)
 
@@ -82,7 +82,7 @@ class Ownership:
         trusting = self._context.options.trust_underlay_finalizers
         records = []
         for path_id in dict.fromkeys([*named, *known, *in_status]):
-            condition, traces = _condition(pod, path_id), tuple(named[path_id])
+            condition, traces = _filter(pod, path_id), tuple(named[path_id])
             by_finalizer = Proof.TRUSTED if trusting and traces and path_id else Proof.NONE
             proof = known.get(path_id) or condition or by_finalizer
             if traces or proof is not Proof.NONE or condition in _PROVEN:
@@ -119,7 +119,7 @@ class Ownership:
         known = self._known.setdefault(pod.uid, {})
         for path_id in known:
             self._leave(pod.uid, path_id)
-            if not self._context.acting and _condition(pod, path_id):
+            if not self._context.acting and _filter(pod, path_id):
                 known[path_id] = None  # Another replica leads, and may have changed it.
         records = self.records(pod)
         for each in records:

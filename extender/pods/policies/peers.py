@@ -5,17 +5,18 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from extender.engine.budget import AT_ONCE, BRIEF, Awaited
+from extender.engine.budget import BURST_SECONDS, FREE_WAIT, Awaited
+from extender.engine.rules import Blocked
 from extender.engine.signals import Topic
 from extender.kube.indexes import by_namespace, name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, PODS, Resource
 from extender.kube.selectors import read_labels
 from extender.pods.cluster.assumed import AssumedPod
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
-from extender.pods.matches import NODES_PER_TERM, MatchTracker, Placed, by_labels
-from extender.pods.plugin import UNREADABLE, Blocked
-from extender.pods.pod import Pod
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.matches import NODES_PER_TERM, MatchTracker, Placed, by_labels
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import UNREADABLE
 from extender.pods.policies.records import Target
 
 SOMEWHERE = "?"
@@ -86,14 +87,16 @@ class PeerTracker:
             if SOMEWHERE in nodes:
                 nodes.remove(SOMEWHERE)
                 since = matches.last_joined
-                peers.arriving.append(Awaited(matches.topic, since + AT_ONCE, since + BRIEF))
+                peers.arriving.append(
+                    Awaited(matches.topic, since + BURST_SECONDS, since + FREE_WAIT)
+                )
             peers.nodes |= nodes
         return peers
 
     def _require_readable(self, resource: Resource, namespace: str, work: WorkLimit) -> None:
         """Overlooking a peer would lift the limit on the distance to it. Raises Blocked."""
         topic = _unreadable_topic(resource, namespace)
-        work.assessment.depends_on.add(topic)
+        work.result.depends_on.add(topic)
         for key, problem in self._unreadable.get(topic, {}).items():
             why = f"{resource.kind} {key} may be a peer, and cannot be read: {problem}"
             raise Blocked(UNREADABLE.refusal(f"node(s) refused: {why}"))

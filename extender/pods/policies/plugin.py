@@ -8,20 +8,20 @@ from typing import Any
 from cachetools import TTLCache
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked, PodPlugin
-from extender.pods.pod import Pod
-from extender.pods.policies.assessment import PEER, PROVIDER, UNDERLAY, PolicyAssessment, Pricers
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked, Rule
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import PodPlugin
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
 from extender.pods.policies.constraints import ANNOTATION, POLICY, Constraints
 from extender.pods.policies.directory import Directory
 from extender.pods.policies.peers import PeerTracker
+from extender.pods.policies.result import PEER, PROVIDER, UNDERLAY, CostSources, PolicyResult
 from extender.pods.policies.topology import Topology
 from extender.pods.policies.underlay import Underlay
-from extender.pods.rules import Rule
 
 TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 TRIES_FOR_AN_OFFER = 3
@@ -45,7 +45,7 @@ class PolicyPlugin(PodPlugin):
         self._constraints = Constraints(context)
         self._channels = Channels(context.clock, context.options.call_timeout)
         directory = Directory(context)
-        self.pricers = Pricers(
+        self.cost_sources = CostSources(
             context=context,
             peers=PeerTracker(context),
             topology=Topology(context),
@@ -56,32 +56,32 @@ class PolicyPlugin(PodPlugin):
         # The count of tries goes when a pod passes filter, and it must not wait a second time.
         self._done_waiting: TTLCache[str, None] = TTLCache(100_000, 3600, context.clock)
 
-    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+    def assess(self, pod: Pod, offered: Mask) -> PluginResult | None:
         if not (self._constraints.may_apply(pod) or self._waits_for_an_offer(pod)):
             return None
-        assessment = PolicyAssessment(pod, offered, self.pricers)
-        work = WorkLimit(self._context.deferred, assessment, pod.namespace)
+        result = PolicyResult(pod, offered, self.cost_sources)
+        work = WorkLimit(self._context.deferred, result, pod.namespace)
         try:
             constraints = self._constraints.of(pod, work)
             if not constraints and self._waits_for_an_offer(pod):
-                assessment.retry_on_timer = True
+                result.retry_on_timer = True
                 why = "node(s) refused: waiting for a ConstraintPolicyOffer (retryOnNoOffers)"
                 raise Blocked(NO_OFFER.refusal(why))
             for constraint in constraints:
-                assessment.add(constraint, work)
+                result.add(constraint, work)
         except Blocked as blocked:
-            return blocked.apply_to(assessment, self._context.index)
-        return assessment if constraints else None
+            return blocked.apply_to(result, self._context.index)
+        return result if constraints else None
 
     def filtered(self, pod: Pod, passed: Sequence[str], *, parked: bool) -> None:
         if passed and self._context.options.wait_for_offers:
             self._done_waiting[pod.uid] = None
 
     def binding(self, pod: Pod, node: str) -> AbstractAsyncContextManager[None]:
-        return self.pricers.underlay.binding(pod, node)
+        return self.cost_sources.underlay.binding(pod, node)
 
     def start(self) -> None:
-        self.pricers.underlay.start()
+        self.cost_sources.underlay.start()
 
     async def run(self) -> None:
         try:
@@ -90,7 +90,7 @@ class PolicyPlugin(PodPlugin):
             await self.close()
 
     async def close(self) -> None:
-        tasks = self.pricers.caller.tasks | self.pricers.underlay.tasks
+        tasks = self.cost_sources.caller.tasks | self.cost_sources.underlay.tasks
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
@@ -98,7 +98,7 @@ class PolicyPlugin(PodPlugin):
 
     def _has_offer(self, pod: Pod) -> bool:
         try:
-            work = WorkLimit(self._context.deferred, Assessment(), pod.namespace)
+            work = WorkLimit(self._context.deferred, PluginResult(), pod.namespace)
             return self._constraints.has_offer(pod, work)
         except Blocked:  # There are too many to tell.
             return True

@@ -6,8 +6,8 @@ import numpy as np
 
 from extender.engine.nodes import UNKNOWN, Column, Values
 from extender.engine.spelling import suggestion
-from extender.pods.context import Context
-from extender.pods.nodes import Node
+from extender.pods.cluster.nodes import Node
+from extender.pods.framework.context import Context
 from extender.pods.policies.records import PolicyRule
 
 RULE_NAME = "topology-distance"

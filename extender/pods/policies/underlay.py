@@ -19,9 +19,9 @@ from extender.kube.events import Notice
 from extender.kube.fields import Fields
 from extender.kube.indexes import namespace_of
 from extender.kube.resources import PODS
-from extender.pods.context import Context
-from extender.pods.plugin import BindError
-from extender.pods.pod import Pod, read_pod
+from extender.pods.cluster.pod import Pod, read_pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import BindError
 from extender.pods.policies import finalizers
 from extender.pods.policies.channels import Channels, describe
 from extender.pods.policies.directory import Directory

@@ -12,13 +12,13 @@ import structlog
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import some
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked
 from extender.kube.client import ApiError
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import AssumedPod, Basis
-from extender.pods.context import Context
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.scheduling.best_nodes import BestNodes
 from extender.pods.scheduling.decider import Decider
 from extender.pods.scheduling.nominator import Nominator
@@ -86,7 +86,7 @@ class Ahead:
 
     def _consider(self, pod: Pod) -> None:
         """Raises Blocked."""
-        share, reads = self._sizes.expected_share(pod.scheduler), Assessment()
+        share, reads = self._sizes.expected_share(pod.scheduler), PluginResult()
         decision = self._decider.decide(pod, self._context.model.nodes.exists.values)
         passing = np.count_nonzero(decision.passed)
         if not passing or decision.not_yet or decision.awaits_answers:
@@ -99,7 +99,7 @@ class Ahead:
             pod.has_soft_constraints or decision.has_preferences
         ):
             return
-        decision = Decision(self._best_nodes.feasible(pod, reads), decision.assessments)
+        decision = Decision(self._best_nodes.feasible(pod, reads), decision.results)
         if not some(decision.passed):
             return
         ranking = self._best_nodes.rank(pod, decision, reads)

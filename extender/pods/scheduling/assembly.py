@@ -4,15 +4,15 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from extender.engine.rules import Rule
 from extender.engine.signals import Clock
 from extender.kube.client import KubeClient
-from extender.pods.context import Context
+from extender.pods.drivers.csi_capacity.driver import CsiCapacity
 from extender.pods.drivers.hwameistor.driver import HwameiStor
-from extender.pods.drivers.published.driver import Published
-from extender.pods.options import Options
-from extender.pods.rules import Rule
+from extender.pods.framework.context import Context
+from extender.pods.framework.options import Options
 from extender.pods.scheduling.service import PodService
-from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.volumes.rules import RULES
@@ -20,7 +20,7 @@ from extender.pods.volumes.storage import Storage
 
 DriverType = Callable[[Storage], Driver[Any]]
 
-DRIVERS: Sequence[DriverType] = [HwameiStor, Published]
+DRIVERS: Sequence[DriverType] = [HwameiStor, CsiCapacity]
 """A claim goes to the first that owns its provisioner, and to a generic one last."""
 
 
@@ -30,7 +30,7 @@ def assemble(
     clock: Clock = time.monotonic,
     *,
     drivers: Sequence[DriverType] = DRIVERS,
-    rules: Sequence[Rule[VolumeCase]] = RULES,
+    rules: Sequence[Rule[CycleState]] = RULES,
 ) -> PodService:
     context = Context(client, options, clock)
     storage = Storage(context)

@@ -9,11 +9,11 @@ from msgspec import Struct
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import Assessment
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.volumes.storage import Storage
 
 POINTS_PER_GRADE = 10
@@ -37,7 +37,7 @@ class BestNodes:
         self._index = context.index
         self._turns = itertools.count()
 
-    def feasible(self, pod: Pod, reads: Assessment) -> Mask:
+    def feasible(self, pod: Pod, reads: PluginResult) -> Mask:
         """`reads` gets what this depends on. Raises Blocked while the model is still working."""
         work = WorkLimit(self._context.deferred, reads, pod.namespace)
         try:
@@ -48,7 +48,7 @@ class BestNodes:
             nodes = self._context.model.nodes.exists.values  # kube-scheduler tells us, one by one.
         return self._storage.within_reach(pod, nodes)
 
-    def rank(self, pod: Pod, decision: Decision, reads: Assessment) -> Ranking:
+    def rank(self, pod: Pod, decision: Decision, reads: PluginResult) -> Ranking:
         """Of the nodes that pass, or else of the viable ones. Raises Blocked like `feasible`."""
         among = decision.passed if some(decision.passed) else decision.viable
         (positions,) = among.nonzero()
@@ -76,7 +76,7 @@ class BestNodes:
         """A node where the pod would have the resources once those of lower priority were gone."""
         model, work = (
             self._context.in_flight,
-            WorkLimit(self._context.deferred, Assessment(), pod.namespace),
+            WorkLimit(self._context.deferred, PluginResult(), pod.namespace),
         )
         with suppress(Blocked):
             among = among & self._storage.within_reach(pod, model.admitting(pod, work))

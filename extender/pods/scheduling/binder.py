@@ -14,9 +14,9 @@ from extender.kube.faults import describe
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
-from extender.pods.context import Context
-from extender.pods.plugin import BindError, PodPlugin
-from extender.pods.pod import Pod, read_pod
+from extender.pods.cluster.pod import Pod, read_pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import BindError, PodPlugin
 
 log = structlog.get_logger()
 
@@ -77,8 +77,8 @@ class Binder:
         candidates = Candidates(self._context.index, [node])
         confirmed: set[Topic] = set()
         while True:
-            assessments = [plugin.assess_binding(pod, node) for plugin in self._plugins]
-            decision = Decision(candidates.mask(), assessments)
+            results = [plugin.assess_binding(pod, node) for plugin in self._plugins]
+            decision = Decision(candidates.mask(), results)
             refusal = next((failed.refusal for failed, _ in decision.failures()), None)
             # kube-scheduler has just seen this node work, so a refusal puts our cache in doubt.
             doubted = decision.depends_on if refusal else decision.unconfirmed

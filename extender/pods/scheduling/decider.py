@@ -3,18 +3,18 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from extender.engine.budget import AT_ONCE, Awaited, CallWaits
+from extender.engine.budget import BURST_SECONDS, Awaited, CallWaits
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, Mask, some
-from extender.engine.plugins import Assessment, Refusal, Verb
+from extender.engine.plugins import PluginResult, Refusal, Verb
+from extender.engine.rules import Blocked, Rule
 from extender.engine.signals import Topic
 from extender.kube.faults import describe
 from extender.kube.resources import PODS
-from extender.pods.context import Context
-from extender.pods.deferred import LIMIT
-from extender.pods.plugin import UNSEEN, Blocked, PodPlugin
-from extender.pods.pod import Pod
-from extender.pods.rules import Rule
+from extender.pods.cluster.deferred import LIMIT
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import UNSEEN, PodPlugin
 from extender.pods.scheduling.pending import PendingPod
 from extender.pods.scheduling.rereads import Reread, read_again
 from extender.pods.volumes.rules.room import held
@@ -49,12 +49,14 @@ class Decider:
         self._context.faults.failed(PODS, pod.key, pod.uid, error)
         why = f"node(s) refused: the extender failed on this pod: {describe(error)}"
         decision = self.blocked(offered, Blocked(FAULT.refusal(why)))
-        decision.assessments[0].retry_on_timer = True
+        decision.results[0].retry_on_timer = True
         return decision
 
-    def blocked(self, offered: Mask, blocked: Blocked, reads: Assessment | None = None) -> Decision:
+    def blocked(
+        self, offered: Mask, blocked: Blocked, reads: PluginResult | None = None
+    ) -> Decision:
         """Refuses every node for one reason. `reads` has what that depends on."""
-        return Decision(offered, [blocked.apply_to(reads or Assessment(), self._context.index)])
+        return Decision(offered, [blocked.apply_to(reads or PluginResult(), self._context.index)])
 
     async def answered(self, pod: Pod, candidates: Candidates) -> Decision:
         """filter's decision, without its wait for other pods."""
@@ -94,7 +96,7 @@ class Decider:
         awaited = decision.settling()
         if verb is Verb.PREEMPT and decision.undecided:
             # Some versions of kube-scheduler cannot be made to retry it, so it gets one long wait.
-            end = self._first_wait(record, verb) + AT_ONCE
+            end = self._first_wait(record, verb) + BURST_SECONDS
             awaited += (Awaited(topic, end) for topic in decision.depends_on)
         return awaited
 
@@ -122,9 +124,9 @@ class Decider:
         return self.parked(decision, held.refusal(why), (each.topic for each in in_doubt))
 
     def parked(self, decision: Decision, refusal: Refusal, topics: Iterable[Topic]) -> Decision:
-        parking = Blocked(refusal, provisional=True).apply_to(Assessment(), self._context.index)
+        parking = Blocked(refusal, provisional=True).apply_to(PluginResult(), self._context.index)
         parking.depends_on.update(topics)
         parking.retry_on_timer = True
-        for assessment in decision.assessments:  # They stay, to end the pod's earlier reservations.
-            assessment.conditions = []
-        return Decision(decision.offered, [*decision.assessments, parking])
+        for result in decision.results:  # They stay, to end the pod's earlier reservations.
+            result.filters = []
+        return Decision(decision.offered, [*decision.results, parking])

@@ -17,8 +17,8 @@ from extender.kube.client import USER_AGENT, ApiError
 from extender.kube.fields import Json
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import NOMINEES, Basis
-from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.scheduling.pending import PendingPod, PendingPods
 from extender.pods.scheduling.wake_patches import NO_NODE, NOMINATION
 

@@ -7,8 +7,8 @@ from functools import partial
 from extender.engine.nodes import NodeBitset
 from extender.engine.plugins import Verb
 from extender.engine.signals import Topic
-from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.scheduling.rereads import Reread
 
 UNSEEN_POD_LIMIT = 60.0

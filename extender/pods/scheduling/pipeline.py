@@ -12,15 +12,15 @@ from prometheus_client import Counter
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, Values, some
 from extender.engine.plugins import Refusal, Verb
+from extender.engine.rules import Blocked, by_name
 from extender.kube.client import USER_AGENT
 from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
-from extender.pods.context import Context
-from extender.pods.deferred import BUSY, LIMIT
-from extender.pods.plugin import UNREADABLE, UNSEEN, Blocked, PodPlugin
-from extender.pods.pod import Pod
-from extender.pods.rules import by_name
+from extender.pods.cluster.deferred import BUSY, LIMIT
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import UNREADABLE, UNSEEN, PodPlugin
 from extender.pods.scheduling.ahead import Ahead
 from extender.pods.scheduling.best_nodes import BestNodes
 from extender.pods.scheduling.decider import FAULT, Decider
@@ -158,7 +158,7 @@ class Pipeline:
 
             def decide() -> Decision:  # Its claims are written once it has its nomination.
                 decision = self.decider.decide(pod, candidates.mask())
-                return Decision(decision.offered, decision.assessments, as_prepared=True)
+                return Decision(decision.offered, decision.results, as_prepared=True)
 
             decision = await self.decider.settled(record, pod, decide, Verb.PREEMPT)
             decision.hold(Verb.PREEMPT)
@@ -199,7 +199,7 @@ class Pipeline:
                 decision = self.decider.parked(decision, blocked.refusal, ())
         wide = decision
         if partial_offer and not (better or decision.not_yet):
-            decision = Decision(offered, decision.assessments)
+            decision = Decision(offered, decision.results)
         if better:
             result = Filtered.parking(MISSED, candidates)  # What is prepared for it stays.
         else:

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from extender.engine.budget import AT_ONCE, QUICK, Awaited
+from extender.engine.budget import BURST_SECONDS, REFUSAL_COST, Awaited
 from extender.engine.signals import Topic
 from extender.kube.client import REQUEST_TIMEOUT, ApiError
 from extender.kube.faults import describe
-from extender.pods.context import Context
+from extender.pods.framework.context import Context
 
 
 @dataclass(slots=True)
@@ -33,7 +33,9 @@ def read_again(
     if (earlier and earlier.outstanding) or not (missing := doubted - confirmed):
         return earlier
     now = context.clock()
-    reread = Reread(Awaited(("reread", uid), now + AT_ONCE, free_until=now + QUICK), confirmed)
+    reread = Reread(
+        Awaited(("reread", uid), now + BURST_SECONDS, free_until=now + REFUSAL_COST), confirmed
+    )
     reread.task = asyncio.create_task(_read(context, reread, missing))
     return reread
 

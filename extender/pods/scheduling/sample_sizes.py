@@ -6,7 +6,7 @@ number depends only on the profile and the cluster's size, so a smaller offer is
 
 from cachetools import TTLCache
 
-from extender.pods.context import Context
+from extender.pods.framework.context import Context
 
 SMALLEST_SAMPLE = 100
 REMEMBERED_FOR = 60.0

@@ -6,11 +6,10 @@ import numpy as np
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, some
-from extender.engine.plugins import Assessment
-from extender.pods.context import Context
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
-from extender.pods.rules import Rule
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked, Rule
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.scheduling.best_nodes import BestNodes
 from extender.pods.scheduling.decider import Decider
 from extender.pods.scheduling.nominator import Nominator, nomination_changed
@@ -42,7 +41,7 @@ class Search:
 
     def decide(self, record: PendingPod, pod: Pod, offered: Mask) -> Decision:
         """On the offered nodes, and on all the others that kube-scheduler would accept."""
-        reads, model_reads = Assessment(), Assessment()
+        reads, model_reads = PluginResult(), PluginResult()
         reads.depends_on.add(nomination_changed(pod.uid))
         try:
             feasible = self._best_nodes.feasible(pod, model_reads)
@@ -55,7 +54,7 @@ class Search:
         # A pod that fits nowhere by our own rules need not hear of every pod that leaves.
         if not some(decision.passed) and some(self._elsewhere(decision)):
             reads.depends_on |= model_reads.depends_on
-        decision.assessments.append(reads)
+        decision.results.append(reads)
         return decision
 
     def better_node(self, record: PendingPod, pod: Pod, decision: Decision, offered: Mask) -> str:
@@ -66,7 +65,7 @@ class Search:
         settles = nomination.improvements >= MOST_IMPROVEMENTS or decision.one_node_only
         if would_do and (settles or not self._nominator.may_nominate(record)):
             return ""
-        ranking = self._best_nodes.rank(pod, decision, Assessment())
+        ranking = self._best_nodes.rank(pod, decision, PluginResult())
         if some(ranking.good & offered):
             return ""
         node = nomination.node if ranking.good[self._index.find(nomination.node)] else ranking.best
@@ -78,7 +77,7 @@ class Search:
         if not self._nominator.may_nominate(record):
             return ""
         try:
-            ranking = self._best_nodes.rank(record.pod, decision, Assessment())
+            ranking = self._best_nodes.rank(record.pod, decision, PluginResult())
         except Blocked:
             return ""
         intended = record.nomination.node
@@ -102,4 +101,4 @@ class Search:
     def _elsewhere(self, decision: Decision) -> Mask:
         """The nodes that the decision leaves out, and that none of our rules would refuse."""
         others = self._index.known() & ~decision.offered
-        return Decision(others, decision.assessments).possible
+        return Decision(others, decision.results).possible

@@ -7,12 +7,12 @@ import structlog
 from prometheus_client import Gauge
 
 from extender.kube.access import TO_REVIEW, AccessCheck, Permission
-from extender.pods.context import Context
-from extender.pods.leadership import Leadership
-from extender.pods.plugin import PodPlugin
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import PodPlugin
 from extender.pods.policies import pending_releases
 from extender.pods.policies.plugin import PolicyPlugin
 from extender.pods.scheduling.binder import Binder
+from extender.pods.scheduling.leadership import Leadership
 from extender.pods.scheduling.pipeline import Pipeline
 from extender.pods.volumes.kept_nodes import KeptNodes
 from extender.pods.volumes.plugin import VolumePlugin

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields, Json
 from extender.kube.resources import PODS
-from extender.pods.pod import WAKE_ANNOTATION, Pod
+from extender.pods.cluster.pod import WAKE_ANNOTATION, Pod
 
 NO_NODE = "waking.scheduling.extender"
 NOMINATION = "/status/nominatedNodeName"

@@ -18,8 +18,8 @@ from extender.kube.events import Notice
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
-from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 from extender.pods.scheduling import wake_patches
 from extender.pods.scheduling.decider import Decider
 from extender.pods.scheduling.nominator import Nominator, nomination_changed

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment, Condition
+from extender.engine.plugins import NodeFilter, PluginResult
+from extender.engine.rules import Rule
 from extender.engine.spelling import suggestion
 from extender.kube.indexes import Index, name_of, namespace_of
-from extender.pods.claims import Claim
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import UNSEEN, Lookup
-from extender.pods.pod import Pod
-from extender.pods.rules import Rule
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.plugin import UNSEEN, Lookup
 from extender.pods.volumes.plugin import VolumePlugin
 
 NO_PROVISIONER = "kubernetes.io/no-provisioner"
@@ -45,7 +45,7 @@ class ClaimFilters:
         """Claims that are yet to be created, and that an Immediate class would then provision."""
         self._users = Index(self._storage.context.pods, "claim in use", _claims_in_use)
 
-    def conditions(self, pod: Pod) -> Iterator[Condition]:
+    def filters(self, pod: Pod) -> Iterator[NodeFilter]:
         claims, nowhere = self._storage.claims, self._storage.index.nowhere()
         for use in pod.claims:
             if not (claim := claims.get(use.key)):
@@ -54,10 +54,10 @@ class ClaimFilters:
                         each.name for each in claims if namespace_of(each.key) == pod.namespace
                     )
                     hint = suggestion(name_of(use.key), known, most=None)
-                    yield Condition(nowhere, UNSEEN.refusal(f"there is no claim {use.key}{hint}"))
+                    yield NodeFilter(nowhere, UNSEEN.refusal(f"there is no claim {use.key}{hint}"))
                 continue
             for passes, rule, why in self._of_claim(claim):
-                yield Condition(passes, rule.refusal(f"claim {claim.name}: {why}"))
+                yield NodeFilter(passes, rule.refusal(f"claim {claim.name}: {why}"))
 
     def static_match(self, claim: Claim, node: str) -> str:
         """The Available volume that it gets there, if nothing is provisioned for it."""
@@ -108,7 +108,7 @@ class ClaimFilters:
         storage_class = storage.classes.get(claim.storage_class)
         if claim.volume_name or (storage_class and storage_class.provisioner != NO_PROVISIONER):
             return None
-        unused = Assessment()
+        unused = PluginResult()
         work = WorkLimit(storage.context.deferred, unused, "")
         found = []
         for name in self._volumes.planner.available.matches(claim, Lookup(unused), work):

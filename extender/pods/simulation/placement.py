@@ -8,12 +8,12 @@ from msgspec import structs
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, best_of, some
-from extender.engine.plugins import Assessment, Condition
+from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
+from extender.engine.rules import Blocked
 from extender.engine.spelling import suggestion
 from extender.pods.cluster import node_filters, pod_filters
-from extender.pods.deferred import NoWorkLimit
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
+from extender.pods.cluster.deferred import NoWorkLimit
+from extender.pods.cluster.pod import Pod
 from extender.pods.scheduling.service import PodService
 from extender.pods.simulation.claim_filters import BINDING, NO_CLASS, ClaimFilters
 from extender.pods.simulation.volumes import VolumeSimulation
@@ -84,24 +84,24 @@ class PodSimulation:
         if node := self.context.nodes.get(name):
             self.context.nodes.pretend(name, replace(node, cordoned=True))
 
-    async def judge(self, pod: Pod, extra: Iterable[Condition] = ()) -> Judgement:
-        """Judge a waiting pod on every node. `extra` conditions follow kube-scheduler's."""
+    async def judge(self, pod: Pod, extra: Iterable[NodeFilter] = ()) -> Judgement:
+        """Judge a waiting pod on every node. `extra` filters follow kube-scheduler's."""
         index, everywhere = self.context.index, self.model.nodes.exists.values.copy()
-        filters = Assessment()
+        upstream = PluginResult()
         try:
-            conditions = self.model.conditions(pod, NoWorkLimit(), self.claims.conditions(pod))
-            filters.conditions = [*conditions, *extra]
+            filters = self.model.filters(pod, NoWorkLimit(), self.claims.filters(pod))
+            upstream.filters = [*filters, *extra]
         except Blocked as blocked:
-            blocked.apply_to(filters, index)
-        offered = Decision(everywhere, [filters]).passed
+            blocked.apply_to(upstream, index)
+        offered = Decision(everywhere, [upstream]).passed
         names = [index.names[at] for at in np.flatnonzero(offered).tolist()]
         decider = self.service.pipeline.decider
-        ours = (await decider.answered(pod, Candidates(index, names))).assessments
+        ours = (await decider.answered(pod, Candidates(index, names))).results
         for each in ours:
-            each.conditions = [condition for condition in each.conditions if not condition.queues]
+            each.filters = [one for one in each.filters if one.kind is not FilterKind.QUEUED]
         notes = [note for each in ours for note in each.notes()]
         return Judgement(
-            Decision(everywhere, [filters, *ours], as_prepared=True),
+            Decision(everywhere, [upstream, *ours], as_prepared=True),
             Decision(offered, ours, as_prepared=True),
             notes + list(self._notes_on(pod)),
         )

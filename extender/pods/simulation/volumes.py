@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import structs
 
 from extender.engine.decision import Decision
+from extender.engine.rules import Blocked
 from extender.kube.resources import Resource
 from extender.kube.store import Store
-from extender.pods.claims import Claim, Terms
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
-from extender.pods.volumes.assessment import VolumeAssessment
+from extender.pods.cluster.claims import Claim, MatchCriteria
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.choice import Chooser
 from extender.pods.volumes.plugin import VolumePlugin
+from extender.pods.volumes.result import VolumeResult
 from extender.pods.volumes.volume import NewVolume, PlacedVolume
 
 _PLANNED = Resource("planned volume", "", "")
@@ -33,7 +33,7 @@ class VolumeSimulation:
     def assign(self, pod: Pod, node: str, decision: Decision) -> None:
         """Assume that the pod's new volumes are made, and the Available ones it matches taken."""
         storage = self._storage
-        for own in (each for each in decision.assessments if isinstance(each, VolumeAssessment)):
+        for own in (each for each in decision.results if isinstance(each, VolumeResult)):
             for volume in own.demand.new:
                 if not storage.placed_volume(volume.name):
                     nodes = tuple(self._nodes_for(volume, node, own, decision))
@@ -49,7 +49,7 @@ class VolumeSimulation:
     def bind(self, claim: Claim, name: str) -> None:
         volumes = self._storage.persistent_volumes
         if volume := volumes.get(name):
-            volumes.pretend(name, replace(volume, vacancy=None))
+            volumes.pretend(name, replace(volume, available=None))
         self._storage.claims.pretend(
             claim.key, structs.replace(claim, volume_name=name, phase="Bound")
         )
@@ -61,7 +61,7 @@ class VolumeSimulation:
         for use in (use for pod in pods for use in pod.claims if use.ephemeral):
             if claim := self._storage.claims.get(use.key):
                 anew = structs.replace(
-                    claim, uid=f"next-{claim.uid}", phase="Pending", terms=Terms()
+                    claim, uid=f"next-{claim.uid}", phase="Pending", criteria=MatchCriteria()
                 )
                 self._storage.claims.pretend(
                     use.key, structs.replace(anew, volume_name="", selected_node="")
@@ -95,21 +95,21 @@ class VolumeSimulation:
             self._planned.pretend(each.name, PlacedVolume((node,), each.pool, each.size))
 
     def _nodes_for(
-        self, volume: NewVolume, node: str, own: VolumeAssessment, decision: Decision
+        self, volume: NewVolume, node: str, own: VolumeResult, decision: Decision
     ) -> Sequence[str]:
         if volume.replicas == 1 or not own.capacity:
             return [node]
         index, preparation = self._storage.index, own.preparation
         if preparation and preparation.steering and volume in preparation.steering.volumes:
-            steering, outlook = preparation.steering, decision.outlook(own)
+            steering, feasible = preparation.steering, decision.feasible(own)
             peers = self._chooser.with_peers(
-                node, steering, own.demand, preparation.wishes, outlook, own.capacity.scores
+                node, steering, own.demand, preparation.wishes, feasible, own.capacity.scores
             )
         else:  # The driver picks, and prefers room.
             by_room = np.argsort(-own.capacity.scores, kind="stable")
             peers = [
                 *volume.targets,
-                *(index.names[at] for at in by_room if own.capacity.after_charges[at]),
+                *(index.names[at] for at in by_room if own.capacity.after_assumed[at]),
             ]
         return list(dict.fromkeys([node, *peers]))[: volume.replicas]
 

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any
 
 from extender.engine.nodes import Mask, some
+from extender.engine.rules import Blocked, Rule
 from extender.kube.indexes import Index
-from extender.pods.claims import Claim
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked, Lookup
-from extender.pods.rules import Rule
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.reasons import not_yet
 from extender.pods.volumes.records import PersistentVolume
 from extender.pods.volumes.storage import Storage
@@ -26,15 +26,15 @@ AVAILABLE: Rule[Any] = Rule(
 
 
 def _suits(volume: PersistentVolume, claim: Claim) -> bool:
-    vacancy, asked = volume.vacancy, claim.terms
-    if not vacancy or not asked or volume.size < claim.size:
+    available, asked = volume.available, claim.criteria
+    if not available or not asked or volume.size < claim.size:
         return False
-    offered = vacancy.terms
+    offered = available.criteria
     if (offered.block, offered.attributes_class) != (asked.block, asked.attributes_class):
         return False
     if volume.claim_key:
         return volume.claim_key == claim.key and volume.claim_uid in ("", claim.uid)
-    selected = not claim.selector or claim.selector.matches(vacancy.labels)
+    selected = not claim.selector or claim.selector.matches(available.labels)
     return selected and asked.access_modes <= offered.access_modes
 
 
@@ -45,7 +45,7 @@ class Available:
         self._by_class = Index(
             storage.persistent_volumes,
             "vacant class",
-            lambda _, volume: [volume.storage_class] if volume.vacancy else (),
+            lambda _, volume: [volume.storage_class] if volume.available else (),
             storage.context.signals.emit,
         )
         self._assumed: dict[str, Claim] = {}

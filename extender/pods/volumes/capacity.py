@@ -8,7 +8,7 @@ import numpy as np
 
 from extender.engine.nodes import Mask, Values, some
 from extender.engine.scores import share_left
-from extender.pods.claims import Claim
+from extender.pods.cluster.claims import Claim
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import NewVolume, PoolKind
 
@@ -49,11 +49,13 @@ class Capacity:
         self._suitable: Mask = reduce(operator.and_, masks)
 
         self.rooms = storage.ledger.room(needs, priority)
-        self.after_holds = self._all(self._fits(k, r.after_holds) for k, r in self.rooms.items())
+        self.after_tentative = self._all(
+            self._fits(k, r.after_tentative) for k, r in self.rooms.items()
+        )
 
     @cached_property
-    def after_charges(self) -> Mask:
-        return self._all(self._fits(k, room.after_charges) for k, room in self.rooms.items())
+    def after_assumed(self) -> Mask:
+        return self._all(self._fits(k, room.after_assumed) for k, room in self.rooms.items())
 
     @cached_property
     def by_status(self) -> Mask:
@@ -63,8 +65,8 @@ class Capacity:
     @property
     def is_obstructed(self) -> bool:
         """Whether some node has room, and promises keep the volumes off one that reports enough."""
-        lacking = self._suitable & ~self.after_holds
-        return some(lacking) and some(lacking & self.by_status) and some(self.after_charges)
+        lacking = self._suitable & ~self.after_tentative
+        return some(lacking) and some(lacking & self.by_status) and some(self.after_assumed)
 
     @cached_property
     def scores(self) -> Values:
@@ -73,7 +75,7 @@ class Capacity:
         A hold counts again where it is likely to land, or a whole burst would have one best node.
         """
         rooms = [self.rooms[pool.resource] for pool in self.by_pool]
-        shares = [share_left((r.after_holds - r.expected) >> 20, r.wanted >> 20) for r in rooms]
+        shares = [share_left((r.after_tentative - r.expected) >> 20, r.wanted >> 20) for r in rooms]
         for at, pool in enumerate(self.by_pool):
             if (weights := self._score_weights.get(pool.resource)) is not None:
                 shares[at] = (shares[at] * weights.values).astype(np.int64)

@@ -8,12 +8,12 @@ import itertools
 import numpy as np
 
 from extender.engine.nodes import Column, Mask, Values, best_of
-from extender.engine.plugins import Outlook
+from extender.engine.plugins import FeasibleNodes
 from extender.engine.scores import TOP_SCORE
 from extender.pods.cluster.node_infos import NodePreferences
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.volumes.claim_patches import ReplicaPlacement
 from extender.pods.volumes.demand import Demand
-from extender.pods.volumes.preparation import Steering
 from extender.pods.volumes.storage import Storage
 
 
@@ -24,15 +24,15 @@ class Chooser:
         self._turns = itertools.count(1)
         self._last_chosen = Column(storage.index, np.int64, keeps_nodes=False)
 
-    def node(self, pod: Pod, among: Mask, wishes: NodePreferences, outlook: Outlook) -> str:
+    def node(self, pod: Pod, among: Mask, wishes: NodePreferences, feasible: FeasibleNodes) -> str:
         merits = (
             self._index.only([pod.nominated_node]),
             wishes.preferred,
             -self._storage.context.model.siblings(pod),
             # We cannot see the nodes' load, so those that score nearly the same take turns.
-            np.minimum(outlook.scores, TOP_SCORE - 1),
+            np.minimum(feasible.scores, TOP_SCORE - 1),
             -self._last_chosen.values,
-            outlook.scores,
+            feasible.scores,
         )
         at = best_of(among, merits)
         self._last_chosen.values[at] = next(self._turns)
@@ -41,10 +41,10 @@ class Chooser:
     def with_peers(
         self,
         node: str,
-        steering: Steering,
+        steering: ReplicaPlacement,
         demand: Demand,
         wishes: NodePreferences,
-        outlook: Outlook,
+        feasible: FeasibleNodes,
         room: Values,
     ) -> list[str]:
         """A peer is where the pod goes if its node fails, so it should be able to run there."""
@@ -56,6 +56,6 @@ class Chooser:
         while len(chosen) < steering.count:
             taken = index.only(chosen)
             new_zone = ~np.isin(wishes.zones, wishes.zones[taken])
-            merits = has_data, wishes.selected, outlook.allowed, new_zone, outlook.offered, room
+            merits = has_data, wishes.selected, feasible.allowed, new_zone, feasible.offered, room
             chosen.append(index.names[best_of(steering.open & ~taken, merits)])
         return sorted(chosen)

@@ -16,8 +16,8 @@ from extender.kube.faults import describe
 from extender.kube.fields import Fields
 from extender.kube.indexes import namespace_of
 from extender.kube.resources import CLAIMS
-from extender.pods.claims import Claim, read_claim
-from extender.pods.context import Context
+from extender.pods.cluster.claims import Claim, read_claim
+from extender.pods.framework.context import Context
 
 log = structlog.get_logger()
 

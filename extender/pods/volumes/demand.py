@@ -8,12 +8,12 @@ from msgspec import Struct, field
 from extender.engine.ledger import Amounts
 from extender.engine.messages import some_of
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment
-from extender.pods.claims import Claim
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import UNSEEN, Blocked, Lookup
-from extender.pods.pod import ClaimUse, Pod
-from extender.pods.rules import Rule
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked, Rule
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import ClaimUse, Pod
+from extender.pods.framework.plugin import UNSEEN, Lookup
 from extender.pods.volumes.available import AVAILABLE, Available
 from extender.pods.volumes.provisioner import Provisioner
 from extender.pods.volumes.reasons import blocked, not_yet
@@ -80,14 +80,14 @@ class Planner:
         try:
             if driver := self.driver_of_class(claim.storage_class, storage_class):
                 planned = driver.plan(claim, storage_class)
-                planned = driver.follow_source(planned, Lookup(Assessment()))
+                planned = driver.follow_source(planned, Lookup(PluginResult()))
         except Blocked:  # With a bad class the driver makes nothing. With a bad source it retries.
             return planned, False
         return planned, not (claim.populated or claim.selector)
 
-    def demand(self, pod: Pod, assessment: Assessment, offered: Mask | None = None) -> Demand:
+    def demand(self, pod: Pod, result: PluginResult, offered: Mask | None = None) -> Demand:
         """Claims are matched to Available volumes only if nodes are offered. Raises Blocked."""
-        lookup = Lookup(assessment)
+        lookup = Lookup(result)
         demand = Demand(self._find_claims(pod, lookup))
         pending: list[tuple[Claim, StorageClass, Provisioner]] = []
         for own in demand.claims:
@@ -104,7 +104,7 @@ class Planner:
                         raise blocked(CLAIM, claim, f"it is {claim.phase} but names no volume")
                     pending.append((claim, storage_class, driver))
         if pending and offered is not None:
-            work = WorkLimit(self._storage.context.deferred, assessment, pod.namespace)
+            work = WorkLimit(self._storage.context.deferred, result, pod.namespace)
             static = self._match([each for each, _, _ in pending], demand, offered, lookup, work)
             pending = [each for each in pending if each[0].key not in static]
         for claim, storage_class, driver in pending:

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Generic, TypeVar, cast
 
-from extender.pods.findings import Finding
-from extender.pods.rules import Rule
-from extender.pods.volumes.case import VolumeCase
+from extender.engine.rules import Rule
+from extender.pods.framework.findings import Finding
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.provisioner import Provisioner
 
 DriverCase = TypeVar("DriverCase")
@@ -22,9 +22,9 @@ class Driver(Provisioner, Generic[DriverCase]):
     rules: Sequence[Rule[DriverCase]] = ()
     """Beyond those for any driver. They apply to the pods that have a volume of this one."""
 
-    def case(self, case: VolumeCase) -> DriverCase:
+    def cycle(self, cycle: CycleState) -> DriverCase:
         """What its rules are given."""
-        return cast(DriverCase, case)
+        return cast(DriverCase, cycle)
 
     def detach_from(self, node: str) -> None:
         """Pretend that the node's pods have stopped."""

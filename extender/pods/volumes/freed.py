@@ -7,8 +7,8 @@ filter then refuses the pod, and only another write to the claim ends that.
 from datetime import UTC, datetime
 from functools import partial
 
-from extender.pods.claims import Claim
-from extender.pods.pod import WAKE_ANNOTATION
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.pod import WAKE_ANNOTATION
 from extender.pods.volumes.claim_writer import Changes, Edit
 from extender.pods.volumes.demand import Planner
 from extender.pods.volumes.storage import Storage

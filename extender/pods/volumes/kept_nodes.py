@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 
 from extender.engine.nodes import Mask, some
-from extender.engine.plugins import Assessment, Condition
+from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
+from extender.engine.rules import Blocked, Rule
 from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, NOMINEES, UNCOUNTED, AssumedPod, Basis
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked, PodPlugin
-from extender.pods.pod import Pod
-from extender.pods.rules import Rule
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import PodPlugin
 
 KEPT: Rule[Any] = Rule(
     "kept",
@@ -39,7 +39,7 @@ class KeptNodes(PodPlugin):
     def __init__(self, context: Context) -> None:
         self._context = context
 
-    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+    def assess(self, pod: Pod, offered: Mask) -> PluginResult | None:
         context = self._context
         uncounted = [
             each for basis in UNCOUNTED for each in context.assumed.by_basis[basis].values()
@@ -52,13 +52,13 @@ class KeptNodes(PodPlugin):
         ]
         if not kept:
             return None
-        assessment = Assessment()
+        result = PluginResult()
         blocked = self._short_of_resources(pod, kept)
         specs = (pod.spec, *(each.pod.spec for each in kept))
         if any(spec.host_ports or spec.affinity_terms for spec in specs):
             with suppress(Blocked):  # The model cannot judge the pod.
                 work, snapshot = (
-                    WorkLimit(context.deferred, assessment, pod.namespace),
+                    WorkLimit(context.deferred, result, pod.namespace),
                     context.model.snapshot(),
                 )
                 for each in kept:
@@ -66,10 +66,10 @@ class KeptNodes(PodPlugin):
                 blocked |= context.model.feasible(pod, work) & ~snapshot.feasible(pod, work)
         if not some(blocked & offered):
             return None
-        assessment.depends_on.add(KEPT_NODE_RELEASED)
-        assessment.retry_on_timer = True  # The pods in flight can go elsewhere.
-        assessment.conditions = [Condition(~blocked, _REFUSAL, provisional=True)]
-        return assessment
+        result.depends_on.add(KEPT_NODE_RELEASED)
+        result.retry_on_timer = True  # The pods in flight can go elsewhere.
+        result.filters = [NodeFilter(~blocked, _REFUSAL, FilterKind.PROVISIONAL)]
+        return result
 
     def _still_fits(self, kept: AssumedPod) -> bool:
         model, at = self._context.model, self._context.index.find(kept.node)

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import Assessment
-from extender.pods.plugin import Blocked, Lookup, PodPlugin
-from extender.pods.pod import Pod
-from extender.pods.rules import Rule
-from extender.pods.volumes.assessment import VolumeAssessment
-from extender.pods.volumes.case import VolumeCase
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked, Rule
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.plugin import Lookup, PodPlugin
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.demand import Demand, Planner
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.freed import FreedClaims
@@ -21,12 +20,13 @@ from extender.pods.volumes.reservations.expansions import Expansions
 from extender.pods.volumes.reservations.handover import Handover
 from extender.pods.volumes.reservations.reports import Reports
 from extender.pods.volumes.reservations.writer import ReservationWriter
+from extender.pods.volumes.result import VolumeResult
 from extender.pods.volumes.storage import Storage
 
 
 class VolumePlugin(PodPlugin):
     def __init__(
-        self, storage: Storage, drivers: Sequence[Driver[Any]], rules: Sequence[Rule[VolumeCase]]
+        self, storage: Storage, drivers: Sequence[Driver[Any]], rules: Sequence[Rule[CycleState]]
     ) -> None:
         self.storage = storage
         self.drivers = sorted(drivers, key=lambda each: each.generic)
@@ -69,25 +69,25 @@ class VolumePlugin(PodPlugin):
     async def run(self) -> None:
         await self.storage.writer.worker.run()
 
-    def assess(self, pod: Pod, offered: Mask) -> Assessment | None:
+    def assess(self, pod: Pod, offered: Mask) -> PluginResult | None:
         if not pod.claims:
             return None
-        assessment = VolumeAssessment(
+        result = VolumeResult(
             pod, self.storage, self.reservations, self._preparer, self.planner.available
         )
         try:
-            demand = self.planner.demand(pod, assessment, offered)
-            assessment.adopt(self._apply(pod, demand, assessment, offered))
+            demand = self.planner.demand(pod, result, offered)
+            result.adopt(self._apply(pod, demand, result, offered))
         except Blocked as blocked:
-            return blocked.apply_to(assessment, self.storage.index)
-        return assessment if assessment.conditions or assessment.unconfirmed else None
+            return blocked.apply_to(result, self.storage.index)
+        return result if result.filters or result.unconfirmed else None
 
-    def assess_binding(self, pod: Pod, node: str) -> Assessment | None:
+    def assess_binding(self, pod: Pod, node: str) -> PluginResult | None:
         """A Pending claim may have been matched to a static volume since filter."""
-        assessment, storage = Assessment(), self.storage
-        lookup = Lookup(assessment)
+        result, storage = PluginResult(), self.storage
+        lookup = Lookup(result)
         try:
-            demand = self.planner.demand(pod, assessment)
+            demand = self.planner.demand(pod, result)
             for new in demand.new:
                 if new.claim.selected_node != node:
                     lookup.mark_for_refresh(storage.claims, new.claim.key)
@@ -98,21 +98,21 @@ class VolumePlugin(PodPlugin):
                 if (each.claim.selected_node, each.claim.future_volume) != (node, each.name)
                 or storage.placed_volume(each.name)
             ]
-            self._apply(pod, demand, assessment, None)
+            self._apply(pod, demand, result, None)
         except Blocked as blocked:
-            return blocked.apply_to(assessment, storage.index)
-        return assessment
+            return blocked.apply_to(result, storage.index)
+        return result
 
     def _apply(
-        self, pod: Pod, demand: Demand, assessment: Assessment, offered: Mask | None
-    ) -> VolumeCase:
+        self, pod: Pod, demand: Demand, result: PluginResult, offered: Mask | None
+    ) -> CycleState:
         """Raises Blocked."""
-        case = VolumeCase(pod, demand, assessment, self.storage, self.reservations, offered)
+        cycle = CycleState(pod, demand, result, self.storage, self.reservations, offered)
         if demand.drivers:
             used = (each for each in self.drivers if each in demand.drivers)
-            cases: dict[Driver[Any] | None, object] = {each: each.case(case) for each in used}
-            cases[None] = case
+            cycles: dict[Driver[Any] | None, object] = {each: each.cycle(cycle) for each in used}
+            cycles[None] = cycle
             for driver, rule in self._owned_rules:
-                if rule.check and driver in cases and (rule.at_bind or not case.binding):
-                    assessment.conditions += rule.check(cases[driver])
-        return case
+                if rule.check and driver in cycles and (rule.at_bind or not cycle.binding):
+                    result.filters += rule.check(cycles[driver])
+        return cycle

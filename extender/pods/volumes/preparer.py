@@ -4,15 +4,15 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 
 from extender.engine.nodes import some
-from extender.engine.plugins import Outlook, Verb
-from extender.pods.claims import SELECTED_NODE, Claim
+from extender.engine.plugins import FeasibleNodes, Verb
 from extender.pods.cluster.assumed import Basis
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import SELECTED_NODE, Claim
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.choice import Chooser
+from extender.pods.volumes.claim_patches import ClaimPatches
 from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
 from extender.pods.volumes.demand import Demand
-from extender.pods.volumes.preparation import Preparation
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.records import Answer, AnswerKind
 from extender.pods.volumes.storage import Storage
@@ -29,7 +29,7 @@ class Preparer:
     def is_writing(self, pod: Pod) -> bool:
         return any(self._writer.is_writing(use.key) for use in pod.claims)
 
-    def is_under_way(self, pod: Pod, preparation: Preparation) -> bool:
+    def is_under_way(self, pod: Pod, preparation: ClaimPatches) -> bool:
         waits = preparation.awaits_leads or preparation.gives_way
         return waits or self.is_writing(pod) or self._in_backoff(pod)
 
@@ -42,8 +42,8 @@ class Preparer:
         pod: Pod,
         demand: Demand,
         capacity: Capacity | None,
-        preparation: Preparation,
-        outlook: Outlook,
+        preparation: ClaimPatches,
+        feasible: FeasibleNodes,
         verb: Verb,
     ) -> None:
         if self.is_writing(pod):
@@ -51,14 +51,14 @@ class Preparer:
         if preparation.gives_way or self._in_backoff(pod):
             self.release(pod)
             return
-        steering, among, edits = preparation.steering, outlook.viable, list(preparation.edits)
+        steering, among, edits = preparation.steering, feasible.viable, list(preparation.edits)
         nodes: Sequence[str] = ()
         if steering and some(kept := among & self._storage.index.only(steering.chosen)):
             among, nodes = kept, steering.chosen
-        node = self._chooser.node(pod, among, preparation.wishes, outlook)
+        node = self._chooser.node(pod, among, preparation.wishes, feasible)
         if steering and capacity and not nodes:
             nodes = self._chooser.with_peers(
-                node, steering, demand, preparation.wishes, outlook, capacity.scores
+                node, steering, demand, preparation.wishes, feasible, capacity.scores
             )
             edits += steering.edits(nodes)
         # A nominee's victims may outlast any hold, so filter checks its choice again, and leads.
@@ -72,7 +72,7 @@ class Preparer:
             if goes_first:
                 self._assumed.assume(pod, Basis.KEPT, self._storage.index.only([node]))
             else:
-                possible = outlook.viable & self._storage.index.only(nodes) if nodes else among
+                possible = feasible.viable & self._storage.index.only(nodes) if nodes else among
                 self._assumed.assume(pod, Basis.CHOSEN, possible)
             edits += (Edit(v.claim.key, partial(self._select, v.name, node)) for v in leads)
         if edits:

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 
-from extender.pods.claims import Claim
-from extender.pods.plugin import Lookup
+from extender.pods.cluster.claims import Claim
+from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.records import StorageClass
 from extender.pods.volumes.volume import NewVolume
 

@@ -9,9 +9,8 @@ from typing import Any
 
 from extender.engine.messages import some_of
 from extender.engine.plugins import Refusal
-from extender.pods.claims import Claim
-from extender.pods.plugin import Blocked
-from extender.pods.rules import Rule
+from extender.engine.rules import Blocked, Rule
+from extender.pods.cluster.claims import Claim
 
 
 def named(claims: Claim | Sequence[Claim]) -> str:

@@ -9,7 +9,12 @@ from extender.kube.fields import Fields
 from extender.kube.quantity import parse_quantity
 from extender.kube.resources import Resource
 from extender.kube.selectors import Topology, read_labels, read_topology
-from extender.pods.claims import CLASS_ANNOTATION, SNAPSHOT_GROUP, Terms, read_terms
+from extender.pods.cluster.claims import (
+    CLASS_ANNOTATION,
+    SNAPSHOT_GROUP,
+    MatchCriteria,
+    read_criteria,
+)
 
 SNAPSHOTS = Resource("VolumeSnapshot", f"{SNAPSHOT_GROUP}/v1", "volumesnapshots", custom=True)
 SNAPSHOT_CONTENTS = Resource(
@@ -20,10 +25,10 @@ DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True, slots=True)
-class Vacancy:
+class AvailablePV:
     """What more it takes to match a PersistentVolume to a Pending claim."""
 
-    terms: Terms
+    criteria: MatchCriteria
     labels: Mapping[str, str]
 
 
@@ -41,7 +46,7 @@ class PersistentVolume:
     """Unix time."""
     retained: bool
     """Its space outlasts it."""
-    vacancy: Vacancy | None
+    available: AvailablePV | None
     """Read only while it is Available."""
 
 
@@ -87,14 +92,14 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
         claim_uid=claim.text("uid"),
         created=metadata.moment("creationTimestamp"),
         retained=spec.text("persistentVolumeReclaimPolicy") != "Delete",
-        vacancy=_read_vacancy(volume) if vacant else None,
+        available=_read_available(volume) if vacant else None,
     )
 
 
 def _read_affinity(required: Fields) -> Topology | None:
     """matchFields is left out, as no driver writes it, so the result may admit more nodes."""
-    terms = required.children("nodeSelectorTerms")
-    return _shared(read_topology(terms)) if terms else None
+    criteria = required.children("nodeSelectorTerms")
+    return _shared(read_topology(criteria)) if criteria else None
 
 
 @functools.lru_cache(maxsize=8192)
@@ -103,9 +108,11 @@ def _shared(topology: Topology) -> Topology:
     return topology
 
 
-def _read_vacancy(volume: Fields) -> Vacancy | None:
+def _read_available(volume: Fields) -> AvailablePV | None:
     leaving = volume.child("metadata").has("deletionTimestamp")
-    return None if leaving else Vacancy(read_terms(volume.child("spec")), read_labels(volume))
+    return (
+        None if leaving else AvailablePV(read_criteria(volume.child("spec")), read_labels(volume))
+    )
 
 
 def read_storage_class(storage_class: Fields) -> StorageClass:
@@ -135,9 +142,9 @@ def read_snapshot(snapshot: Fields) -> Snapshot:
 
 def read_snapshot_content(content: Fields) -> SnapshotContent:
     spec = content.child("spec")
-    source, terms = spec.child("source"), spec.children("nodeAffinity")
+    source, criteria = spec.child("source"), spec.children("nodeAffinity")
     return SnapshotContent(
         content.child("status").text("snapshotHandle") or source.text("snapshotHandle"),
         source.text("volumeHandle"),
-        read_topology(terms, "matchLabelExpressions") or None,
+        read_topology(criteria, "matchLabelExpressions") or None,
     )

@@ -13,10 +13,10 @@ from extender.kube.indexes import Index
 from extender.kube.resources import Resource
 from extender.kube.selectors import Topology
 from extender.kube.store import Store
-from extender.pods.claims import Claim
-from extender.pods.context import Context
-from extender.pods.plugin import Lookup
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
+from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes import records
 from extender.pods.volumes.claim_writer import ClaimWriter
 from extender.pods.volumes.users import Users

@@ -4,8 +4,8 @@ import operator
 from collections import Counter
 
 from extender.engine.signals import Topic
-from extender.pods.context import Context
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
+from extender.pods.framework.context import Context
 
 _COUNTED = operator.attrgetter("node", "live", "claims")
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 from extender.engine.ledger import Amounts
 from extender.engine.plugins import Refusal
 from extender.kube.selectors import Topology
-from extender.pods.claims import Claim
+from extender.pods.cluster.claims import Claim
 
 READY = "Ready"
 LARGEST_FIGURE = 2**52
@@ -94,7 +94,7 @@ class NewVolume(Struct, frozen=True):
 
 
 @dataclass(frozen=True, slots=True)
-class Unmade:
+class NotProvisioned:
     """The object of a volume that takes no space yet. It can outlive its claim."""
 
     uid: str
@@ -114,7 +114,7 @@ class PlacedVolume(Struct, frozen=True):
     pins_pod: bool = True
     """If not, it is a cache, which gains a copy on any node that attaches it."""
     attached: bool = False
-    unmade: Unmade | None = None
+    not_provisioned: NotProvisioned | None = None
     growth: int = 0
     """The part of `size` that an expansion has yet to allocate."""
     movable: bool = True

@@ -5,10 +5,10 @@ from random import Random
 
 import pytest
 
+from extender.engine.rules import Blocked
 from extender.kube.fields import Fields
-from extender.pods import matches
-from extender.pods.plugin import Blocked
-from extender.pods.pod import read_pod
+from extender.pods.cluster import matches
+from extender.pods.cluster.pod import read_pod
 from extender.sandbox import objects
 from extender.sandbox.objects import merged
 from tests.support import random_clusters as draw
@@ -107,7 +107,7 @@ def test_a_change_that_opens_a_node_emits_a_topic_that_the_pod_depends_on(world,
     world.context.signals.subscribe(emitted.add)
     change(world)
     assert set(feasible(world, pod)) > set(before)
-    assert emitted & work.assessment.depends_on
+    assert emitted & work.result.depends_on
 
 
 def test_a_snapshot_moves_pods_without_the_live_model_hearing_of_it(world):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from extender.engine.rules import Blocked
 from extender.pods.cluster import pod_spec
-from extender.pods.plugin import Blocked
 from tests.support.model import by_node, feasible, raw_pod, record, required, term
 
 INFEASIBLE = [{"type": "PodResizePending", "reason": "Infeasible"}]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from extender.pods import matches
+from extender.pods.cluster import matches
 from extender.pods.simulation.placement import PodSimulation
 from extender.sandbox import objects
 from tests.support.model import (

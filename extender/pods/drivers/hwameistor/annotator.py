@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from functools import partial
 
 from extender.engine.ledger import settled
+from extender.engine.rules import Blocked
 from extender.engine.signals import Topic
-from extender.pods.affinity import AffinityAndTolerations
-from extender.pods.claims import Claim
+from extender.pods.cluster.affinity import AffinityAndTolerations
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.pod import Pod
 from extender.pods.drivers.hwameistor import claim_annotations, planning
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, CHOSEN
 from extender.pods.drivers.hwameistor.records import LVM_DRIVER
 from extender.pods.drivers.hwameistor.state import HwameiStorState
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
 from extender.pods.volumes.claim_writer import Changes, Edit
 
 _PUT_BACK = "put back"

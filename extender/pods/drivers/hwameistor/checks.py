@@ -13,7 +13,7 @@ from extender.pods.drivers.hwameistor.records import (
 )
 from extender.pods.drivers.hwameistor.state import HwameiStorState
 from extender.pods.drivers.hwameistor.thin import NEARLY_FULL_PERCENT
-from extender.pods.findings import Finding, kubectl, list_if_any
+from extender.pods.framework.findings import Finding, kubectl, list_if_any
 
 _KINDS_NEEDED_BY = {
     LVM_DRIVER: ("LocalStorageNode", "LocalVolume", "LocalVolumeReplica", "LocalVolumeGroup"),
@@ -61,7 +61,7 @@ async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
     for name, volume in sorted(state.volumes.items()):
         if name in under_way or volume.group in groups or name in state.volumes.unreadable:
             continue
-        if volume.has_unfinished_copy and not volume.doomed:
+        if volume.has_unfinished_copy and not volume.deleting:
             yield unfinished_copies.finding(name, volume)
         elif volume.migrating:
             message = (
@@ -93,8 +93,8 @@ async def volumes(state: HwameiStorState) -> AsyncIterator[Finding]:
     awaited = {claim.future_volume for claim in context.claims}
     awaited |= {each.handle for each in state.storage.persistent_volumes}
     for name, volume in sorted(state.volumes.items()):
-        unmade = volume.unmade and not volume.doomed and not volume.dataset
-        if unmade and name.startswith("pvc-") and name not in awaited:
+        not_provisioned = volume.not_provisioned and not volume.deleting and not volume.dataset
+        if not_provisioned and name.startswith("pvc-") and name not in awaited:
             message = (
                 f"LocalVolume {name} was never made, and its claim is gone. "
                 "The controller goes on trying, and would take the room from another claim"

@@ -8,10 +8,14 @@ from collections.abc import Mapping
 import orjson
 
 from extender.engine.nodes import LONGEST_NAME
-from extender.pods.affinity import REQUIRED, AffinityAndTolerations, affinity_and_tolerations
-from extender.pods.claims import Claim
-from extender.pods.pod import ANNOTATION_PREFIX
-from extender.pods.sharing import NOTHING
+from extender.pods.cluster.affinity import (
+    REQUIRED,
+    AffinityAndTolerations,
+    affinity_and_tolerations,
+)
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.interning import NOTHING
+from extender.pods.cluster.pod import ANNOTATION_PREFIX
 from extender.pods.volumes.claim_writer import Changes
 
 AFFINITY = "hwameistor.io/affinity-annotations"

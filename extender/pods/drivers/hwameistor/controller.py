@@ -15,15 +15,15 @@ from extender.engine.signals import Topic
 from extender.kube.fields import Fields
 from extender.kube.indexes import Index
 from extender.kube.selectors import Requirement, read_requirement, read_selector
-from extender.pods.affinity import REQUIRED, AffinityAndTolerations
+from extender.pods.cluster.affinity import REQUIRED, AffinityAndTolerations
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.matches import NODES_PER_TERM, MatchTracker, by_labels
 from extender.pods.cluster.node_affinity import node_affinity
-from extender.pods.context import Context
-from extender.pods.deferred import WorkLimit
+from extender.pods.cluster.node_verdicts import CHARACTERS_PER_TERM
+from extender.pods.cluster.nodes import Judge, Node, Taint
+from extender.pods.cluster.pod import Pod
 from extender.pods.drivers.hwameistor.claim_annotations import HOSTNAME
-from extender.pods.matches import NODES_PER_TERM, MatchTracker, by_labels
-from extender.pods.node_verdicts import CHARACTERS_PER_TERM
-from extender.pods.nodes import Judge, Node, Taint
-from extender.pods.pod import Pod
+from extender.pods.framework.context import Context
 
 _WHAT = "affinity terms and tolerations"
 

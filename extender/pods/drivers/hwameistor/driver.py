@@ -3,24 +3,24 @@
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import replace
 
-from extender.pods.claims import Claim
+from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import checks, planning, sources
 from extender.pods.drivers.hwameistor.annotator import Annotator
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.controller import ControllerView
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.records import DISK_DRIVER, LVM_DRIVER
 from extender.pods.drivers.hwameistor.rules import RULES
 from extender.pods.drivers.hwameistor.state import HwameiStorState
-from extender.pods.findings import Finding
-from extender.pods.plugin import Lookup
-from extender.pods.volumes.case import VolumeCase
+from extender.pods.framework.findings import Finding
+from extender.pods.framework.plugin import Lookup
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.records import StorageClass
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import NewVolume
 
 
-class HwameiStor(Driver[HwameiStorCase]):
+class HwameiStor(Driver[HwameiStorCycle]):
     rules = RULES
 
     def __init__(self, storage: Storage) -> None:
@@ -42,8 +42,8 @@ class HwameiStor(Driver[HwameiStorCase]):
             return sources.follow_source(volume, self.state, lookup)
         return volume
 
-    def case(self, case: VolumeCase) -> HwameiStorCase:
-        return HwameiStorCase(case, self.state, self._controller)
+    def cycle(self, cycle: CycleState) -> HwameiStorCycle:
+        return HwameiStorCycle(cycle, self.state, self._controller)
 
     def detach_from(self, node: str) -> None:
         for name, volume in list(self.state.volumes.items()):

@@ -3,11 +3,11 @@
 import functools
 import re
 
+from extender.engine.rules import Blocked
 from extender.kube.quantity import format_bytes
-from extender.pods.claims import Claim
+from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import claim_annotations, pools
 from extender.pods.drivers.hwameistor.claim_annotations import MOST_REPLICAS
-from extender.pods.plugin import Blocked
 from extender.pods.volumes.demand import CLASS
 from extender.pods.volumes.reasons import blocked
 from extender.pods.volumes.records import StorageClass
@@ -53,7 +53,7 @@ def plan_disk(claim: Claim, storage_class: StorageClass) -> NewDisk:
         expected = f"it must be at most {LARGEST_CLAIM}"
         raise _bad_parameter(claim, storage_class, "minCap", expected)
     _check_size(claim, 1)
-    if claim.terms and (modes := claim.terms.access_modes - _ONE_NODE):
+    if claim.criteria and (modes := claim.criteria.access_modes - _ONE_NODE):
         why = f"it asks for {min(modes)}, and a raw disk is only ReadWriteOnce"
         raise blocked(CLASS, claim, why)
     return NewDisk(claim, pools.disk_pool(disk_class), max(claim.size, smallest))

@@ -55,7 +55,7 @@ def rounded(size: int) -> int:
 
 def placed_lvm_volume(volume: LocalVolume) -> PlacedVolume | None:
     pool, size = lvm_pool(volume.pool, volume.thin), rounded(volume.size)
-    deleted = volume.state == "Deleted" or (volume.doomed and not volume.replica_nodes)
+    deleted = volume.state == "Deleted" or (volume.deleting and not volume.replica_nodes)
     if volume.dataset:
         return PlacedVolume(volume.replica_nodes, pool, size, deleted=deleted, pins_pod=False)
     if not volume.nodes:
@@ -67,7 +67,7 @@ def placed_lvm_volume(volume: LocalVolume) -> PlacedVolume | None:
         confirmed=bool(volume.replica_nodes),
         deleted=deleted,
         attached=bool(volume.published_node),
-        unmade=volume.unmade,
+        not_provisioned=volume.not_provisioned,
         growth=max(size - rounded(volume.allocated), 0) if volume.allocated else 0,
         movable=not volume.has_unfinished_copy,
     )

@@ -9,7 +9,7 @@ from fractions import Fraction
 
 from extender.kube.fields import Fields
 from extender.kube.resources import Resource
-from extender.pods.volumes.volume import LARGEST_FIGURE, Unmade
+from extender.pods.volumes.volume import LARGEST_FIGURE, NotProvisioned
 
 LVM_DRIVER = "lvm.hwameistor.io"
 DISK_DRIVER = "disk.hwameistor.io"
@@ -77,9 +77,9 @@ class LocalVolume:
     dataset: bool
     allocated: int
     convertible: bool
-    doomed: bool
+    deleting: bool
     """Its deletion has been asked for."""
-    unmade: Unmade | None
+    not_provisioned: NotProvisioned | None
     original_node: str
     """Where the volume was created, unless a migration has since dropped that replica."""
     all_replicas_ready: bool
@@ -219,8 +219,8 @@ def read_local_volume(volume: Fields) -> LocalVolume:
         dataset=annotations.text(DATASET) == "true",
         allocated=allocated,
         convertible=spec.flag("convertible"),
-        doomed=spec.flag("delete"),
-        unmade=None if made else _unmade(metadata),
+        deleting=spec.flag("delete"),
+        not_provisioned=None if made else _not_provisioned(metadata),
         original_node=sys.intern(original),
         all_replicas_ready=status.text("state") == READY and len(seen_ready) >= len(replicas),
     )
@@ -230,11 +230,11 @@ def local_volume_fallback(volume: Fields) -> LocalVolume:
     """An unreadable volume has no nodes, but its migration still holds up the rest of its group."""
     group = {"volumegroup": volume.child("spec").text("volumegroup")}
     bare = read_local_volume(Fields({"metadata": volume.child("metadata").data, "spec": group}))
-    return replace(bare, unmade=None, dataset=False)
+    return replace(bare, not_provisioned=None, dataset=False)
 
 
-def _unmade(metadata: Fields) -> Unmade:
-    return Unmade(metadata.text("uid"), metadata.moment("creationTimestamp") or math.inf)
+def _not_provisioned(metadata: Fields) -> NotProvisioned:
+    return NotProvisioned(metadata.text("uid"), metadata.moment("creationTimestamp") or math.inf)
 
 
 def read_local_snapshot(snapshot: Fields) -> LocalSnapshot:

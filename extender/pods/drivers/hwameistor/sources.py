@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from extender.pods.claims import Claim
+from extender.engine.rules import Rule
+from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import pools
 from extender.pods.drivers.hwameistor.planning import NewLvmVolume
 from extender.pods.drivers.hwameistor.records import LVM_DRIVER, READY, LocalSnapshot, LocalVolume
@@ -17,8 +18,7 @@ from extender.pods.drivers.hwameistor.rules.existing import (
     migration,
 )
 from extender.pods.drivers.hwameistor.state import HwameiStorState
-from extender.pods.plugin import Lookup
-from extender.pods.rules import Rule
+from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.reasons import blocked, refusal
 from extender.pods.volumes.rules import copies
 

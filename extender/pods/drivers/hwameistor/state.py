@@ -6,7 +6,7 @@ import numpy as np
 
 from extender.engine.nodes import Column
 from extender.kube.indexes import Index
-from extender.pods.claims import Claim
+from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import pools, records, thin
 from extender.pods.drivers.hwameistor.records import DiskNode, StorageNode
 from extender.pods.volumes.storage import NODE_STATES, Storage

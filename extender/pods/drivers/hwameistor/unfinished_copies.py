@@ -3,7 +3,7 @@
 import orjson
 
 from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
-from extender.pods.findings import Finding, kubectl
+from extender.pods.framework.findings import Finding, kubectl
 
 _REPLICAS = "/spec/config/replicas"
 _COLUMNS = "NODE:.spec.nodeName,CREATED:.metadata.creationTimestamp,DEVICE:.status.devPath"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from extender.engine.ledger import Phase, Reservation
 from extender.engine.nodes import Mask, some
 from extender.pods.cluster.assumed import AssumedPod
-from extender.pods.pod import Pod
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.reservations.records import Outcome
 from extender.pods.volumes.reservations.writer import ReservationWriter
 from extender.pods.volumes.storage import Storage

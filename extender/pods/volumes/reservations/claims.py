@@ -11,8 +11,8 @@ from msgspec.structs import replace
 
 from extender.engine.ledger import Phase
 from extender.kube.resources import CLAIMS
-from extender.pods.claims import Claim, volume_for
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import Claim, volume_for
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.demand import Planner
 from extender.pods.volumes.reservations.allowance import Allowance
 from extender.pods.volumes.reservations.phases import outcome_of

@@ -7,12 +7,12 @@ the room for the others, or its CPU, goes to someone else.
 import itertools
 from collections.abc import Sequence
 
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked
 from extender.kube.resources import PODS
-from extender.pods.claims import Claim
 from extender.pods.cluster.assumed import AssumedPod, Basis
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.demand import Planner
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.records import AnswerKind, Destination
@@ -113,7 +113,7 @@ class Destinations:
         else:
             return None
         try:
-            new = self._planner.demand(pod, Assessment(), self._storage.index.only(nodes)).new
+            new = self._planner.demand(pod, PluginResult(), self._storage.index.only(nodes)).new
         except Blocked:
             return None
         volumes = {each.name: each for each in new if not each.claim.selected_node}

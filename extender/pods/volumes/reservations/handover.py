@@ -8,13 +8,13 @@ filtered again. New claims also wait out a quiet period, for the pods that were 
 import math
 
 from extender.engine.nodes import Mask, some
-from extender.engine.plugins import Assessment
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Blocked
 from extender.kube.resources import PODS
-from extender.pods.claims import Claim
 from extender.pods.cluster.assumed import Basis
-from extender.pods.deferred import WorkLimit
-from extender.pods.plugin import Blocked
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.deferred import WorkLimit
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.demand import Demand, Planner
 from extender.pods.volumes.reservations.claims import Reservations
@@ -75,7 +75,7 @@ class Handover:
         self._context.signals.emit(QUIET_PERIOD_OVER)
 
     def _where_it_may_go(self, pod: Pod) -> tuple[Demand, Mask] | None:
-        storage, scratch = self._storage, Assessment()
+        storage, scratch = self._storage, PluginResult()
         assumed = self._context.assumed.get(pod.uid)
         pinned_to = assumed.pinned_to if assumed else ()
         nodes = storage.index.only(pinned_to) if pinned_to else storage.index.known()
@@ -93,11 +93,11 @@ class Handover:
             if not (unplaced or demand.matched):
                 return None
             if pooled := [each for each in unplaced if not each.pool.whole_disks]:
-                nodes &= Capacity(pooled, pod.priority, storage).after_holds
+                nodes &= Capacity(pooled, pod.priority, storage).after_tentative
             nodes &= self._feasible(pod, scratch) if some(nodes) else False
         return (demand, nodes) if some(nodes) else None
 
-    def _feasible(self, pod: Pod, scratch: Assessment) -> Mask:
+    def _feasible(self, pod: Pod, scratch: PluginResult) -> Mask:
         context = self._context
         try:
             return context.model.feasible(pod, WorkLimit(context.deferred, scratch, pod.namespace))

@@ -69,7 +69,7 @@ def _with_nodes(record: ClaimRecord, storage: Storage, now: float) -> Outcome:
     amounts = planned.amounts if planned and planned.scratch else volume.amounts
     # A report can take over the scratch space, and then the plan changes.
     scratch_on = (selected,) if planned and planned.scratch else ()
-    orphan = placed.unmade if placed and not selected else None
+    orphan = placed.not_provisioned if placed and not selected else None
     if placed and placed.confirmed and not orphan:
         return Outcome(Reservation(Phase.PROVISIONED, amounts, placed.nodes), depends_on=scratch_on)
 
@@ -150,7 +150,7 @@ def _with_room(
         for node in destination.nodes
         if storage.could_make(volume, node)
         for at in [storage.index.find(node)]
-        if all(room.wanted[at] <= room.after_charges[at] for room in rooms)
+        if all(room.wanted[at] <= room.after_assumed[at] for room in rooms)
     ]
     if set(fitting).intersection(volume.targets):
         return tuple(node for node in volume.targets if storage.could_make(volume, node))

@@ -9,8 +9,8 @@ from msgspec import Struct
 
 from extender.engine.ledger import Amounts, Reservation
 from extender.engine.nodes import UNKNOWN, Mask
-from extender.pods.claims import Claim
-from extender.pods.pod import Pod
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.reservations.allowance import Allowance
 from extender.pods.volumes.volume import NewVolume, PlacedVolume
 

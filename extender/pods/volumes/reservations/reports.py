@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 from extender.kube.events import Notice
 from extender.kube.quantity import format_bytes
 from extender.kube.resources import CLAIMS
-from extender.pods.claims import SELECTED_NODE, Claim
+from extender.pods.cluster.claims import SELECTED_NODE, Claim
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.phases import PATIENCE, peers_due
 from extender.pods.volumes.reservations.records import ClaimRecord, Stall
@@ -19,8 +19,8 @@ PINNED_CHECK_INTERVAL = 30.0
 STALL_CHECK_INTERVAL = 1.0
 STALLS_A_SECOND = 500
 
-STALLED = "PromiseEnded"
-STILL_STALLED = "ProvisioningStalled"
+RELEASED = "PromiseEnded"
+STALLED = "ProvisioningStalled"
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,18 +89,21 @@ class Reports:
 
     def _stall_of(self, record: ClaimRecord) -> Notice | None:
         claim, node, limit = record.claim, record.selected_node, f"{PATIENCE} holdTimeouts"
-        if record.stall and not node and record.placed and record.placed.unmade:
-            resource, uid = self._storage.resource_of(record.name), record.placed.unmade.uid
+        if record.stall and not node and record.placed and record.placed.not_provisioned:
+            resource, uid = (
+                self._storage.resource_of(record.name),
+                record.placed.not_provisioned.uid,
+            )
             why = "it was not made in time, and no claim awaits it"
             return Notice(
-                resource, record.name, uid, STALLED, f"No room is kept for this volume: {why}"
+                resource, record.name, uid, RELEASED, f"No room is kept for this volume: {why}"
             )
         if not claim:
             return None
         match record.stall:
             case Stall.SLOW:
                 why = f"No volume was made on {node} within {limit}. Its room is kept"
-                return Notice(CLAIMS, claim.key, claim.uid, STILL_STALLED, why)
+                return Notice(CLAIMS, claim.key, claim.uid, STALLED, why)
             case Stall.TOO_LARGE:
                 why = f"{node} has no pool or disk for {format_bytes(claim.size)}"
             case Stall.UNWANTED:
@@ -119,7 +122,7 @@ class Reports:
                     return None
                 why = "kube-scheduler gave it no node within holdTimeout; its pod's Events say why"
         message = f"No room is kept for this claim: {why}"
-        return Notice(CLAIMS, claim.key, claim.uid, STALLED, message, gist=why)
+        return Notice(CLAIMS, claim.key, claim.uid, RELEASED, message, dedupe_key=why)
 
     def _late_replicas(self) -> Iterator[Notice]:
         now, storage = self._context.clock(), self._storage

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from extender.pods.rules import Rule
+from extender.engine.rules import Rule
 from extender.pods.volumes import available, demand
-from extender.pods.volumes.case import VolumeCase
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.rules import copies, location, progress, room, sharing
 
-RULES: Sequence[Rule[VolumeCase]] = [
+RULES: Sequence[Rule[CycleState]] = [
     demand.CLAIM,
     demand.CLASS,
     available.AVAILABLE,

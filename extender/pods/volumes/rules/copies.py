@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from extender.engine.plugins import Condition
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Rule, Stage, rule
 from extender.kube.quantity import format_exactly
-from extender.pods.claims import CLONE_SOURCE, SNAPSHOT_SOURCE, Claim
-from extender.pods.plugin import Lookup
-from extender.pods.rules import Rule, Stage, rule
-from extender.pods.volumes.case import VolumeCase
+from extender.pods.cluster.claims import CLONE_SOURCE, SNAPSHOT_SOURCE, Claim
+from extender.pods.framework.plugin import Lookup
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import blocked
 from extender.pods.volumes.records import PersistentVolume, Snapshot
 from extender.pods.volumes.storage import Storage
@@ -21,8 +21,8 @@ from extender.pods.volumes.storage import Storage
     remedy="wait for it, or correct the claim's source or size",
     stage=Stage.DATA,
 )
-def snapshot(case: VolumeCase) -> Iterator[Condition]:
-    return _beside_sources(case, snapshot.name)
+def snapshot(cycle: CycleState) -> Iterator[NodeFilter]:
+    return _beside_sources(cycle, snapshot.name)
 
 
 @rule(
@@ -32,15 +32,15 @@ def snapshot(case: VolumeCase) -> Iterator[Condition]:
     remedy="wait for it, or correct the claim's source or size",
     stage=Stage.DATA,
 )
-def clone(case: VolumeCase) -> Iterator[Condition]:
-    return _beside_sources(case, clone.name)
+def clone(cycle: CycleState) -> Iterator[NodeFilter]:
+    return _beside_sources(cycle, clone.name)
 
 
-def _beside_sources(case: VolumeCase, name: str) -> Iterator[Condition]:
-    for new in case.demand.new:
+def _beside_sources(cycle: CycleState, name: str) -> Iterator[NodeFilter]:
+    for new in cycle.demand.new:
         for nodes, refusal in new.source_nodes:
             if refusal.rule == name:
-                yield Condition(case.index.only(nodes), refusal)
+                yield NodeFilter(cycle.index.only(nodes), refusal)
 
 
 def snapshot_key(claim: Claim) -> str:

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from extender.engine.plugins import Condition
-from extender.pods.claims import SELECTED_NODE
-from extender.pods.rules import Stage, rule
-from extender.pods.volumes.case import VolumeCase
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Stage, rule
+from extender.pods.cluster.claims import SELECTED_NODE
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import refusal
 
 
@@ -17,17 +17,17 @@ from extender.pods.volumes.reasons import refusal
     stage=Stage.DATA,
     at_bind=True,
 )
-def replica(case: VolumeCase) -> Iterator[Condition]:
-    for existing in case.demand.existing:
-        placed = case.storage.placed_volume(existing.name, case.lookup)
+def replica(cycle: CycleState) -> Iterator[NodeFilter]:
+    for existing in cycle.demand.existing:
+        placed = cycle.storage.placed_volume(existing.name, cycle.lookup)
         if placed and placed.pins_pod:
             disk = placed.pool.whole_disks
             why = "its disk is not there" if disk else "no replica of its volume is there"
-            yield Condition(case.index.only(placed.nodes), refusal(replica, existing.claim, why))
-    for new in case.demand.new:
-        if placed := case.storage.placed_volume(new.name, case.lookup):
+            yield NodeFilter(cycle.index.only(placed.nodes), refusal(replica, existing.claim, why))
+    for new in cycle.demand.new:
+        if placed := cycle.storage.placed_volume(new.name, cycle.lookup):
             why = "its volume is already being created on another node"
-            yield Condition(case.index.only(placed.nodes), refusal(replica, new.claim, why))
+            yield NodeFilter(cycle.index.only(placed.nodes), refusal(replica, new.claim, why))
 
 
 @rule(
@@ -38,8 +38,8 @@ def replica(case: VolumeCase) -> Iterator[Condition]:
     stage=Stage.DATA,
     at_bind=True,
 )
-def selected_node(case: VolumeCase) -> Iterator[Condition]:
-    for new in case.demand.new:
+def selected_node(cycle: CycleState) -> Iterator[NodeFilter]:
+    for new in cycle.demand.new:
         if node := new.claim.selected_node:
             why = f"its {SELECTED_NODE} annotation names another node"
-            yield Condition(case.index.only([node]), refusal(selected_node, new.claim, why))
+            yield NodeFilter(cycle.index.only([node]), refusal(selected_node, new.claim, why))

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from extender.engine.plugins import Condition
-from extender.pods.rules import Stage, rule
-from extender.pods.volumes.case import VolumeCase
+from extender.engine.plugins import FilterKind, NodeFilter
+from extender.engine.rules import Stage, rule
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.reservations.handover import QUIET_PERIOD_OVER
 
@@ -16,12 +16,12 @@ from extender.pods.volumes.reservations.handover import QUIET_PERIOD_OVER
     remedy="nothing",
     stage=Stage.DATA,
 )
-def starting(case: VolumeCase) -> Iterator[Condition]:
-    if case.reservations.in_quiet_period and case.demand.new:
-        case.wake_on(QUIET_PERIOD_OVER)
+def starting(cycle: CycleState) -> Iterator[NodeFilter]:
+    if cycle.reservations.in_quiet_period and cycle.demand.new:
+        cycle.wake_on(QUIET_PERIOD_OVER)
         why = "the extender has just started, and waits for earlier placements to show"
-        reason = not_yet(starting, [each.claim for each in case.demand.new], why)
-        yield Condition(case.index.nowhere(), reason, provisional=True)
+        reason = not_yet(starting, [each.claim for each in cycle.demand.new], why)
+        yield NodeFilter(cycle.index.nowhere(), reason, FilterKind.PROVISIONAL)
 
 
 @rule(
@@ -31,11 +31,11 @@ def starting(case: VolumeCase) -> Iterator[Condition]:
     remedy="see why kube-scheduler cannot update the claim",
     stage=Stage.DATA,
 )
-def stalled(case: VolumeCase) -> Iterator[Condition]:
-    for new in case.demand.new:
-        if not (allowance := case.reservations.allowance_of(new.name)):
+def stalled(cycle: CycleState) -> Iterator[NodeFilter]:
+    for new in cycle.demand.new:
+        if not (allowance := cycle.reservations.allowance_of(new.name)):
             continue
-        case.assessment.one_node_only |= allowance.is_likely_to_fail(errored=case.pod.errored)
-        if allowance.in_backoff(case.context.clock()):
+        cycle.result.one_node_only |= allowance.is_likely_to_fail(errored=cycle.pod.errored)
+        if allowance.in_backoff(cycle.context.clock()):
             why = "the room that was held for it went unused, so other claims go first"
-            yield Condition(case.index.nowhere(), refusal(stalled, new.claim, why))
+            yield NodeFilter(cycle.index.nowhere(), refusal(stalled, new.claim, why))

@@ -7,18 +7,18 @@ import numpy as np
 
 from extender.engine.ledger import Room, less_in_doubt, more_room
 from extender.engine.nodes import Values
-from extender.engine.plugins import Condition, Lack
+from extender.engine.plugins import FilterKind, Lack, NodeFilter
+from extender.engine.rules import Stage, rule
 from extender.kube.quantity import format_bytes
-from extender.pods.claims import Claim
-from extender.pods.rules import Stage, rule
-from extender.pods.volumes.case import VolumeCase
+from extender.pods.cluster.claims import Claim
+from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.storage import NODE_STATES
 from extender.pods.volumes.volume import NewVolume, PoolKind
 
 
-def claims_by_pool(case: VolumeCase) -> Iterable[tuple[PoolKind, list[Claim]]]:
-    return case.capacity.claims_by_pool.items() if case.capacity else ()
+def claims_by_pool(cycle: CycleState) -> Iterable[tuple[PoolKind, list[Claim]]]:
+    return cycle.capacity.claims_by_pool.items() if cycle.capacity else ()
 
 
 @rule(
@@ -28,13 +28,13 @@ def claims_by_pool(case: VolumeCase) -> Iterable[tuple[PoolKind, list[Claim]]]:
     remedy="add disks of that class to the node",
     stage=Stage.ROOM,
 )
-def pool(case: VolumeCase) -> Iterator[Condition]:
-    case.wake_on(NODE_STATES)
-    for kind, claims in claims_by_pool(case):
-        present = case.storage.largest_volume[kind.resource].values > 0
-        yield Condition(present, refusal(pool, claims, f"no {kind.label} pool"))
-        ready = case.storage.ready[kind.resource].values
-        yield Condition(ready, refusal(pool, claims, f"the {kind.label} pool is not Ready"))
+def pool(cycle: CycleState) -> Iterator[NodeFilter]:
+    cycle.wake_on(NODE_STATES)
+    for kind, claims in claims_by_pool(cycle):
+        present = cycle.storage.largest_volume[kind.resource].values > 0
+        yield NodeFilter(present, refusal(pool, claims, f"no {kind.label} pool"))
+        ready = cycle.storage.ready[kind.resource].values
+        yield NodeFilter(ready, refusal(pool, claims, f"the {kind.label} pool is not Ready"))
 
 
 @rule(
@@ -44,18 +44,18 @@ def pool(case: VolumeCase) -> Iterator[Condition]:
     remedy="delete volumes or snapshots, add disks, or request less",
     stage=Stage.ROOM,
 )
-def capacity(case: VolumeCase) -> Iterator[Condition]:
-    if not case.capacity:
+def capacity(cycle: CycleState) -> Iterator[NodeFilter]:
+    if not cycle.capacity:
         return
-    case.wake_on(*map(more_room, case.capacity.rooms))
-    for kind, volumes in case.capacity.by_pool.items():
-        space = case.capacity.rooms[kind.resource]
-        yield Condition(
-            space.fits(space.after_charges),
+    cycle.wake_on(*map(more_room, cycle.capacity.rooms))
+    for kind, volumes in cycle.capacity.by_pool.items():
+        space = cycle.capacity.rooms[kind.resource]
+        yield NodeFilter(
+            space.fits(space.after_assumed),
             capacity.refusal(partial(_too_little, kind, volumes)),
             figures=partial(_space_figures, space),
             lack=Lack(
-                partial(_short_by, space, case.capacity.headroom.get(kind.resource, 0)),
+                partial(_short_by, space, cycle.capacity.headroom.get(kind.resource, 0)),
                 format_bytes,
             ),
         )
@@ -71,7 +71,7 @@ def _too_little(kind: PoolKind, volumes: Sequence[NewVolume]) -> str:
 
 
 def _short_by(room: Room, headroom: Values | int) -> Values:
-    return room.wanted + headroom - room.after_charges
+    return room.wanted + headroom - room.after_assumed
 
 
 @rule(
@@ -81,15 +81,15 @@ def _short_by(room: Room, headroom: Values | int) -> Values:
     remedy="delete volumes, add disks, request less, or lower the setting",
     stage=Stage.ROOM,
 )
-def headroom(case: VolumeCase) -> Iterator[Condition]:
-    for kind, claims in claims_by_pool(case):
-        if case.capacity and (kept := case.capacity.headroom.get(kind.resource)) is not None:
-            space, setting = case.capacity.rooms[kind.resource], case.context.options.headroom
+def headroom(cycle: CycleState) -> Iterator[NodeFilter]:
+    for kind, claims in claims_by_pool(cycle):
+        if cycle.capacity and (kept := cycle.capacity.headroom.get(kind.resource)) is not None:
+            space, setting = cycle.capacity.rooms[kind.resource], cycle.context.options.headroom
             why = (
                 f"it would leave less than the headroom of {setting} free in the {kind.label} pool"
             )
-            yield Condition(
-                space.fits(space.after_charges - kept),
+            yield NodeFilter(
+                space.fits(space.after_assumed - kept),
                 refusal(headroom, claims, why),
                 figures=partial(_headroom_figures, kept),
                 lack=Lack(partial(_short_by, space, kept), format_bytes),
@@ -101,8 +101,8 @@ def _headroom_figures(kept: Values, at: int) -> str:
 
 
 def _space_figures(room: Room, at: int) -> str:
-    promised = int(room.reported[at] - room.after_charges[at])
-    wanted, free = int(room.wanted[at]), max(int(room.after_charges[at]), 0)
+    promised = int(room.reported[at] - room.after_assumed[at])
+    wanted, free = int(room.wanted[at]), max(int(room.after_assumed[at]), 0)
     figures = f"needs {format_bytes(wanted)}, {format_bytes(free)} free"
     return f"{figures} after {format_bytes(promised)} promised" if promised else figures
 
@@ -113,11 +113,11 @@ def _space_figures(room: Room, at: int) -> str:
     waits_for="a size within the limits",
     remedy="create the claim anew with another size",
 )
-def size(case: VolumeCase) -> Iterator[Condition]:
-    if case.capacity:
-        for kind, claims in claims_by_pool(case):
+def size(cycle: CycleState) -> Iterator[NodeFilter]:
+    if cycle.capacity:
+        for kind, claims in claims_by_pool(cycle):
             why = f"larger than the {kind.label} pool's limit for one volume"
-            yield Condition(case.capacity.within_limit[kind], refusal(size, claims, why))
+            yield NodeFilter(cycle.capacity.within_limit[kind], refusal(size, claims, why))
 
 
 @rule(
@@ -126,13 +126,15 @@ def size(case: VolumeCase) -> Iterator[Condition]:
     waits_for="other claims to be provisioned",
     remedy="nothing, unless it lasts: then run doctor",
 )
-def held(case: VolumeCase) -> Iterator[Condition]:
-    if room := case.capacity:
+def held(cycle: CycleState) -> Iterator[NodeFilter]:
+    if room := cycle.capacity:
         # Holds come and go all the time, so only pods that they obstruct hear of them.
         if room.is_obstructed:
-            case.wake_on(*map(less_in_doubt, room.rooms))
+            cycle.wake_on(*map(less_in_doubt, room.rooms))
         why = "the room is held for other claims that are being placed"
-        yield Condition(room.after_holds, not_yet(held, room.claims, why), provisional=True)
+        yield NodeFilter(
+            room.after_tentative, not_yet(held, room.claims, why), FilterKind.PROVISIONAL
+        )
 
 
 @rule(
@@ -141,12 +143,12 @@ def held(case: VolumeCase) -> Iterator[Condition]:
     waits_for="more nodes with room",
     remedy="add storage nodes, or use fewer replicas",
 )
-def replica_count(case: VolumeCase) -> Iterator[Condition]:
-    for volume in filter(case.storage.needs_peers, case.demand.new):
-        count = int(np.count_nonzero(case.capacity.after_charges)) if case.capacity else 0
+def replica_count(cycle: CycleState) -> Iterator[NodeFilter]:
+    for volume in filter(cycle.storage.needs_peers, cycle.demand.new):
+        count = int(np.count_nonzero(cycle.capacity.after_assumed)) if cycle.capacity else 0
         why = f"it needs {volume.replicas} replicas, and too few Ready nodes have room for one"
-        yield Condition(
-            case.everywhere(count >= volume.replicas),
+        yield NodeFilter(
+            cycle.everywhere(count >= volume.replicas),
             refusal(replica_count, volume.claim, why),
             figures=partial(_replica_figures, volume.replicas, count),
         )

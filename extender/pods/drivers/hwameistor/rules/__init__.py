@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.engine.rules import Rule
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.rules import (
     disks,
     existing,
@@ -12,9 +13,8 @@ from extender.pods.drivers.hwameistor.rules import (
     replicas,
     steering,
 )
-from extender.pods.rules import Rule
 
-RULES: Sequence[Rule[HwameiStorCase]] = [
+RULES: Sequence[Rule[HwameiStorCycle]] = [
     nodes.readable,
     nodes.node,
     existing.migration,

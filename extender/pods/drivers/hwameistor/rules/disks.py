@@ -10,14 +10,14 @@ import numpy as np
 
 from extender.engine.ledger import Ledger, less_in_doubt, more_room
 from extender.engine.nodes import Mask, NodeIndex, some
-from extender.engine.plugins import Condition
+from extender.engine.plugins import FilterKind, NodeFilter
+from extender.engine.rules import Stage, rule
 from extender.kube.quantity import format_bytes
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.planning import NewDisk
 from extender.pods.drivers.hwameistor.pools import disk_class_of
 from extender.pods.drivers.hwameistor.rules.order import order
 from extender.pods.drivers.hwameistor.state import DISKS_CHANGED, HwameiStorState
-from extender.pods.rules import Stage, rule
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules.room import held
 from extender.pods.volumes.volume import PoolKind
@@ -60,41 +60,41 @@ def _requests(
     remedy="add a disk, or delete a raw-disk volume",
     stage=Stage.DATA,
 )
-def disk(case: HwameiStorCase) -> Iterator[Condition]:
-    if not case.new_disks:
+def disk(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    if not cycle.new_disks:
         return
-    state, common = case.state, case.common
-    needs = {each.name: each.amounts for each in case.new_disks}
-    own_names = {each.name for each in case.raw}
+    state, common = cycle.state, cycle.common
+    needs = {each.name: each.amounts for each in cycle.new_disks}
+    own_names = {each.name for each in cycle.raw}
     by_pool: dict[PoolKind, list[NewDisk]] = defaultdict(list)
-    for each in case.new_disks:
+    for each in cycle.new_disks:
         by_pool[each.pool].append(each)
     for pool, own in by_pool.items():
         selected, kept, tentative = _requests(
-            common.storage.ledger, case.index, pool.resource, needs, common.pod.priority
+            common.storage.ledger, cycle.index, pool.resource, needs, common.pod.priority
         )
-        after_charges = _enough(state, own, [*selected, *kept])
+        after_assumed = _enough(state, own, [*selected, *kept])
         common.wake_on(DISKS_CHANGED, more_room(pool.resource))
         claims, sizes = [d.claim for d in own], ", ".join(format_bytes(d.size) for d in own)
-        yield Condition(
-            after_charges,
+        yield NodeFilter(
+            after_assumed,
             refusal(disk, claims, f"not enough free {pool.label} for {sizes}"),
             figures=partial(_figures, state, disk_class_of(pool), sizes),
         )
         if all(claim.selected_node for claim in claims):
             continue
         # Until the node lists a volume, the driver would give its disk to the next claim too.
-        unheld, all_listed = case.index.known(), case.index.known()
+        unheld, all_listed = cycle.index.known(), cycle.index.known()
         for requests, free_of_them in ((selected, all_listed), (tentative, unheld)):
             for request in requests:
                 if request.key not in own_names:
                     free_of_them[request.positions] = False
-        if some(after_charges & ~(unheld & all_listed)):
+        if some(after_assumed & ~(unheld & all_listed)):
             common.wake_on(less_in_doubt(pool.resource))
         why = "the disks are held for other claims being placed"
-        yield Condition(unheld, not_yet(held, claims, why), provisional=True)
+        yield NodeFilter(unheld, not_yet(held, claims, why), FilterKind.PROVISIONAL)
         why = "the LocalDiskNode does not list the volume of an earlier claim"
-        yield Condition(all_listed, not_yet(order, claims, why), provisional=True, queues=True)
+        yield NodeFilter(all_listed, not_yet(order, claims, why), FilterKind.QUEUED)
 
 
 def _figures(state: HwameiStorState, disk_class: str, wanted: str, at: int) -> str:

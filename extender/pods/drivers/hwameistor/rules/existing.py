@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator
 
-from extender.engine.plugins import Condition
-from extender.pods.claims import Claim
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Stage, rule
+from extender.pods.cluster.claims import Claim
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.records import MIGRATE_STATE, LocalVolume
 from extender.pods.drivers.hwameistor.state import HwameiStorState
-from extender.pods.plugin import Lookup
-from extender.pods.rules import Stage, rule
+from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.reasons import blocked, refusal
 from extender.pods.volumes.volume import ExistingVolume
 
 
-def _local_volumes(case: HwameiStorCase) -> Iterator[tuple[ExistingVolume, LocalVolume]]:
-    for existing in case.existing:
-        if found := case.lookup.find(case.state.volumes, existing.name):
+def _local_volumes(cycle: HwameiStorCycle) -> Iterator[tuple[ExistingVolume, LocalVolume]]:
+    for existing in cycle.existing:
+        if found := cycle.lookup.find(cycle.state.volumes, existing.name):
             yield existing, found
 
 
@@ -27,12 +27,12 @@ def _local_volumes(case: HwameiStorCase) -> Iterator[tuple[ExistingVolume, Local
     stage=Stage.NODE,
     at_bind=True,
 )
-def migration(case: HwameiStorCase) -> tuple[()]:
-    for existing, found in _local_volumes(case):
+def migration(cycle: HwameiStorCycle) -> tuple[()]:
+    for existing, found in _local_volumes(cycle):
         if found.migrating:
             why = f"its volume {existing.name} is migrating ({MIGRATE_STATE} is migrateStarted)"
             raise blocked(migration, existing.claim, why)
-        check_not_migrating(case.state, case.lookup, existing.claim, found.group)
+        check_not_migrating(cycle.state, cycle.lookup, existing.claim, found.group)
     return ()
 
 
@@ -51,17 +51,17 @@ def check_not_migrating(state: HwameiStorState, lookup: Lookup, claim: Claim, gr
     stage=Stage.NODE,
     at_bind=True,
 )
-def volume(case: HwameiStorCase) -> tuple[()]:
-    for each in case.existing:
-        if not (found := case.lookup.find(case.state.volumes, each.name)):
+def volume(cycle: HwameiStorCycle) -> tuple[()]:
+    for each in cycle.existing:
+        if not (found := cycle.lookup.find(cycle.state.volumes, each.name)):
             raise blocked(volume, each.claim, f"its LocalVolume {each.name} does not exist")
         if not found.replica_nodes and not found.dataset:
             raise blocked(volume, each.claim, f"its volume {each.name} has not been placed yet")
-    for new in case.new:
-        if (earlier := case.lookup.find(case.state.volumes, new.name)) and earlier.doomed:
+    for new in cycle.new:
+        if (earlier := cycle.lookup.find(cycle.state.volumes, new.name)) and earlier.deleting:
             raise blocked(volume, new.claim, f"its earlier LocalVolume {new.name} is being deleted")
-    for each in case.existing_disks:
-        disk = case.lookup.find(case.state.disk_volumes, each.name)
+    for each in cycle.existing_disks:
+        disk = cycle.lookup.find(cycle.state.disk_volumes, each.name)
         if not disk or not disk.nodes:
             why = f"its LocalDiskVolume {each.name} does not exist, or names no node"
             raise blocked(volume, each.claim, why)
@@ -76,12 +76,12 @@ def volume(case: HwameiStorCase) -> tuple[()]:
     stage=Stage.DATA,
     at_bind=True,
 )
-def incomplete_replica(case: HwameiStorCase) -> Iterator[Condition]:
-    for existing, found in _local_volumes(case):
+def incomplete_replica(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for existing, found in _local_volumes(cycle):
         if found.has_unfinished_copy:
-            doubtful = case.index.only(set(found.replica_nodes) - {found.original_node})
+            doubtful = cycle.index.only(set(found.replica_nodes) - {found.original_node})
             why = "a migration did not finish, so the replica of its volume there may be incomplete"
-            yield Condition(~doubtful, refusal(incomplete_replica, existing.claim, why))
+            yield NodeFilter(~doubtful, refusal(incomplete_replica, existing.claim, why))
 
 
 @rule(
@@ -92,12 +92,12 @@ def incomplete_replica(case: HwameiStorCase) -> Iterator[Condition]:
     stage=Stage.DATA,
     at_bind=True,
 )
-def attached(case: HwameiStorCase) -> Iterator[Condition]:
-    for existing, found in _local_volumes(case):
+def attached(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for existing, found in _local_volumes(cycle):
         if found.published_node and not found.dataset:
             why = "its volume is still attached (published) to another node"
-            published = case.index.only([found.published_node])
-            yield Condition(published, refusal(attached, existing.claim, why))
+            published = cycle.index.only([found.published_node])
+            yield NodeFilter(published, refusal(attached, existing.claim, why))
 
 
 @rule(
@@ -108,29 +108,29 @@ def attached(case: HwameiStorCase) -> Iterator[Condition]:
     stage=Stage.DATA,
     at_bind=True,
 )
-def replica_state(case: HwameiStorCase) -> Iterator[Condition]:
-    for existing, found in _local_volumes(case):
+def replica_state(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for existing, found in _local_volumes(cycle):
         if found.dataset:
             continue
-        replicas = case.lookup.all(case.state.replicas_by_volume, existing.name)
-        unreadable = _unreadable_replicas(case, existing.name)
+        replicas = cycle.lookup.all(cycle.state.replicas_by_volume, existing.name)
+        unreadable = _unreadable_replicas(cycle, existing.name)
         lagging = {key: each.node for key, each in replicas.items() if not each.attachable}
         for key in lagging:  # So that bind reads it afresh before it refuses.
-            case.lookup.find(case.state.replicas, key)
+            cycle.lookup.find(cycle.state.replicas, key)
         if lagging:
             why = "the replica of its volume there is not Ready and synced"
-            nodes = case.index.only(lagging.values())
-            yield Condition(~nodes, refusal(replica_state, existing.claim, why))
+            nodes = cycle.index.only(lagging.values())
+            yield NodeFilter(~nodes, refusal(replica_state, existing.claim, why))
         # A migration or a conversion names the new node before its agent creates the replica.
         if unreadable or (replicas and not found.all_replicas_ready):
             why = "the LocalVolumeReplica of its volume there is missing or cannot be read"
-            nodes = case.index.only(each.node for each in replicas.values())
-            yield Condition(nodes, refusal(replica_state, existing.claim, why))
+            nodes = cycle.index.only(each.node for each in replicas.values())
+            yield NodeFilter(nodes, refusal(replica_state, existing.claim, why))
 
 
-def _unreadable_replicas(case: HwameiStorCase, volume_name: str) -> bool:
+def _unreadable_replicas(cycle: HwameiStorCycle, volume_name: str) -> bool:
     """Whether the volume has any. A replica's name is its volume's, with a suffix."""
-    store = case.state.replicas
+    store = cycle.state.replicas
     keys = [key for key in store.unreadable if key.startswith(f"{volume_name}-")]
-    case.common.wake_on(*((store.resource.kind, key) for key in keys))
+    cycle.common.wake_on(*((store.resource.kind, key) for key in keys))
     return bool(keys)

@@ -2,23 +2,23 @@
 
 from collections.abc import Iterator
 
-from extender.engine.plugins import Condition
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
+from extender.engine.plugins import NodeFilter
+from extender.engine.rules import Stage, rule
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.pools import LvmPool, lvm_pool
-from extender.pods.plugin import UNREADABLE
-from extender.pods.rules import Stage, rule
+from extender.pods.framework.plugin import UNREADABLE
 from extender.pods.volumes.reasons import refusal
 from extender.pods.volumes.rules.room import claims_by_pool, pool
 from extender.pods.volumes.storage import NODE_STATES
 
 
 @UNREADABLE.checked_by(Stage.NODE)
-def readable(case: HwameiStorCase) -> Iterator[Condition]:
-    for store, volumes in ((case.state.nodes, case.lvm), (case.state.disk_nodes, case.raw)):
+def readable(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for store, volumes in ((cycle.state.nodes, cycle.lvm), (cycle.state.disk_nodes, cycle.raw)):
         if volumes and store.unreadable:
             why = f"the {store.resource.kind} cannot be read; the extender's log has the cause"
             reason = refusal(UNREADABLE, [each.claim for each in volumes], why)
-            yield Condition(~case.index.only(store.unreadable), reason)
+            yield NodeFilter(~cycle.index.only(store.unreadable), reason)
 
 
 @rule(
@@ -29,34 +29,34 @@ def readable(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="start HwameiStor's agent on the node",
     stage=Stage.NODE,
 )
-def node(case: HwameiStorCase) -> Iterator[Condition]:
-    state = case.state
-    case.common.wake_on(NODE_STATES)
-    if claims := [each.claim for each in case.lvm]:
-        yield Condition(state.present.values, refusal(node, claims, "no LocalStorageNode"))
+def node(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    state = cycle.state
+    cycle.common.wake_on(NODE_STATES)
+    if claims := [each.claim for each in cycle.lvm]:
+        yield NodeFilter(state.present.values, refusal(node, claims, "no LocalStorageNode"))
         why = "the LocalStorageNode is Offline"
-        yield Condition(~state.offline.values, refusal(node, claims, why))
-    if claims := [each.claim for each in case.raw]:
-        yield Condition(state.disks_ready.values, refusal(node, claims, "no Ready LocalDiskNode"))
+        yield NodeFilter(~state.offline.values, refusal(node, claims, why))
+    if claims := [each.claim for each in cycle.raw]:
+        yield NodeFilter(state.disks_ready.values, refusal(node, claims, "no Ready LocalDiskNode"))
 
 
 @node.checked_by(Stage.DATA)
-def ready(case: HwameiStorCase) -> Iterator[Condition]:
-    if claims := [each.claim for each in case.new]:
+def ready(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    if claims := [each.claim for each in cycle.new]:
         why = "the LocalStorageNode is not Ready"
-        yield Condition(case.state.ready.values, refusal(node, claims, why))
+        yield NodeFilter(cycle.state.ready.values, refusal(node, claims, why))
 
 
 @pool.checked_by(Stage.DATA)
-def thin_pool(case: HwameiStorCase) -> Iterator[Condition]:
-    limits = case.common.storage.largest_volume
-    for kind, claims in claims_by_pool(case.common):
+def thin_pool(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    limits = cycle.common.storage.largest_volume
+    for kind, claims in claims_by_pool(cycle.common):
         if isinstance(kind, LvmPool) and kind.thin:
             thick = lvm_pool(kind.name, False)
             why = f"no {thick.label} pool"
-            yield Condition(limits[thick.resource].values > 0, refusal(pool, claims, why))
+            yield NodeFilter(limits[thick.resource].values > 0, refusal(pool, claims, why))
             why = f"no {kind.label} pool with a size and a readable overProvisionRatio and usage"
-            yield Condition(limits[kind.resource].values > 0, refusal(pool, claims, why))
+            yield NodeFilter(limits[kind.resource].values > 0, refusal(pool, claims, why))
 
 
 @rule(
@@ -66,13 +66,13 @@ def thin_pool(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="extend the thin pool with a ThinPoolClaim, or delete thin volumes or snapshots",
     stage=Stage.DATA,
 )
-def thin_pool_full(case: HwameiStorCase) -> Iterator[Condition]:
-    for kind, claims in claims_by_pool(case.common):
+def thin_pool_full(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for kind, claims in claims_by_pool(cycle.common):
         if isinstance(kind, LvmPool) and kind.thin:
             # Earlier rules have refused the nodes that lack the pool or are not Ready.
-            usable = case.common.storage.ready[kind.resource].values
+            usable = cycle.common.storage.ready[kind.resource].values
             why = f"the {kind.label} pool is physically full, so writes would fail"
-            yield Condition(usable, refusal(thin_pool_full, claims, why))
+            yield NodeFilter(usable, refusal(thin_pool_full, claims, why))
 
 
 @rule(
@@ -82,9 +82,9 @@ def thin_pool_full(case: HwameiStorCase) -> Iterator[Condition]:
     remedy="delete volumes or snapshots",
     stage=Stage.ROOM,
 )
-def volume_count(case: HwameiStorCase) -> Iterator[Condition]:
-    for kind, claims in claims_by_pool(case.common):
-        if isinstance(kind, LvmPool) and (capacity := case.common.capacity):
+def volume_count(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for kind, claims in claims_by_pool(cycle.common):
+        if isinstance(kind, LvmPool) and (capacity := cycle.common.capacity):
             slots = capacity.rooms[kind.slots]
             why = f"the {lvm_pool(kind.name, False).label} pool has reached its volume count limit"
-            yield Condition(slots.fits(slots.after_charges), refusal(volume_count, claims, why))
+            yield NodeFilter(slots.fits(slots.after_assumed), refusal(volume_count, claims, why))

@@ -5,25 +5,24 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from extender.engine.nodes import Mask, some
-from extender.engine.plugins import Condition
-from extender.pods.affinity import AffinityAndTolerations
-from extender.pods.claims import Claim
+from extender.engine.plugins import FilterKind, NodeFilter
+from extender.engine.rules import Blocked, Stage, rule
+from extender.pods.cluster.affinity import AffinityAndTolerations
+from extender.pods.cluster.claims import Claim
+from extender.pods.cluster.interning import NOTHING
 from extender.pods.drivers.hwameistor import claim_annotations
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.controller import spend_on
-from extender.pods.plugin import Blocked
-from extender.pods.rules import Stage, rule
-from extender.pods.sharing import NOTHING
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
 from extender.pods.volumes.reasons import blocked, not_yet, refusal
 from extender.pods.volumes.rules.room import held
 
 
-def wanted_on(claim: Claim, case: HwameiStorCase) -> AffinityAndTolerations:
+def wanted_on(claim: Claim, cycle: HwameiStorCycle) -> AffinityAndTolerations:
     """What the claim must say before it is provisioned for this pod. Raises Blocked."""
     has = claim_annotations.read(claim)
-    spend_on(has, case.common.work)
-    return has if claim.selected_node else case.common.pod.affinity.over(has)
+    spend_on(has, cycle.common.work)
+    return has if claim.selected_node else cycle.common.pod.affinity.over(has)
 
 
 def annotate(
@@ -44,18 +43,18 @@ def malformed(claims: Sequence[Claim], error: ValueError) -> Blocked:
 
 def controller_refusals(
     claims: Sequence[Claim], replicas: int, accepted: Mask, with_room: Mask
-) -> Iterator[Condition]:
+) -> Iterator[NodeFilter]:
     cause = (
         "by its own reading of the pod's affinity and tolerations; "
         f"to have it ignore them, annotate the claim {claim_annotations.SKIP}=true"
     )
     why = f"HwameiStor's storage controller would not put a replica there, {cause}"
-    yield Condition(accepted, refusal(controller, claims, why))
+    yield NodeFilter(accepted, refusal(controller, claims, why))
     enough = np.count_nonzero(with_room & accepted) >= replicas
     why = (
         f"HwameiStor's storage controller would find too few nodes for {replicas} replicas, {cause}"
     )
-    yield Condition(accepted & enough, refusal(controller, claims, why))
+    yield NodeFilter(accepted & enough, refusal(controller, claims, why))
 
 
 @rule(
@@ -64,18 +63,18 @@ def controller_refusals(
     waits_for="the extender to write them",
     remedy="nothing, unless the reason says that the write failed",
 )
-def annotations(case: HwameiStorCase) -> Iterator[Condition]:
-    for volume in case.unsteered:
+def annotations(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    for volume in cycle.unsteered:
         claim = volume.claim
         if claim.selected_node or claim_annotations.are_skipped(claim):
             continue
         # Another pod with the claim has passed, and the write would fail its cycle.
-        if case.common.reservations.is_answered_for_others(volume.name, case.common.pod):
+        if cycle.common.reservations.is_answered_for_others(volume.name, cycle.common.pod):
             continue
-        if claim_annotations.changes(claim, wanted := wanted_on(claim, case)):
-            case.common.prepare().edits.append(annotate(claim, wanted))
+        if claim_annotations.changes(claim, wanted := wanted_on(claim, cycle)):
+            cycle.common.prepare().edits.append(annotate(claim, wanted))
             why = "the extender is writing the pod's affinity and tolerations to the claim"
-            yield case.common.until_prepared(annotations, [claim], why)
+            yield cycle.common.until_prepared(annotations, [claim], why)
 
 
 @rule(
@@ -84,37 +83,37 @@ def annotations(case: HwameiStorCase) -> Iterator[Condition]:
     waits_for="nodes that the storage controller accepts",
     remedy="spell out the pod's tolerations and affinity, or opt the claim out",
 )
-def controller(case: HwameiStorCase) -> Iterator[Condition]:
-    common = case.common
-    for volume in case.unsteered:
+def controller(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    common = cycle.common
+    for volume in cycle.unsteered:
         claim = volume.claim
         if claim_annotations.are_skipped(claim) or not common.capacity:
             continue
         try:
-            wanted = wanted_on(claim, case)
-            accepted = case.controller.accepts(wanted, common.pod.namespace, common.work)
+            wanted = wanted_on(claim, cycle)
+            accepted = cycle.controller.accepts(wanted, common.pod.namespace, common.work)
         except ValueError as error:
             raise malformed([claim], error) from error
-        case.accepted[volume.name] = accepted
+        cycle.accepted[volume.name] = accepted
         yield from controller_refusals(
-            [claim], volume.replicas, accepted, common.capacity.after_charges
+            [claim], volume.replicas, accepted, common.capacity.after_assumed
         )
 
 
 @held.checked_by(Stage.LAST)
-def peers_are_safe(case: HwameiStorCase) -> Iterator[Condition]:
+def peers_are_safe(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     """The controller would overfill a node whose room we have promised away."""
-    common, capacity = case.common, case.common.capacity
-    if not case.unsteered or not capacity:
+    common, capacity = cycle.common, cycle.common.capacity
+    if not cycle.unsteered or not capacity:
         return
     # An older charge is stuck, and must not stop every replicated claim.
     since = common.context.clock() - common.context.options.hold_timeout
-    stuck = ~capacity.after_charges & ~common.storage.ledger.charged_since(since)
-    promised = capacity.by_status & ~capacity.after_holds & ~stuck
-    for volume in case.unsteered:
-        exposed = some(promised & case.accepted.get(volume.name, promised))
+    stuck = ~capacity.after_assumed & ~common.storage.ledger.charged_since(since)
+    promised = capacity.by_status & ~capacity.after_tentative & ~stuck
+    for volume in cycle.unsteered:
+        exposed = some(promised & cycle.accepted.get(volume.name, promised))
         # No signal tells of a charge that has grown old.
-        common.assessment.retry_on_timer |= exposed and some(capacity.after_charges)
+        common.result.retry_on_timer |= exposed and some(capacity.after_assumed)
         why = "a replica could be put where the room is held for other claims"
         reason = not_yet(held, volume.claim, why)
-        yield Condition(common.everywhere(not exposed), reason, provisional=True, queues=True)
+        yield NodeFilter(common.everywhere(not exposed), reason, FilterKind.QUEUED)

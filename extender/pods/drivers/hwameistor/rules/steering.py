@@ -10,12 +10,13 @@ import numpy as np
 
 from extender.engine.ledger import settled
 from extender.engine.nodes import Mask, some
-from extender.engine.plugins import Condition
-from extender.pods.affinity import AffinityAndTolerations
-from extender.pods.claims import Claim
+from extender.engine.plugins import FilterKind, NodeFilter
+from extender.engine.rules import Stage
+from extender.pods.cluster.affinity import AffinityAndTolerations
+from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import claim_annotations
-from extender.pods.drivers.hwameistor.case import HwameiStorCase
 from extender.pods.drivers.hwameistor.controller import ControllerView
+from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.rules.replicas import (
     annotate,
     annotations,
@@ -24,77 +25,76 @@ from extender.pods.drivers.hwameistor.rules.replicas import (
     malformed,
     wanted_on,
 )
-from extender.pods.rules import Stage
+from extender.pods.volumes.claim_patches import ReplicaPlacement
 from extender.pods.volumes.claim_writer import Edit
-from extender.pods.volumes.preparation import Steering
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules.room import held
 
 
 @annotations.checked_by(Stage.LAST)
-def steering(case: HwameiStorCase) -> Iterator[Condition]:
-    common, capacity = case.common, case.common.capacity
-    if not case.steered or not capacity:
+def steering(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+    common, capacity = cycle.common, cycle.common.capacity
+    if not cycle.steered or not capacity:
         return
-    claims = [each.claim for each in case.steered]
-    real = {claim.key: wanted_on(claim, case) for claim in claims}
-    count = max(each.replicas for each in case.steered)
-    fixed, origin = _fixed(case, count)
-    count, is_fixed = max(count, len(fixed)), case.index.only(fixed)
+    claims = [each.claim for each in cycle.steered]
+    real = {claim.key: wanted_on(claim, cycle) for claim in claims}
+    count = max(each.replicas for each in cycle.steered)
+    fixed, origin = _fixed(cycle, count)
+    count, is_fixed = max(count, len(fixed)), cycle.index.only(fixed)
     try:
-        tolerated, eligible = _eligible(case, set(real.values()))
+        tolerated, eligible = _eligible(cycle, set(real.values()))
     except ValueError as error:
         raise malformed(claims, error) from error
 
     if some(is_fixed & ~tolerated):
         why = f"a node of {origin} has a taint that the storage controller finds untolerated"
-        yield Condition(case.index.nowhere(), refusal(controller, claims, why))
-    elif np.count_nonzero(is_fixed & capacity.after_charges) < len(fixed):
+        yield NodeFilter(cycle.index.nowhere(), refusal(controller, claims, why))
+    elif np.count_nonzero(is_fixed & capacity.after_assumed) < len(fixed):
         why = f"a node of {origin} has no room for a replica"
-        yield Condition(case.index.nowhere(), refusal(controller, claims, why))
+        yield NodeFilter(cycle.index.nowhere(), refusal(controller, claims, why))
     eligible |= is_fixed
-    yield from controller_refusals(claims, count, eligible, capacity.after_charges)
+    yield from controller_refusals(claims, count, eligible, capacity.after_assumed)
 
-    free = eligible & capacity.after_holds
+    free = eligible & capacity.after_tentative
     enough = np.count_nonzero(free) >= count and not some(is_fixed & ~free)
     why = "the room for its other replicas is held for other claims that are being placed"
-    yield Condition(common.everywhere(enough), not_yet(held, claims, why), provisional=True)
+    yield NodeFilter(common.everywhere(enough), not_yet(held, claims, why), FilterKind.PROVISIONAL)
 
-    preparation, chosen = common.prepare(), case.steered[0].targets
-    is_chosen = case.index.only(chosen)
-    if _another_pod_holds(case):
+    preparation, chosen = common.prepare(), cycle.steered[0].targets
+    is_chosen = cycle.index.only(chosen)
+    if _another_pod_holds(cycle):
         preparation.gives_way = True
         real, free = (
             {claim.key: claim_annotations.read(claim) for claim in claims},
-            capacity.after_holds,
+            capacity.after_tentative,
         )
-    hostnames = case.controller.hostnames(chosen)
+    hostnames = cycle.controller.hostnames(chosen)
     written = not any(claim_annotations.changes(c, real[c.key], hostnames) for c in claims)
     if not written or np.count_nonzero(is_chosen & free) != count or some(is_fixed & ~is_chosen):
         chosen = ()
-    edits = partial(_edits, case.controller, claims, real)
-    preparation.steering = Steering(case.steered, count, fixed, free, chosen, edits)
+    edits = partial(_edits, cycle.controller, claims, real)
+    preparation.steering = ReplicaPlacement(cycle.steered, count, fixed, free, chosen, edits)
     why = "the extender is choosing its replicas' nodes, and writing them to the claim"
     yield common.until_prepared(annotations, claims, why, ready=chosen)
 
 
-def _fixed(case: HwameiStorCase, count: int) -> tuple[Sequence[str], str]:
+def _fixed(cycle: HwameiStorCycle, count: int) -> tuple[Sequence[str], str]:
     """The nodes that the pod's other volumes have settled, and in words which those are."""
-    if case.groups and any(each in case.joining for each in case.steered):
-        return case.groups[0].nodes[:count], f"LocalVolumeGroup {case.groups[0].name}"
-    for each in case.joining:
+    if cycle.groups and any(each in cycle.joining for each in cycle.steered):
+        return cycle.groups[0].nodes[:count], f"LocalVolumeGroup {cycle.groups[0].name}"
+    for each in cycle.joining:
         if each.claim.selected_node and each.targets:
             return each.targets, f"claim {each.claim.name}"
     return (), ""
 
 
-def _eligible(case: HwameiStorCase, all_texts: set[AffinityAndTolerations]) -> tuple[Mask, Mask]:
+def _eligible(cycle: HwameiStorCycle, all_texts: set[AffinityAndTolerations]) -> tuple[Mask, Mask]:
     """The nodes whose taints the controller allows, and those of them that suit the pod too."""
-    common, view = case.common, case.controller
+    common, view = cycle.common, cycle.controller
     # Once a claim has its node no other is offered, which must not undo the choice.
-    vouched_for = common.offered | case.index.only(case.steered[0].targets)
+    vouched_for = common.offered | cycle.index.only(cycle.steered[0].targets)
     tolerated, suitable = (
-        case.index.known(),
+        cycle.index.known(),
         view.nameable.values & (common.offered | ~view.cordoned.values),
     )
     for texts in all_texts:
@@ -104,11 +104,11 @@ def _eligible(case: HwameiStorCase, all_texts: set[AffinityAndTolerations]) -> t
     return tolerated, tolerated & suitable
 
 
-def _another_pod_holds(case: HwameiStorCase) -> bool:
+def _another_pod_holds(cycle: HwameiStorCycle) -> bool:
     """Pods that share a claim must not overwrite each other's choice for ever."""
-    reservations, pod = case.common.reservations, case.common.pod
-    shared = [v.name for v in case.steered if reservations.is_answered_for_others(v.name, pod)]
-    case.common.wake_on(*map(settled, shared))
+    reservations, pod = cycle.common.reservations, cycle.common.pod
+    shared = [v.name for v in cycle.steered if reservations.is_answered_for_others(v.name, pod)]
+    cycle.common.wake_on(*map(settled, shared))
     return bool(shared)
 
 

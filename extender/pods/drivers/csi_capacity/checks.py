@@ -1,0 +1,64 @@
+"""What doctor checks of the drivers that publish their capacity."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+
+from extender.engine.messages import some_of
+from extender.engine.spelling import suggestion
+from extender.pods.drivers.csi_capacity import quirks
+from extender.pods.drivers.csi_capacity.records import CSI_DRIVERS, FIGURES
+from extender.pods.drivers.csi_capacity.state import CsiCapacityState
+from extender.pods.framework.findings import Finding, kubectl
+
+
+async def capacity(state: CsiCapacityState) -> AsyncIterator[Finding]:
+    for name, publishes in sorted(state.csi_drivers.items()):
+        if quirks.habits_of(name).local and not publishes and name not in state.ignored:
+            message = (
+                f"{name} does not publish its capacity, so no room is reserved for its claims. "
+                "Turn on storage capacity tracking in its chart"
+            )
+            yield Finding(message, kubectl("get", CSI_DRIVERS.plural, name), "warning")
+    for name in sorted(state.pools):
+        if not state.figures_by_class[name]:
+            message = f"no {FIGURES.kind} names StorageClass {name}, so its claims fit no node"
+            yield Finding(message, kubectl("get", FIGURES.plural, "-A"), "warning")
+
+
+async def shared_pools(state: CsiCapacityState) -> AsyncIterator[Finding]:
+    for name in (each for group in state.storage.context.options.shared_pools for each in group):
+        if name not in state.pools:
+            hint = suggestion(name, state.pools)
+            message = f"sharedPools names {name}, which is no StorageClass with published capacity"
+            yield Finding(message + hint, kubectl("get", "storageclasses"), "warning")
+    alike = defaultdict(list)
+    for name, pools in sorted(state.pools.items()):
+        storage_class = pools.classes[name]
+        pool = quirks.pool_of(storage_class)
+        if pool is not None and not quirks.is_thin(storage_class):
+            alike[storage_class.provisioner, pool].append(name)
+    for names in alike.values():
+        if len({state.pools[name] for name in names}) > 1:
+            message = (
+                f"StorageClasses {some_of(names)} name the same pool, but are counted apart, "
+                "so together they can overfill it"
+            )
+            yield Finding(message, f"extender serve --shared-pools {'+'.join(names)}", "warning")
+
+
+async def stray_pods(state: CsiCapacityState) -> AsyncIterator[Finding]:
+    """Their volumes end up in the right place, but were placed without holds."""
+    context = state.storage.context
+    strays = defaultdict(list)
+    for pod in context.pods:
+        if pod.live and pod.scheduler not in context.options.scheduler_names:
+            claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
+            if any(claim.storage_class in state.pools for claim in claims):
+                strays[pod.scheduler].append(pod.key)
+    for scheduler, keys in sorted(strays.items()):
+        message = (
+            f"no room was reserved for the claims of {some_of(sorted(keys))}, which {scheduler} "
+            f"places. Set schedulerName: {min(context.options.scheduler_names)} in their templates"
+        )
+        selector = f"--field-selector=spec.schedulerName={scheduler}"
+        yield Finding(message, kubectl("get", "pods", "-A", selector), "warning")

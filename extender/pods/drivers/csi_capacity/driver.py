@@ -1,0 +1,51 @@
+"""The drivers that publish their capacity, behind the driver interface."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Any
+
+from extender.pods.cluster.claims import Claim
+from extender.pods.drivers.csi_capacity import checks, quirks, sources
+from extender.pods.drivers.csi_capacity.rules import RULES, CsiCapacityCycle
+from extender.pods.drivers.csi_capacity.state import CsiCapacityState
+from extender.pods.framework.findings import Finding
+from extender.pods.framework.plugin import Lookup
+from extender.pods.volumes.cycle_state import CycleState
+from extender.pods.volumes.driver import Driver
+from extender.pods.volumes.records import StorageClass
+from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume
+
+
+class CsiCapacity(Driver[CsiCapacityCycle]):
+    rules = RULES
+    generic = True
+
+    def __init__(self, storage: Storage) -> None:
+        self.state = CsiCapacityState(storage)
+
+    def owns(self, provisioner: str) -> bool:
+        return provisioner in self.state.provisioners
+
+    def takes(self, name: str) -> bool:
+        return name in self.state.pools
+
+    def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
+        size = quirks.size_for(claim, storage_class)
+        taken = 0 if quirks.is_thin(storage_class) else min(size, LARGEST_FIGURE + 1)
+        return NewVolume(claim, self.state.pools[claim.storage_class].kind, taken)
+
+    def follow_source(self, volume: NewVolume, lookup: Lookup) -> NewVolume:
+        return sources.follow_source(volume, self.state, lookup) if volume.claim.source else volume
+
+    def cycle(self, cycle: CycleState) -> CsiCapacityCycle:
+        return CsiCapacityCycle(cycle, self.state)
+
+    def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
+        return {
+            "published capacity": checks.capacity(self.state),
+            "shared pools": checks.shared_pools(self.state),
+            "pods on the default scheduler": checks.stray_pods(self.state),
+        }
+
+    def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:
+        self.state.begin(lambda name: any(each.owns(name) for each in ahead), trusting=inspecting)

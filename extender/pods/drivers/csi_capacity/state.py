@@ -1,0 +1,141 @@
+"""Which classes are this driver's, and the pools behind them."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import TypeVar
+
+from extender.kube.fields import Fields
+from extender.kube.indexes import Index
+from extender.kube.resources import Resource
+from extender.kube.store import Store
+from extender.pods.cluster.nodes import Node
+from extender.pods.drivers.csi_capacity import records
+from extender.pods.drivers.csi_capacity.pools import Pools
+from extender.pods.drivers.csi_capacity.quirks import habits_of
+from extender.pods.drivers.csi_capacity.records import CSI_DRIVERS, FIGURES, StorageCapacity
+from extender.pods.volumes.records import PersistentVolume, StorageClass
+from extender.pods.volumes.storage import Storage
+
+T = TypeVar("T")
+
+SECONDS_PER_WRITE = 1.0
+"""external-provisioner's default rate for the figures of one driver."""
+SETTLE_INTERVAL = 0.5
+
+
+class CsiCapacityState:
+    def __init__(self, storage: Storage) -> None:
+        self.storage = storage
+        self._context = context = storage.context
+        self.ignored = context.options.ignored_drivers
+        # With the driver off, nothing is asked of the API server.
+        watch = context.cache.watch if "*" not in self.ignored else self._unwatched
+        self.csi_drivers = watch(CSI_DRIVERS, records.publishes_capacity)
+        self.figures = watch(FIGURES, records.read_figure)
+        self.figures_by_class = Index(self.figures, "class", lambda _, f: [f.storage_class])
+        self.volumes_by_handle = Index(
+            storage.persistent_volumes,
+            "handle",
+            lambda _, volume: [volume.handle] if habits_of(volume.driver).local else (),
+            context.signals.emit,
+        )
+        self.provisioners: set[str] = set()
+        self.pools: dict[str, Pools] = {}
+        """By class."""
+        self.belongs_to_another: Callable[[str], bool] | None = None
+        """Set once the caches are filled."""
+        self._trusting = False
+        context.deadlines.every(SETTLE_INTERVAL, self._settle)
+        self.csi_drivers.subscribe(lambda *_: self._review())
+        storage.classes.subscribe(lambda *_: self._review())
+        self.figures.subscribe(self._on_figure)
+        storage.persistent_volumes.subscribe(self._on_volume)
+        context.nodes.subscribe(self._on_node)
+
+    def begin(self, belongs_to_another: Callable[[str], bool], *, trusting: bool) -> None:
+        self.belongs_to_another, self._trusting = belongs_to_another, trusting
+        self._review()
+
+    def _settle(self) -> None:
+        """A figure waits its turn behind the driver's others."""
+        drivers = {each: each.classes[name].provisioner for name, each in self.pools.items()}
+        backlogs: Counter[str] = Counter()
+        for pools, driver in drivers.items():
+            backlogs[driver] += pools.backlog
+        for pools, driver in drivers.items():
+            pools.settle(self._context.options.capacity_lag + backlogs[driver] * SECONDS_PER_WRITE)
+
+    def _review(self) -> None:
+        if not self.belongs_to_another:
+            return
+        publishing = (name for name, publishes in self.csi_drivers.items() if publishes)
+        self.provisioners = {
+            name
+            for name in publishing
+            if not (name in self.ignored or self.belongs_to_another(name))
+        }
+        before, self.pools = self.pools, {}
+        groups = self._groups()
+        for pools in set(before.values()):
+            if pools.classes in groups:
+                groups.remove(pools.classes)
+                self.pools |= dict.fromkeys(pools.classes, pools)
+            else:
+                pools.close()
+        for classes in groups:
+            self._open(classes)
+        for name in {*before, *self.pools}:
+            if before.get(name) is not self.pools.get(name):
+                self.storage.reconsider(name)
+        self._settle()
+
+    def _groups(self) -> list[Mapping[str, StorageClass]]:
+        ours = {
+            name: each
+            for name, each in self.storage.classes.items()
+            if each.provisioner in self.provisioners and each.waits_for_pod
+        }
+        shared = self._context.options.shared_pools
+        groups = [{name: ours.pop(name) for name in names if name in ours} for names in shared]
+        return [*filter(None, groups), *({name: each} for name, each in ours.items())]
+
+    def _open(self, classes: Mapping[str, StorageClass]) -> None:
+        pools = Pools(self.storage, classes)
+        self.pools |= dict.fromkeys(classes, pools)
+        figures = {k: f for name in classes for k, f in self.figures_by_class[name].items()}
+        volumes = self.storage.persistent_volumes.items()
+        own = ((name, each) for name, each in volumes if self._pools_of(each) is pools)
+        pools.fill(figures, own, trusting=self._trusting)
+
+    def _pools_of(self, volume: PersistentVolume | None) -> Pools | None:
+        pools = self.pools.get(volume.storage_class) if volume else None
+        own = volume and pools and pools.classes[volume.storage_class].provisioner == volume.driver
+        return pools if own else None
+
+    def _on_figure(
+        self, key: str, old: StorageCapacity | None, new: StorageCapacity | None
+    ) -> None:
+        before, after = (each and self.pools.get(each.storage_class) for each in (old, new))
+        if before and before is not after:
+            before.figure_changed(key, old, None)
+        if after:
+            after.figure_changed(key, old if before is after else None, new)
+
+    def _on_volume(
+        self, name: str, old: PersistentVolume | None, new: PersistentVolume | None
+    ) -> None:
+        before, after = self._pools_of(old), self._pools_of(new)
+        if before and old and before is not after:
+            # One that only moves to another class keeps its space.
+            before.volume_changed(name, replace(old, retained=True) if new else old, None)
+        if after:
+            after.volume_changed(name, old, new)
+
+    def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
+        if not (old and new and old.labels == new.labels):
+            for pools in set(self.pools.values()):
+                pools.node_changed(name, new)
+
+    def _unwatched(self, resource: Resource, read: Callable[[Fields], T]) -> Store[T]:
+        return Store(resource, read, self._context.faults)

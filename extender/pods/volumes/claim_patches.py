@@ -1,0 +1,41 @@
+"""What must be written to a pod's claims before it may pass. A driver's rules fill this in.
+
+A write to a claim fails its pod's scheduling cycle, so these are made while the pod is held back.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from extender.engine.nodes import Mask
+from extender.pods.cluster.node_infos import NodePreferences
+from extender.pods.volumes.claim_writer import Edit
+from extender.pods.volumes.volume import NewVolume
+
+
+@dataclass(frozen=True, slots=True)
+class ReplicaPlacement:
+    """New volumes whose driver lets us choose their replicas' nodes. They all get the same."""
+
+    volumes: Sequence[NewVolume]
+    count: int
+    fixed: Sequence[str]
+    """They must be among the chosen."""
+    open: Mask
+    """Those that may be."""
+    chosen: Sequence[str]
+    """What the claims say already, if that is still good."""
+    edits: Callable[[Sequence[str]], list[Edit]]
+    """For a new choice."""
+
+
+@dataclass(slots=True)
+class ClaimPatches:
+    wishes: NodePreferences
+    edits: list[Edit] = field(default_factory=list)
+    steering: ReplicaPlacement | None = None
+    leads: list[NewVolume] = field(default_factory=list)
+    """We select their node ourselves, so that they are made before the pod's other volumes."""
+    awaits_leads: bool = False
+    """Earlier ones have yet to be made."""
+    gives_way: bool = False
+    """Another pod that shares a claim has chosen for it, and has its turn."""
