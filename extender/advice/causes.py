@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from extender.advice.simulation import Simulation
+from extender.pods.cluster.pod import Pod
+from extender.pods.scheduling.data_node_causes import ADVICE, plainly, why_not_beside_data
 from extender.pods.simulation.placement import Judgement
 
 
@@ -17,20 +19,30 @@ class Cause:
     """How much the nearest of them lacks, where that can be counted."""
     waits_for: str
     remedy: str
+    names_nodes: bool = False
+    """The reason is a whole sentence, with the nodes' names and what they lack."""
 
 
-def plainly(reason: str) -> str:
-    """Without what kube-scheduler's count of nodes would go in front of."""
-    return (
-        reason.removeprefix("node(s) refused")
-        .lstrip(": ")
-        .removeprefix("by ")
-        .removeprefix("node(s) ")
-    )
+def causes_of(judgement: Judgement, simulation: Simulation, pod: Pod | None = None) -> list[Cause]:
+    """The cause that is most worth mending comes first.
+
+    Given the pod, that is what is wrong on the nodes that have its data. Otherwise it is the cause
+    of the nodes that passed the most filters.
+    """
+    on_data_nodes = data_node_cause(pod, judgement, simulation) if pod else None
+    return [*filter(None, [on_data_nodes]), *_by_filter(judgement, simulation)]
 
 
-def causes_of(judgement: Judgement, simulation: Simulation) -> list[Cause]:
-    """First that of the nodes which came furthest, since mending it is likeliest to be enough."""
+def data_node_cause(pod: Pod, judgement: Judgement, simulation: Simulation) -> Cause | None:
+    """None unless the pod is tied to some nodes by its volumes, and can run on none of them."""
+    volumes = simulation.service.volumes
+    if not (found := why_not_beside_data(pod, volumes, lambda _: judgement.decision)):
+        return None
+    waits_for, remedy = ADVICE.get(found.rule) or simulation.advice[found.rule]
+    return Cause(found.rule, found.message, found.nodes, found.missing, waits_for, remedy, True)
+
+
+def _by_filter(judgement: Judgement, simulation: Simulation) -> list[Cause]:
     causes = []
     for node_filter, refused in judgement.decision.failures():
         missing, (positions,) = "", refused.nonzero()
@@ -47,6 +59,8 @@ def causes_of(judgement: Judgement, simulation: Simulation) -> list[Cause]:
 
 def in_words(causes: list[Cause]) -> str:
     def line(cause: Cause) -> str:
+        if cause.names_nodes:
+            return cause.reason
         short = f"; short by {cause.missing}" if cause.missing else ""
         return f"{cause.nodes} node{'s' * (cause.nodes != 1)}: {cause.reason}{short}"
 

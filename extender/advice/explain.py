@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from extender.advice.causes import plainly
+from extender.advice.causes import Cause, data_node_cause
 from extender.advice.fit import fit, judge_planned
 from extender.advice.manifests.workloads import Workload
 from extender.advice.simulation import Simulation
@@ -12,7 +12,9 @@ from extender.engine.verdicts import Verdict, verdicts_of
 from extender.errors import CommandError
 from extender.kube.indexes import name_of
 from extender.pods.cluster.pod import Pod
+from extender.pods.scheduling.data_node_causes import plainly
 from extender.pods.simulation.placement import Judgement
+from extender.pods.volumes.ties import common_nodes, ties_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -20,6 +22,8 @@ class Explanation:
     pod: str
     node: str
     can_run: bool
+    cause: Cause | None
+    """What is wrong on the nodes that have its data, if that is why it cannot run."""
     verdicts: list[Verdict]
     pinned_claims: list[dict[str, str]]
     notes: list[str]
@@ -77,4 +81,7 @@ def _explanation(pod: Pod, judgement: Judgement, simulation: Simulation) -> Expl
         {"message": c.message, "fix": c.fix} for c in reports.pinned_claims() if c.claim.key in own
     ]
     can_run = judgement.passes and not pinned
-    return Explanation(pod.key, pod.node, can_run, verdicts, pinned, list(judgement.notes))
+    if cause := data_node_cause(pod, judgement, simulation):
+        with_data = set(common_nodes(ties_of(pod, simulation.service.volumes)))
+        verdicts.sort(key=lambda each: with_data.isdisjoint(node.name for node in each.nodes))
+    return Explanation(pod.key, pod.node, can_run, cause, verdicts, pinned, list(judgement.notes))

@@ -36,7 +36,7 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
         simulation.inspection.progress.text = f"judging pod {number} of {len(pods)}"
         judgement = await simulation.judge_alone(pod)
         causes = [_pinned(pinned[use.key]) for use in pod.claims if use.key in pinned]
-        causes += [] if judgement.passes else causes_of(judgement, simulation)
+        causes += [] if judgement.passes else causes_of(judgement, simulation, pod)
         causes = causes or [_though_it_fits(pod, judgement, simulation)]
         found.append(Waiting(pod.key, causes[0].rule, causes))
     return found
@@ -46,10 +46,10 @@ def grouped(waiting: list[Waiting]) -> list[Group]:
     """The largest first."""
     by_cause = defaultdict(list)
     for each in waiting:
-        by_cause[each.cause].append(each)
+        by_cause[each.cause, each.causes[0].remedy].append(each)
     groups = [
-        Group(cause, pods[0].causes[0].waits_for, pods[0].causes[0].remedy, [p.pod for p in pods])
-        for cause, pods in by_cause.items()
+        Group(cause, pods[0].causes[0].waits_for, remedy, [each.pod for each in pods])
+        for (cause, remedy), pods in by_cause.items()
     ]
     return sorted(groups, key=lambda group: (-len(group.pods), group.cause))
 

@@ -30,9 +30,13 @@ def _show(explanations: list[Explanation]) -> None:
         where = f" (on {explanation.node})" if explanation.node else ""
         headline = f"Pod {explanation.pod}{where}: {tally(explanation.verdicts)}\n"
         say("\n" * bool(number) + headline, "bold green" if explanation.can_run else "bold red")
+        if cause := explanation.cause:
+            say(f"{cause.reason[0].upper()}{cause.reason[1:]}.", "bold")
+            say(f"Waits for {cause.waits_for}. To unblock it: {cause.remedy}.\n")
         show_verdicts(explanation.verdicts)
         for pinned in explanation.pinned_claims:
             say(f"\nThe {pinned['message']}. To free it:\n  {pinned['fix']}", "red")
-        show_advice(explanation.verdicts)
+        if not cause:
+            show_advice(explanation.verdicts)
         for note in explanation.notes:
             say(f"\nNote: {note}.", "yellow")

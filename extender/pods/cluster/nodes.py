@@ -36,6 +36,8 @@ class Node:
     soft_taints: tuple[Taint, ...] = ()
     """Those with the effect PreferNoSchedule."""
     allocatable: Amounts = field(default_factory=dict)
+    ready: bool = True
+    """False if its Ready condition is False or Unknown."""
 
 
 Judge = Callable[[str, Node], int]
@@ -57,4 +59,9 @@ def read_node(node: Fields) -> Node:
         spec.flag("unschedulable"),
         tuple(each for each in taints if each.effect == "PreferNoSchedule"),
         shared_amounts(allocatable),
+        ready=all(
+            each.text("status") == "True"
+            for each in status.children("conditions")
+            if each.text("type") == "Ready"
+        ),
     )

@@ -12,6 +12,7 @@ from extender.pods.framework.plugin import PodPlugin
 from extender.pods.policies import pending_releases
 from extender.pods.policies.plugin import PolicyPlugin
 from extender.pods.scheduling.binder import Binder
+from extender.pods.scheduling.data_node_events import DataNodeEvents
 from extender.pods.scheduling.leadership import Leadership
 from extender.pods.scheduling.pipeline import Pipeline
 from extender.pods.volumes.kept_nodes import KeptNodes
@@ -45,6 +46,7 @@ class PodService:
         self.plugins: list[PodPlugin] = [volumes, self.policies, KeptNodes(context)]
         self.pipeline: Pipeline = Pipeline(context, self.plugins, volumes.storage)
         self.binder = Binder(context, self.plugins)
+        self._data_node_events = DataNodeEvents(context, volumes, self.pipeline.decider)
         self._leadership = Leadership(context.cache, options.lease, options.host, self._review)
         self.access = AccessCheck(context.client, self.permissions)
         self._filled = False
@@ -130,6 +132,7 @@ class PodService:
         if context.acting and not was_acting:
             log.info("leading")
             context.cache.report_unreadable()
+            self._data_node_events.start()
             parts: list[PodPlugin | Pipeline] = [*self.plugins, self.pipeline]
             for part in parts:
                 with context.faults.shield(f"{type(part).__name__}'s start"):
