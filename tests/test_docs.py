@@ -58,7 +58,7 @@ def test_the_reference_has_every_metric(world):
 @pytest.mark.parametrize(
     ("heading", "pattern"),
     [
-        ("Annotations", r'\{ANNOTATION_PREFIX\}([-\w]+)"'),
+        ("Annotations", r'(?:\{ANNOTATION_PREFIX\}|_ANNOTATION = "scheduling.extender/)([-\w]+)"'),
         (
             "Events",
             r'(?:Notice\(|_warn\(|reason, message = |(?:STALL|RELEAS)ED = )[^"]*"([A-Z]\w+)"',

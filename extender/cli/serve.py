@@ -52,6 +52,7 @@ def options_of(settings: Settings) -> Options:
         ignored_drivers=frozenset(settings.ignored_drivers),
         shared_pools=settings.shared_pools,
         headroom=Headroom(*settings.headroom),
+        packing=settings.packing,
         capacity_lag=settings.capacity_lag,
     )
 

@@ -70,6 +70,7 @@ class Settings(BaseModel):
     headroom: ShareOrSize = setting(
         "0", "PERCENT|SIZE", "keep this much of every pool free of new volumes"
     )
+    packing: bool = setting(False, "BOOL", "prefer the fullest pool that fits, not the emptiest")
     hold_timeout: Duration = setting(
         "2m", "DURATION", "how long room is held for a claim that gets no node", gt=0
     )

@@ -8,6 +8,8 @@ from extender.kube.fields import Fields
 from extender.pods.cluster.interning import shared_amounts
 from extender.pods.cluster.resources import Amounts, read_amounts
 
+CAPACITY_ANNOTATION = "scheduling.extender/capacity"
+
 
 @dataclass(frozen=True, slots=True)
 class Taint:
@@ -36,6 +38,8 @@ class Node:
     soft_taints: tuple[Taint, ...] = ()
     """Those with the effect PreferNoSchedule."""
     allocatable: Amounts = field(default_factory=dict)
+    class_sizes: str = ""
+    """The annotation CAPACITY_ANNOTATION, as written."""
     ready: bool = True
     """False if its Ready condition is False or Unknown."""
 
@@ -59,6 +63,7 @@ def read_node(node: Fields) -> Node:
         spec.flag("unschedulable"),
         tuple(each for each in taints if each.effect == "PreferNoSchedule"),
         shared_amounts(allocatable),
+        node.child("metadata").child("annotations").text(CAPACITY_ANNOTATION),
         ready=all(
             each.text("status") == "True"
             for each in status.children("conditions")

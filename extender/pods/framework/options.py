@@ -59,3 +59,5 @@ class Options:
     """Groups of StorageClasses."""
     capacity_lag: float
     headroom: Headroom
+    packing: bool
+    """The fullest pool that fits ranks first, and not the emptiest."""

@@ -9,6 +9,7 @@ from extender.engine.signals import Clock
 from extender.kube.client import KubeClient
 from extender.pods.drivers.csi_capacity.driver import CsiCapacity
 from extender.pods.drivers.hwameistor.driver import HwameiStor
+from extender.pods.drivers.local_path.driver import LocalPath
 from extender.pods.framework.context import Context
 from extender.pods.framework.options import Options
 from extender.pods.scheduling.service import PodService
@@ -20,7 +21,7 @@ from extender.pods.volumes.storage import Storage
 
 DriverType = Callable[[Storage], Driver[Any]]
 
-DRIVERS: Sequence[DriverType] = [HwameiStor, CsiCapacity]
+DRIVERS: Sequence[DriverType] = [HwameiStor, CsiCapacity, LocalPath]
 """A claim goes to the first that owns its provisioner, and to a generic one last."""
 
 

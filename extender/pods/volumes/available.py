@@ -107,7 +107,9 @@ class Available:
         storage_class = storage.classes.get(claim.storage_class)
         for name in names:
             volume = storage.persistent_volumes.get(name)
-            if not volume or not storage_class or volume.driver != storage_class.provisioner:
+            if not volume or not storage_class:
+                continue
+            if storage.provisioner_of(volume) != storage_class.provisioner:
                 continue
             # Without node affinity, it is matched whichever node the pod gets.
             if not volume.topology or some(storage.within(volume.topology) & offered):

@@ -5,12 +5,13 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
-from extender.engine.nodes import Mask, Values, some
-from extender.engine.scores import share_left
+from extender.engine.nodes import Column, Mask, Scalar, Values, some
+from extender.engine.scores import WHOLE, share_left
 from extender.pods.cluster.claims import Claim
 from extender.pods.volumes.storage import Storage
-from extender.pods.volumes.volume import NewVolume, PoolKind
+from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume, PoolKind
 
 
 class Capacity:
@@ -28,7 +29,7 @@ class Capacity:
         self.within_limit: dict[PoolKind, Mask] = {}
         self.headroom: dict[str, Values] = {}
         """By resource. A volume that has its node already may use it."""
-        self._score_weights = storage.score_weights
+        self._storage = storage
         needs = {}
         masks: list[Mask] = []
         for volume in volumes:
@@ -70,17 +71,56 @@ class Capacity:
 
     @cached_property
     def scores(self) -> Values:
-        """The mean over pools of what would stay free, as a share of the most that any node has.
-
-        A hold counts again where it is likely to land, or a whole burst would have one best node.
-        """
-        rooms = [self.rooms[pool.resource] for pool in self.by_pool]
-        shares = [share_left((r.after_tentative - r.expected) >> 20, r.wanted >> 20) for r in rooms]
+        """The mean over pools of how empty each is, or with the setting `packing` how full."""
+        share = self._fullness if self._storage.context.options.packing else self._emptiness
+        shares = [share(pool.resource) for pool in self.by_pool]
         for at, pool in enumerate(self.by_pool):
-            if (weights := self._score_weights.get(pool.resource)) is not None:
+            if (weights := self._storage.score_weights.get(pool.resource)) is not None:
                 shares[at] = (shares[at] * weights.values).astype(np.int64)
         mean: Values = np.sum(shares, axis=0) // len(shares) if shares[1:] else shares[0]
         return mean
+
+    def at_best(self, resource: str) -> Values:
+        """The free bytes if every volume that may be counted twice is."""
+        free, doubts = self.rooms[resource].after_assumed, self._storage.in_doubt.get(resource)
+        return free + doubts.values if doubts else free
+
+    def _emptiness(self, resource: str) -> Values:
+        """What would stay free, as a share of the most that any node has.
+
+        A hold counts again where it is likely to land, or a whole burst would have one best node.
+        """
+        room = self.rooms[resource]
+        free = room.after_tentative - room.expected
+        if (unlimited := self._unlimited(resource)) is not None:
+            # Rank these as if all had one size, which leaves each of them room.
+            used = LARGEST_FIGURE - free
+            like_the_best = free[~unlimited].max(initial=0) + used[unlimited].min()
+            size = max(like_the_best, used[unlimited].max() + 2 * room.wanted.max())
+            free = np.where(unlimited, np.minimum(size - used, LARGEST_FIGURE), free)
+        return share_left(free >> 20, room.wanted >> 20)
+
+    def _fullness(self, resource: str) -> Values:
+        """The share of each pool that is taken, with each hold where it is likely to land."""
+        room = self.rooms[resource]
+        free, sizes = (
+            room.after_assumed - room.expected,
+            self._per_node(self._storage.sizes[resource]),
+        )
+        used = sizes - free
+        if (unlimited := self._unlimited(resource)) is not None:
+            used = np.where(unlimited, LARGEST_FIGURE - free, used)
+            sizes = np.where(unlimited, max(sizes.max(), used[unlimited].max()), sizes)
+        shares: Values = (np.clip(used / np.maximum(sizes, 1), 0, 1) * WHOLE).astype(np.int64)
+        return shares
+
+    def _unlimited(self, resource: str) -> Mask | None:
+        column = self._storage.unlimited.get(resource)
+        return nodes if column and some(nodes := self._per_node(column)) else None
+
+    def _per_node(self, column: Column[Scalar]) -> NDArray[Scalar]:
+        """Scores are asked for later, when more nodes may be known."""
+        return column.values[: len(self._suitable)]
 
     def _fits(self, resource: str, free: Values) -> Mask:
         kept = self.headroom.get(resource)

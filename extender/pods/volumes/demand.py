@@ -133,12 +133,13 @@ class Planner:
 
     def _add_existing(self, demand: Demand, claim: Claim, volume: str, lookup: Lookup) -> None:
         found = self._bound_volume(claim, volume, lookup)
-        if found and (driver := self.driver_for(found.driver)):
+        provisioner = self._storage.provisioner_of(found) if found else ""
+        if found and (driver := self.driver_for(provisioner)):
             _check_phase(claim)
-            if not found.handle:
+            if found.driver and not found.handle:
                 raise blocked(CLAIM, claim, f"PersistentVolume {volume} has no volumeHandle")
             demand.existing.append(
-                ExistingVolume(claim, found.handle, found.driver, found.topology)
+                ExistingVolume(claim, found.handle or volume, provisioner, found.topology)
             )
             demand.drivers.add(driver)
 

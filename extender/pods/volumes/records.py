@@ -48,6 +48,8 @@ class PersistentVolume:
     """Its space outlasts it."""
     available: AvailablePV | None
     """Read only while it is Available."""
+    node_name: str = ""
+    """The node that its affinity names by `matchFields`, which `topology` leaves out."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,11 +95,19 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
         created=metadata.moment("creationTimestamp"),
         retained=spec.text("persistentVolumeReclaimPolicy") != "Delete",
         available=_read_available(volume) if vacant else None,
+        node_name=_read_node_name(spec.child("nodeAffinity").child("required")),
     )
 
 
+def _read_node_name(required: Fields) -> str:
+    terms = required.children("nodeSelectorTerms")
+    fields = (each for term in terms for each in term.children("matchFields"))
+    names = [n for each in fields if each.text("operator") == "In" for n in each.texts("values")]
+    return names[0] if len(names) == 1 else ""
+
+
 def _read_affinity(required: Fields) -> Topology | None:
-    """matchFields is left out, as no driver writes it, so the result may admit more nodes."""
+    """matchFields is left out, so the result may admit more nodes."""
     criteria = required.children("nodeSelectorTerms")
     return _shared(read_topology(criteria)) if criteria else None
 

@@ -21,8 +21,6 @@ from extender.pods.volumes.storage import Storage
 
 
 class VolumeResult(PluginResult):
-    proportional = True
-
     def __init__(
         self,
         pod: Pod,
@@ -32,6 +30,7 @@ class VolumeResult(PluginResult):
         available: Available,
     ) -> None:
         super().__init__()
+        self.proportional = not storage.context.options.packing
         self._pod = pod
         self._storage = storage
         self._reservations = reservations

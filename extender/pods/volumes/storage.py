@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from extender.engine.ledger import Supply
+from extender.engine.ledger import Supply, more_room
 from extender.engine.nodes import Column, Mask, some
 from extender.kube import resources
 from extender.kube.indexes import Index
@@ -58,6 +58,13 @@ class Storage:
         """By a pool's resource; zero where a node lacks the pool."""
         self.ready: dict[str, Column[np.bool_]] = defaultdict(lambda: Column(index, np.bool_))
         self.headroom: dict[str, Column[np.int64]] = defaultdict(lambda: Column(index, np.int64))
+        self.sizes: dict[str, Column[np.int64]] = defaultdict(lambda: Column(index, np.int64))
+        """By a pool's resource: its `total`."""
+        self.in_doubt: dict[str, Column[np.int64]] = {}
+        self.unlimited: dict[str, Column[np.bool_]] = {}
+        """These two have a pool's resource only once some node's pool has set that field."""
+        self.non_csi_classes: set[str] = set()
+        """The StorageClasses whose `hostPath` and `local` PersistentVolumes a driver counts."""
         self.score_weights: dict[str, Column[np.float64]] = {}
         """By a pool's resource, if its driver scales the nodes' scores: a factor from 0 to 1."""
         self._pools: dict[str, dict[str, Mapping[PoolKind, Pool]]] = defaultdict(dict)
@@ -92,6 +99,7 @@ class Storage:
         for kind in {*earlier, *pools}:
             now = pools.get(kind)
             self.headroom[kind.resource].values[at] = self.headroom_of(kind, now)
+            self.sizes[kind.resource].values[at] = now.total if now else 0
             shape = (now.limit, now.state == READY) if now else (0, False)
             limits, ready = (
                 self.largest_volume[kind.resource].values,
@@ -106,13 +114,25 @@ class Storage:
     def report_pool(self, nodes: Sequence[str], kind: PoolKind, pool: Pool | None) -> None:
         """Instead of `report`, for one Ready pool that these nodes share, or for none."""
         positions, by_node = self.index.positions(nodes), self._pools[kind.resource]
-        self.ledger.report_common(kind.resource, positions, pool.free if pool else None)
+        self.ledger.report_common(kind.resource, positions, pool.supply if pool else None)
         if pool:
             by_node.update(dict.fromkeys(nodes, {kind: pool}))  # noqa: RUF024
         else:
             for node in nodes:
                 by_node.pop(node, None)
         self.headroom[kind.resource].values[positions] = self.headroom_of(kind, pool)
+        self.sizes[kind.resource].values[positions] = pool.total if pool else 0
+        if pool and pool.unlimited and kind.resource not in self.unlimited:
+            self.unlimited[kind.resource] = Column(self.index, np.bool_)
+        if unlimited := self.unlimited.get(kind.resource):
+            unlimited.values[positions] = bool(pool and pool.unlimited)
+        in_doubt = pool.in_doubt if pool else 0
+        if in_doubt and kind.resource not in self.in_doubt:
+            self.in_doubt[kind.resource] = Column(self.index, np.int64)
+        doubts = self.in_doubt.get(kind.resource)
+        if doubts and some(doubts.values[positions] != in_doubt):
+            doubts.values[positions] = in_doubt
+            self.context.signals.emit(more_room(kind.resource))  # A refusal may now be final.
         limit, limits = pool.limit if pool else 0, self.largest_volume[kind.resource].values
         if some(limits[positions] != limit):
             limits[positions], self.ready[kind.resource].values[positions] = limit, bool(pool)
@@ -122,7 +142,16 @@ class Storage:
 
     def headroom_of(self, kind: PoolKind, pool: Pool | None) -> int:
         """A volume that takes a whole disk cannot grow."""
-        return self.context.options.headroom.of(pool.total) if pool and not kind.whole_disks else 0
+        if not pool or pool.unlimited or kind.whole_disks:
+            return 0
+        return self.context.options.headroom.of(pool.total)
+
+    def provisioner_of(self, volume: records.PersistentVolume) -> str:
+        """Its CSI driver, or else the provisioner of its class, if a driver counts such volumes."""
+        if volume.driver or volume.storage_class not in self.non_csi_classes:
+            return volume.driver
+        storage_class = self.classes.get(volume.storage_class)
+        return storage_class.provisioner if storage_class else ""
 
     def count(self, volume: str, *, counted: bool) -> None:
         """Instead of `follow`, for a driver whose reports account for each volume that is made."""

@@ -48,9 +48,20 @@ class Pool:
     """How many draw on it."""
     written_percent: float | None = None
     """For a thin pool: how much of its real space is in use."""
+    in_doubt: int = 0
+    """Bytes beyond `free` that may be free too, because a volume may be counted twice."""
+    unlimited: bool = False
+    """How much it can take is not known, so it refuses nothing. Its usage only ranks it."""
+
+    @property
+    def supply(self) -> int:
+        """The bytes that the ledger may hand out."""
+        return LARGEST_FIGURE - (self.total - self.free) if self.unlimited else self.free
 
     @property
     def limit(self) -> int:
+        if self.unlimited:
+            return LARGEST_FIGURE
         return self.ceiling or min(self.largest_volume or self.total, self.total)
 
 

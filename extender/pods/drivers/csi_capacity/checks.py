@@ -44,21 +44,3 @@ async def shared_pools(state: CsiCapacityState) -> AsyncIterator[Finding]:
                 "so together they can overfill it"
             )
             yield Finding(message, f"extender serve --shared-pools {'+'.join(names)}", "warning")
-
-
-async def stray_pods(state: CsiCapacityState) -> AsyncIterator[Finding]:
-    """Their volumes end up in the right place, but were placed without holds."""
-    context = state.storage.context
-    strays = defaultdict(list)
-    for pod in context.pods:
-        if pod.live and pod.scheduler not in context.options.scheduler_names:
-            claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
-            if any(claim.storage_class in state.pools for claim in claims):
-                strays[pod.scheduler].append(pod.key)
-    for scheduler, keys in sorted(strays.items()):
-        message = (
-            f"no room was reserved for the claims of {some_of(sorted(keys))}, which {scheduler} "
-            f"places. Set schedulerName: {min(context.options.scheduler_names)} in their templates"
-        )
-        selector = f"--field-selector=spec.schedulerName={scheduler}"
-        yield Finding(message, kubectl("get", "pods", "-A", selector), "warning")

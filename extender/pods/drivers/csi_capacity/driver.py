@@ -13,6 +13,7 @@ from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.records import StorageClass
 from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.stray_pods import stray_pods
 from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume
 
 
@@ -44,7 +45,7 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
         return {
             "published capacity": checks.capacity(self.state),
             "shared pools": checks.shared_pools(self.state),
-            "pods on the default scheduler": checks.stray_pods(self.state),
+            "pods on the default scheduler": stray_pods(self.state.storage, self.state.pools),
         }
 
     def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:

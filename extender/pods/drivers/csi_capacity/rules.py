@@ -8,7 +8,6 @@ from extender.engine.nodes import Values
 from extender.engine.plugins import NodeFilter
 from extender.engine.rules import Rule, Stage
 from extender.kube.quantity import format_bytes
-from extender.pods.cluster.node_verdicts import NODES_CHANGED
 from extender.pods.drivers.csi_capacity import quirks
 from extender.pods.drivers.csi_capacity.pools import limits_changed
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
@@ -25,12 +24,7 @@ class CsiCapacityCycle(NamedTuple):
 
 @location.replica.checked_by(Stage.DATA)
 def node_affinity(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
-    for each in cycle.common.demand.existing:
-        if each.topology and each.provisioner in cycle.state.provisioners:
-            cycle.common.wake_on(NODES_CHANGED)
-            why = "its PersistentVolume's node affinity names other nodes"
-            reason = refusal(location.replica, each.claim, why)
-            yield NodeFilter(cycle.common.storage.within(each.topology), reason)
+    return location.within_node_affinity(cycle.common, cycle.state.provisioners)
 
 
 @room.size.checked_by(Stage.LAST)

@@ -23,6 +23,7 @@ RULES: Sequence[Rule[CycleState]] = [
     room.headroom,
     sharing.room_for_copies,
     room.size,
+    room.late_capacity,
     room.held,
     room.replica_count,
 ]

@@ -1,10 +1,11 @@
 """A pod goes where its volumes are, or are being made."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from extender.engine.plugins import NodeFilter
 from extender.engine.rules import Stage, rule
 from extender.pods.cluster.claims import SELECTED_NODE
+from extender.pods.cluster.node_verdicts import NODES_CHANGED
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import refusal
 
@@ -28,6 +29,15 @@ def replica(cycle: CycleState) -> Iterator[NodeFilter]:
         if placed := cycle.storage.placed_volume(new.name, cycle.lookup):
             why = "its volume is already being created on another node"
             yield NodeFilter(cycle.index.only(placed.nodes), refusal(replica, new.claim, why))
+
+
+def within_node_affinity(cycle: CycleState, provisioners: Container[str]) -> Iterator[NodeFilter]:
+    """`replica`, for a driver that has only the PersistentVolume to say where a volume is."""
+    for each in cycle.demand.existing:
+        if each.topology and each.provisioner in provisioners:
+            cycle.wake_on(NODES_CHANGED)
+            why = "its PersistentVolume's node affinity names other nodes"
+            yield NodeFilter(cycle.storage.within(each.topology), refusal(replica, each.claim, why))
 
 
 @rule(

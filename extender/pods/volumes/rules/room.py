@@ -51,7 +51,7 @@ def capacity(cycle: CycleState) -> Iterator[NodeFilter]:
     for kind, volumes in cycle.capacity.by_pool.items():
         space = cycle.capacity.rooms[kind.resource]
         yield NodeFilter(
-            space.fits(space.after_assumed),
+            space.fits(cycle.capacity.at_best(kind.resource)),
             capacity.refusal(partial(_too_little, kind, volumes)),
             figures=partial(_space_figures, space),
             lack=Lack(
@@ -89,7 +89,7 @@ def headroom(cycle: CycleState) -> Iterator[NodeFilter]:
                 f"it would leave less than the headroom of {setting} free in the {kind.label} pool"
             )
             yield NodeFilter(
-                space.fits(space.after_assumed - kept),
+                space.fits(cycle.capacity.at_best(kind.resource) - kept),
                 refusal(headroom, claims, why),
                 figures=partial(_headroom_figures, kept),
                 lack=Lack(partial(_short_by, space, kept), format_bytes),
@@ -118,6 +118,30 @@ def size(cycle: CycleState) -> Iterator[NodeFilter]:
         for kind, claims in claims_by_pool(cycle):
             why = f"larger than the {kind.label} pool's limit for one volume"
             yield NodeFilter(cycle.capacity.within_limit[kind], refusal(size, claims, why))
+
+
+@rule(
+    "late-capacity",
+    requires="The room is there even if the driver's published capacity lacks the newest volumes",
+    waits_for="the driver to publish its capacity again",
+    remedy="nothing: it ends within capacityLag",
+)
+def late_capacity(cycle: CycleState) -> Iterator[NodeFilter]:
+    for kind, claims in claims_by_pool(cycle):
+        if cycle.capacity and (doubts := cycle.storage.in_doubt.get(kind.resource)):
+            space = cycle.capacity.rooms[kind.resource]
+            kept = cycle.capacity.headroom.get(kind.resource, 0)
+            why = f"the {kind.label} pool's published capacity may not show its latest changes"
+            yield NodeFilter(
+                space.fits(space.after_assumed - kept),
+                not_yet(late_capacity, claims, why),
+                FilterKind.PROVISIONAL,
+                figures=partial(_doubt_figures, space, doubts.values),
+            )
+
+
+def _doubt_figures(room: Room, doubts: Values, at: int) -> str:
+    return f"{_space_figures(room, at)}, and perhaps {format_bytes(int(doubts[at]))} more"
 
 
 @rule(

@@ -1,0 +1,39 @@
+"""What doctor checks of the nodes' capacity annotations."""
+
+from collections.abc import AsyncIterator
+
+from extender.engine.messages import some_of
+from extender.engine.spelling import suggestion
+from extender.kube.quantity import format_bytes
+from extender.pods.cluster.nodes import CAPACITY_ANNOTATION
+from extender.pods.drivers.local_path.pools import LocalPools
+from extender.pods.drivers.local_path.sizes import parse_sizes
+from extender.pods.framework.findings import Finding, kubectl
+from extender.pods.volumes.stray_pods import stray_pods
+
+
+async def annotations(pools: LocalPools) -> AsyncIterator[Finding]:
+    storage = pools.storage
+    for node, problem in sorted(pools.malformed.items()):
+        message = f"node {node} takes no new volumes: in its {CAPACITY_ANNOTATION}, {problem}"
+        yield Finding(message, kubectl("edit", "node", node))
+    for name, naming in sorted(pools.named_by.items()):
+        if not (nodes := sorted(naming - pools.malformed.keys())):
+            continue
+        if name not in pools.classes:
+            why = "there is no such class" + suggestion(name, dict(storage.classes.items()))
+            if storage.classes.get(name):
+                why = "it is Immediate, static or ignored, or its driver reports its capacity"
+            message = f"the size of StorageClass {name} on {some_of(nodes)} has no effect: {why}"
+            yield Finding(message, kubectl("edit", "node", nodes[0]), "warning")
+            continue
+        for node in nodes:
+            record, used = storage.context.nodes.get(node), pools.used[name, node]
+            if record and used > (size := parse_sizes(record.class_sizes).by_class[name]):
+                message = (
+                    f"the volumes of StorageClass {name} on {node} add up to {format_bytes(used)}, "
+                    f"above its size of {format_bytes(size)}"
+                )
+                yield Finding(message, "extender capacity", "warning")
+    async for finding in stray_pods(storage, pools.classes.keys() & pools.named_by.keys()):
+        yield finding
