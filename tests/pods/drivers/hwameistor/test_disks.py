@@ -174,3 +174,13 @@ async def test_a_pod_s_own_claims_take_their_disks_one_after_another(world):
         assert await world.woken() == ["p"]
     assert (await world.pipeline.filter(pod, ["a"])).passed == ["a"]
     assert SELECTED_NODE not in world.annotations(last)
+
+
+async def test_a_disk_stays_held_between_the_writes_to_its_pod_s_two_claims(world):
+    world.nodes()
+    disks(world, "a", 10, 10)
+    world.claim("log", 1)
+    first, rival = claims(world, 5, 5)
+    assert (await world.pipeline.filter(world.pod("p", "log", first), ["a"])).passed == ["a"]
+    world.select("log", "a")
+    assert not world.judge(rival, nodes=["a"]).passed

@@ -34,7 +34,10 @@ class _Request(NamedTuple):
 def _requests(
     ledger: Ledger, index: NodeIndex, resource: str, own: Container[str], priority: int
 ) -> tuple[list[_Request], list[_Request], list[_Request]]:
-    """Those whose claim has a node, those kept by a pod's priority, and the tentative ones."""
+    """Those whose claim has a node, those kept by a pod's priority, and the tentative ones.
+
+    A pod that has passed, and whose other claim already pins it, is both kept and tentative.
+    """
     selected = [
         _Request(key, size, [at])
         for (key, at), size in ledger.unreported(resource).items()
@@ -46,9 +49,9 @@ def _requests(
         if key not in own and resource in each.amounts and priority <= (each.priority or 0)
     ]
     tentative = [
-        _Request(key, each.amounts[resource], np.flatnonzero(ledger.candidates_of(each)).tolist())
+        _Request(key, each.amounts[resource], np.flatnonzero(each.candidates).tolist())
         for key, each in ledger.tentative.items()
-        if key not in own and resource in each.amounts
+        if key not in own and resource in each.amounts and each.candidates is not None
     ]
     return selected, kept, tentative
 
