@@ -11,10 +11,10 @@ from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, placed
 from extender.sandbox.pools import Pool
 from tests.support import crowds
-from tests.support.doctor import failures
+from tests.support.doctor import failures, report
 from tests.support.kubectl import denied
 from tests.support.waiting import eventually
-from tests.support.wishes import TAINT, ZONE, preferring, requiring
+from tests.support.wishes import TAINT, ZONE, never_beside, preferring, requiring
 
 AFFINITY = "hwameistor.io/affinity-annotations"
 CHOSEN = "scheduling.extender/replica-nodes"
@@ -208,3 +208,24 @@ async def test_without_the_permission_to_steer_the_pod_and_doctor_say_so(cluster
 
         await eventually(told, "the pod to say that the write failed")
     await placed(cluster.api, "c0")
+
+
+async def test_each_mirror_is_where_its_member_could_run(cluster, run):
+    """Three zones have two nodes, and a fourth has one, which is the largest."""
+    zones = {f"{zone}{number}": zone for zone in "abc" for number in (1, 2)} | {"d1": "d"}
+    for name, zone in zones.items():
+        gib = 900 if zone == "d" else 100
+        await cluster.storage.add_node(name, objects.zoned_node(name, zone), HDD=gib * GIB)
+    await cluster.start()
+    member = {"labels": {"app": "db"}, "affinity": never_beside("db", ZONE)}
+    await cluster.submit(pairs(3, "10Gi"), **member)
+    await cluster.bound(3)
+    chosen = sorted(map(sorted, (await replicas(cluster)).values()))
+    assert chosen == [["a1", "a2"], ["b1", "b2"], ["c1", "c2"]]
+    assert (await report(run))["mirrors"]["findings"] == []
+
+    await cluster.submit([objects.claim("last", "10Gi", "mirrored")], **member)
+    assert await placed(cluster.api, "last") == "d1"
+    (finding,) = (await report(run))["mirrors"]["findings"]
+    assert "pod default/last could not fail over from d1" in finding["message"]
+    assert "anti-affinity" in finding["message"]

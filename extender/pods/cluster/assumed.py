@@ -6,7 +6,7 @@ table is all that the rules know of a pod on its way.
 
 import enum
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -71,6 +71,8 @@ class AssumedPod(Struct, frozen=True):
     """The only nodes that its volumes allow, made or being made. Empty if they allow any."""
     provisioning: bool = False
     """One of its claims has a node and no volume yet. No time limit runs meanwhile."""
+    replica_nodes: tuple[str, ...] = ()
+    """Those that we have chosen for its new replicated volumes."""
 
     @property
     def on_its_way(self) -> bool:
@@ -107,6 +109,7 @@ class AssumedPods:
         self._timeout = timeout
         self._by_uid: dict[str, AssumedPod] = {}
         self._by_claim: dict[str, dict[str, None]] = {}
+        self._by_namespace: dict[str, dict[str, AssumedPod]] = {}
         self.by_basis: dict[Basis | None, dict[str, AssumedPod]] = {b: {} for b in (None, *Basis)}
         """And by UID."""
         self.listeners: list[Listener] = []
@@ -125,7 +128,12 @@ class AssumedPods:
     def using(self, claim_key: str) -> Iterator[AssumedPod]:
         return (self._by_uid[uid] for uid in self._by_claim.get(claim_key, ()))
 
-    def assume(self, pod: Pod, basis: Basis, nodes: Mask) -> None:
+    def in_namespace(self, namespace: str) -> Iterable[AssumedPod]:
+        return self._by_namespace.get(namespace, {}).values()
+
+    def assume(
+        self, pod: Pod, basis: Basis, nodes: Mask, replica_nodes: Sequence[str] = ()
+    ) -> None:
         """The pod goes to one of these nodes, in place of any that were assumed before."""
         cached = self._pods.get(pod.key)
         if cached and cached.uid == pod.uid and not cached.waiting:
@@ -136,7 +144,8 @@ class AssumedPods:
         if old.basis and (old.basis is basis is Basis.KEPT or not (old.only_node or only)):
             since, overdue = old.since, old.overdue
         until, pin = now + self._timeout, (old.pinned_to, old.provisioning)
-        self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin))
+        replicas = tuple(replica_nodes) or old.replica_nodes
+        self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin, replicas))
 
     def forget(self, pod: Pod) -> None:
         """Its attempt has failed. What its volumes say still holds."""
@@ -177,8 +186,11 @@ class AssumedPods:
     def _announce(self, pod: Pod, old: AssumedPod | None, new: AssumedPod | None) -> None:
         if old:
             del self.by_basis[old.basis][pod.uid]
+        neighbours = self._by_namespace.setdefault(pod.namespace, {})
         if new:
-            self.by_basis[new.basis][pod.uid] = new
+            self.by_basis[new.basis][pod.uid] = neighbours[pod.uid] = new
+        elif neighbours.pop(pod.uid) and not neighbours:
+            del self._by_namespace[pod.namespace]
         if old and old.basis in UNCOUNTED and not (new and new.basis is old.basis):
             self._signals.emit(KEPT_NODE_RELEASED)
         for use in pod.claims:

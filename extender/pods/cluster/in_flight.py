@@ -1,27 +1,11 @@
 """The live model, plus the pods that are on their way to a known node."""
 
-from dataclasses import replace as replace_fields
-from typing import NamedTuple
-
-import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.nodes import Mask, Positions, Values
 from extender.kube.store import Store
-from extender.pods.cluster import node_filters, scores
 from extender.pods.cluster.assumed import NOMINEES, AssumedPod, AssumedPods, Basis
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.model import LiveModel, Snapshot
 from extender.pods.cluster.pod import Pod
-
-
-class ScoreParts(NamedTuple):
-    """kube-scheduler's points for some nodes."""
-
-    preferences: Values
-    """For affinity, spreading and PreferNoSchedule taints."""
-    load: Values
-    """For free CPU and memory."""
 
 
 class InFlight(Snapshot):
@@ -32,21 +16,6 @@ class InFlight(Snapshot):
         self._assumed = assumed
         assumed.listeners.append(self._on_assumed)
         pods.subscribe(self._on_pod, real_only=True)
-
-    def admitting(self, pod: Pod, work: WorkLimit) -> Mask:
-        """The nodes that would take the pod if they were empty. Raises Blocked."""
-        filters = node_filters.admission(self._cycle(pod, work), name_taints=False)
-        nodes: Mask = np.logical_and.reduce(
-            [self.nodes.exists.values, *(c.passes for c in filters)]
-        )
-        return nodes
-
-    def score_parts(self, pod: Pod, among: Positions, work: WorkLimit) -> ScoreParts:
-        """Unlike kube-scheduler it counts nominated pods, or a burst would all get one node."""
-        cycle = self._cycle(pod, work)
-        layers = [*cycle.bound.layers, *cycle.nominated.layers]
-        cycle.bound = replace_fields(cycle.bound, layers=layers)
-        return ScoreParts(scores.preferences(cycle, among), scores.load(cycle, among))
 
     def _refresh_hidden(self) -> None:
         """The listeners below do it pod by pod."""

@@ -3,17 +3,20 @@
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace as replace_fields
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.nodes import Column, Mask, NodeIndex, Values, some
+from extender.engine.nodes import Column, Mask, NodeIndex, Positions, Values, some
 from extender.engine.plugins import NodeFilter
 from extender.engine.rules import Blocked
 from extender.engine.signals import Clock, Signals
 from extender.kube.store import Store
 from extender.pods.cluster import node_filters, pod_filters, scores
 from extender.pods.cluster.deferred import LIMIT, WorkLimit
+from extender.pods.cluster.matches import NODES_PER_TERM
 from extender.pods.cluster.namespaces import Namespaces
 from extender.pods.cluster.node_infos import NodeInfos
 from extender.pods.cluster.node_verdicts import NODES_CHANGED
@@ -24,11 +27,11 @@ from extender.pods.cluster.pod_counts import (
     Cycle,
     Layer,
     PodCounts,
-    as_array,
     requested,
 )
 from extender.pods.cluster.pod_table import PodTable
 from extender.pods.cluster.resources import SCORED
+from extender.pods.cluster.terms import Term
 
 POD_LEFT = ("pods on nodes", "left")
 """A pod has left its node or its nomination, or has changed there."""
@@ -40,6 +43,15 @@ COMMON_RESOURCES = ("pods", "cpu", "memory", "ephemeral-storage", *SCORED.values
 _COUNTED = operator.attrgetter(
     "node", "spec", "labels", "deleting", "owner", "owner_kind", "claims"
 )
+
+
+class ScoreParts(NamedTuple):
+    """kube-scheduler's points for some nodes."""
+
+    preferences: Values
+    """For affinity, spreading and PreferNoSchedule taints."""
+    load: Values
+    """For free CPU and memory."""
 
 
 class _Placements:
@@ -108,10 +120,16 @@ class Model(ABC):
         pods = map(self._placed, sorted(keys))
         return [pod for pod in pods if pod and pod.node == node and not pod.waiting]
 
-    def siblings(self, pod: Pod) -> Values:
-        """How many pods of its controller are bound to each node. For a waiting pod with claims."""
-        parts = ((each.bound.by_owner.get(pod.owner, {}), sign) for each, sign in self._layers())
-        return as_array(self.nodes.index, parts)
+    def pods_matching(self, pod: Pod, term: Term, work: WorkLimit) -> Iterator[Pod]:
+        """The other bound pods that one of the pod's terms selects."""
+        counts = self._cycle(pod, work).bound.matching([term], with_terminating=True)
+        for at in np.flatnonzero(counts).tolist():
+            others = self.pods_on(self.nodes.index.names[at])
+            work.spend(len(others) // NODES_PER_TERM + term.size, "pods that it avoids")
+            for other in others:
+                covered = self.namespaces.covers(term, other.namespace) and other.key != pod.key
+                if covered and term.selector and term.selector.matches(other.labels):
+                    yield other
 
     def feasible(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that kube-scheduler's filters would pass, its volume filters aside."""
@@ -144,6 +162,18 @@ class Model(ABC):
         An extender's score of 1 with a weight of 1 is worth 10 of them.
         """
         return scores.total(self._cycle(pod, work), among & self.nodes.exists.values)
+
+    def admitting(self, pod: Pod, work: WorkLimit) -> Mask:
+        """The nodes that would take the pod if they were empty. Raises Blocked."""
+        filters = node_filters.admission(self._cycle(pod, work), name_taints=False)
+        return _passing(self.nodes.exists.values, filters)
+
+    def score_parts(self, pod: Pod, among: Positions, work: WorkLimit) -> ScoreParts:
+        """Unlike kube-scheduler it counts nominated pods, or a burst would all get one node."""
+        cycle = self._cycle(pod, work)
+        layers = [*cycle.bound.layers, *cycle.nominated.layers]
+        cycle.bound = replace_fields(cycle.bound, layers=layers)
+        return ScoreParts(scores.preferences(cycle, among), scores.load(cycle, among))
 
     def _cycle(self, pod: Pod, work: WorkLimit) -> Cycle:
         if problem := pod.spec.problem:

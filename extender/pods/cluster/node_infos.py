@@ -3,7 +3,6 @@
 The methods that take a WorkLimit raise Blocked.
 """
 
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -24,18 +23,6 @@ from extender.pods.cluster.pod_spec import PodSpec
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
 KEPT_TOPOLOGY_KEYS = 64
-
-
-@dataclass(frozen=True, slots=True)
-class NodePreferences:
-    """What a pod asks of nodes, for when we choose in kube-scheduler's place."""
-
-    preferred: Values
-    """The summed weights of its preferred node affinity."""
-    selected: Values
-    """1 where its nodeSelector matches."""
-    zones: Values
-    """Equal for the nodes of one zone."""
 
 
 class NodeInfos:
@@ -71,11 +58,6 @@ class NodeInfos:
         """The summed weights of the pod's preferred node affinity."""
         text = spec.node_affinity
         return self.verdicts.of((PREFERRED, text), partial(judge_preferred, text), work, len(text))
-
-    def preferences(self, spec: PodSpec, work: WorkLimit) -> NodePreferences:
-        return NodePreferences(
-            self.preferred(spec, work), self._by_node_selector(spec, work), self.domains(ZONE, work)
-        )
 
     def tolerated(self, spec: PodSpec, work: WorkLimit) -> Mask:
         """The nodes with no NoSchedule or NoExecute taint that keeps the pod off."""

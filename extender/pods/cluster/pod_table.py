@@ -50,7 +50,7 @@ class PodTable:
         self.host_ports: dict[int, dict[HostPort, ByNode]] = {}
         """By port number."""
         self.by_owner: dict[str, ByNode] = {}
-        """By controller UID. Only pods with claims or default spreading, and none terminating."""
+        """By controller UID. Only pods with default spreading, and none terminating."""
         self._terms: dict[tuple[bool, str, _Label], dict[AffinityTerm, ByNode]] = {}
         """By whether the term repels, and by a namespace and a label that a match must have."""
         self._own_namespace = MatchTracker[PodQuery, Pod](
@@ -100,7 +100,7 @@ class PodTable:
         for amounts in (spec.requests, spec.scored_requests):
             for resource, amount in amounts.items():
                 _add(self.requested, resource, node, sign * amount)
-        if pod.owner and not pod.deleting and (pod.claims or pod.owner_kind in SPREAD_BY_DEFAULT):
+        if pod.owner and not pod.deleting and pod.owner_kind in SPREAD_BY_DEFAULT:
             _add(self.by_owner, pod.owner, node, sign)
         for port in spec.host_ports:
             _add_within(self.host_ports, port.number, port, node, sign)

@@ -20,6 +20,11 @@ from extender.pods.cluster.terms import SpreadConstraint, Term
 Positions = NDArray[np.intp]
 
 MAX_SCORE = 100
+POINTS_PER_GRADE = 10
+"""What kube-scheduler makes of one step of our score, at the shipped weight of 1."""
+MARGIN = 15
+"""In kube-scheduler's points. A node is about as good as the best if it meets the pod's preferences
+as well, and trails by no more than this in room and load: a pool that is a tenth smaller does."""
 _SYSTEM_DEFAULTS = [
     SpreadConstraint(Term(None, frozenset(), None, key), max_skew, required=False)
     for key, max_skew in ((HOSTNAME, 3), (ZONE, 5))

@@ -57,5 +57,5 @@ class Context:
         self.assumed = AssumedPods(
             self.pods, self.index, self.signals, self.deadlines, clock, options.hold_timeout
         )
-        self.in_flight = InFlight(live, self.pods, self.assumed)
+        self.in_flight: Model = InFlight(live, self.pods, self.assumed)
         self.node_verdicts = self.model.nodes.verdicts

@@ -13,14 +13,10 @@ from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
+from extender.pods.cluster.scores import MARGIN, POINTS_PER_GRADE
 from extender.pods.framework.context import Context
 from extender.pods.volumes.storage import Storage
 
-POINTS_PER_GRADE = 10
-"""What kube-scheduler makes of one step of our score, at the shipped weight of 1."""
-MARGIN = 15
-"""In kube-scheduler's points. A node is about as good as the best if it meets the pod's preferences
-as well, and trails by no more than this in room and load: a pool that is a tenth smaller does."""
 NODES_SEARCHED_FOR_VICTIMS = 32
 
 

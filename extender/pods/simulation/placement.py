@@ -50,7 +50,8 @@ class PodSimulation:
     def __init__(self, service: PodService) -> None:
         self.service = service
         self.context = service.context
-        self.context.model = self.model = self.context.model.snapshot()
+        self.model = self.context.model.snapshot()
+        self.context.model = self.context.in_flight = self.model
         self.claims = ClaimFilters(service.volumes)
         self.volumes = VolumeSimulation(service.volumes)
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from extender.engine.nodes import Column, Mask, Values, best_of
 from extender.engine.plugins import FeasibleNodes
-from extender.engine.scores import TOP_SCORE
-from extender.pods.cluster.node_infos import NodePreferences
 from extender.pods.cluster.pod import Pod
+from extender.pods.cluster.pod_counts import per_domain
+from extender.pods.cluster.scores import MARGIN, POINTS_PER_GRADE
 from extender.pods.volumes.claim_patches import ReplicaPlacement
 from extender.pods.volumes.demand import Demand
+from extender.pods.volumes.node_preferences import NodePreferences
 from extender.pods.volumes.storage import Storage
 
 
@@ -24,15 +25,25 @@ class Chooser:
         self._turns = itertools.count(1)
         self._last_chosen = Column(storage.index, np.int64, keeps_nodes=False)
 
-    def node(self, pod: Pod, among: Mask, wishes: NodePreferences, feasible: FeasibleNodes) -> str:
+    def node(
+        self,
+        pod: Pod,
+        among: Mask,
+        steering: ReplicaPlacement | None,
+        wishes: NodePreferences,
+        feasible: FeasibleNodes,
+    ) -> str:
+        points = feasible.scores * POINTS_PER_GRADE + wishes.load
         merits = (
             self._index.only([pod.nominated_node]),
+            -wishes.rival_replicas,
+            _can_fail_over(steering, wishes),
             wishes.preferred,
-            -self._storage.context.model.siblings(pod),
-            # We cannot see the nodes' load, so those that score nearly the same take turns.
-            np.minimum(feasible.scores, TOP_SCORE - 1),
+            -wishes.arriving_siblings,
+            # The load leaves out pods whose nodes are open, so near equals take turns.
+            np.minimum(points, points[among].max() - MARGIN),
             -self._last_chosen.values,
-            feasible.scores,
+            points,
         )
         at = best_of(among, merits)
         self._last_chosen.values[at] = next(self._turns)
@@ -56,6 +67,28 @@ class Chooser:
         while len(chosen) < steering.count:
             taken = index.only(chosen)
             new_zone = ~np.isin(wishes.zones, wishes.zones[taken])
-            merits = has_data, wishes.selected, feasible.allowed, new_zone, feasible.offered, room
+            merits = (
+                has_data,
+                wishes.admitted,
+                feasible.allowed,
+                *(domains == domains[index.find(node)] for domains in wishes.own_domains),
+                wishes.feasible,
+                -wishes.rival_replicas,
+                new_zone,
+                feasible.offered,
+                wishes.preferred,
+                -wishes.arriving_siblings,
+                room,
+            )
             chosen.append(index.names[best_of(steering.open & ~taken, merits)])
         return sorted(chosen)
+
+
+def _can_fail_over(steering: ReplicaPlacement | None, wishes: NodePreferences) -> Values:
+    """By how many of the pod's rules the node's own domain has nodes for all of its replicas."""
+    rules = np.zeros(len(wishes.admitted), np.int64)
+    if steering:
+        candidates = (steering.open & wishes.admitted).astype(np.int64)
+        for domains in wishes.own_domains:
+            rules += per_domain(candidates, domains) >= steering.count
+    return rules

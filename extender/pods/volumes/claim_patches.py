@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from extender.engine.nodes import Mask
-from extender.pods.cluster.node_infos import NodePreferences
 from extender.pods.volumes.claim_writer import Edit
+from extender.pods.volumes.node_preferences import NodePreferences
 from extender.pods.volumes.volume import NewVolume
 
 

@@ -18,6 +18,7 @@ from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.claim_patches import ClaimPatches
 from extender.pods.volumes.demand import Demand
+from extender.pods.volumes.node_preferences import node_preferences
 from extender.pods.volumes.reasons import not_yet
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.storage import Storage
@@ -47,7 +48,7 @@ class CycleState:
         self.replicas_within: Mask | None = None
         """A rule before the stage ROOM may confine the new volumes' replicas to some nodes."""
         self.settling: list[Awaited] = []
-        """Beyond the holds: what may end a provisional condition within moments."""
+        """Beyond the reservations: what may settle a provisional filter within moments."""
         self.preparation: ClaimPatches | None = None
 
     @cached_property
@@ -63,10 +64,9 @@ class CycleState:
         return WorkLimit(self.context.deferred, self.result, self.pod.namespace)
 
     def prepare(self) -> ClaimPatches:
-        """For a rule to add to. Nothing in it may keep the case. Raises Blocked."""
+        """For a rule to add to. Nothing in it may keep this state. Raises Blocked."""
         if not self.preparation:
-            wishes = self.context.model.nodes.preferences(self.pod.spec, self.work)
-            self.preparation = ClaimPatches(wishes)
+            self.preparation = ClaimPatches(node_preferences(self.pod, self.storage, self.result))
         return self.preparation
 
     def until_prepared(

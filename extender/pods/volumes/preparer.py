@@ -55,7 +55,7 @@ class Preparer:
         nodes: Sequence[str] = ()
         if steering and some(kept := among & self._storage.index.only(steering.chosen)):
             among, nodes = kept, steering.chosen
-        node = self._chooser.node(pod, among, preparation.wishes, feasible)
+        node = self._chooser.node(pod, among, steering, preparation.wishes, feasible)
         if steering and capacity and not nodes:
             nodes = self._chooser.with_peers(
                 node, steering, demand, preparation.wishes, feasible, capacity.scores
@@ -70,10 +70,10 @@ class Preparer:
                 targets = {each.name: nodes for each in (steering.volumes if steering else ())}
                 self._reserve(pod, demand, capacity, node, targets, progress=goes_first)
             if goes_first:
-                self._assumed.assume(pod, Basis.KEPT, self._storage.index.only([node]))
+                self._assumed.assume(pod, Basis.KEPT, self._storage.index.only([node]), nodes)
             else:
                 possible = feasible.viable & self._storage.index.only(nodes) if nodes else among
-                self._assumed.assume(pod, Basis.CHOSEN, possible)
+                self._assumed.assume(pod, Basis.CHOSEN, possible, nodes)
             edits += (Edit(v.claim.key, partial(self._select, v.name, node)) for v in leads)
         if edits:
             self._writer.now(edits, undo=partial(self.release, pod))

@@ -42,7 +42,7 @@ class VolumeResult(PluginResult):
         self._settling: Sequence[Awaited] = ()
 
     def adopt(self, cycle: CycleState) -> None:
-        """The case refers to this, so keeping it whole would make work for the collector."""
+        """The cycle refers to this, so keeping it whole would make work for the collector."""
         self.demand, self.capacity = cycle.demand, cycle.capacity
         self.preparation, self._settling = cycle.preparation, cycle.settling
         if cycle.preparation:

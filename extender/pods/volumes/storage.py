@@ -209,6 +209,14 @@ class Storage:
                 return placed(record)
         return None
 
+    def replica_nodes(self, pod: Pod) -> set[str]:
+        """The nodes that have a replica of each of the pod's local volumes."""
+        claims = filter(None, (self.claims.get(use.key) for use in pod.claims))
+        bound = filter(None, (self.persistent_volumes.get(claim.volume_name) for claim in claims))
+        placed = filter(None, (self.placed_volume(each.handle) for each in bound))
+        nodes = [set(each.nodes) for each in placed if each.pins_pod]
+        return set.intersection(*nodes) if nodes else set()
+
     def resource_of(self, volume: str) -> Resource:
         return next(store.resource for store, _ in self._volumes if store.get(volume) is not None)
 

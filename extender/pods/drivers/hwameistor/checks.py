@@ -2,7 +2,9 @@
 
 from collections.abc import AsyncIterator
 
+from extender.engine.rules import Blocked
 from extender.kube.indexes import name_of
+from extender.pods.cluster.deferred import NoWorkLimit
 from extender.pods.drivers.hwameistor import unfinished_copies
 from extender.pods.drivers.hwameistor.pools import pool_class
 from extender.pods.drivers.hwameistor.records import (
@@ -68,6 +70,27 @@ async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
                 f"volume {name} is marked as migrating, but its migration was aborted or is gone"
             )
             yield Finding(message, kubectl("annotate", "localvolume", name, f"{MIGRATE_STATE}-"))
+
+
+async def mirrors(state: HwameiStorState) -> AsyncIterator[Finding]:
+    storage = state.storage
+    model, index = storage.context.model, storage.index
+    for pod in sorted(storage.context.pods, key=lambda pod: pod.key):
+        others = sorted(storage.replica_nodes(pod) - {pod.node}) if pod.node and pod.live else []
+        if not others:
+            continue
+        try:
+            filters = list(model.filters(pod, NoWorkLimit()))
+        except Blocked:
+            continue
+        failed = [next((f for f in filters if not f.passes[index.find(n)]), None) for n in others]
+        if all(failed):
+            causes = (f"{n}: {f.refusal.reason}" for n, f in zip(others, failed, strict=True) if f)
+            message = (
+                f"pod {pod.key} could not fail over from {pod.node} to a mirror of its data. "
+                f"{'; '.join(causes)}. Clear that, or migrate the mirror to where the pod can run"
+            )
+            yield Finding(message, kubectl("describe", "node", *others), "warning")
 
 
 async def thin_pools(state: HwameiStorState) -> AsyncIterator[Finding]:

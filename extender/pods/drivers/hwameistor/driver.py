@@ -55,6 +55,7 @@ class HwameiStor(Driver[HwameiStorCycle]):
             "CRDs": checks.crds(self.state),
             "pods on the default scheduler": checks.stray_pods(self.state),
             "migrations": checks.migrations(self.state),
+            "mirrors": checks.mirrors(self.state),
             "thin pools": checks.thin_pools(self.state),
             "volumes": checks.volumes(self.state),
         }

@@ -9,7 +9,16 @@ from extender.kube.client import ApiError
 from extender.pods.drivers.hwameistor.claim_annotations import AFFINITY, CHOSEN, SET_ASIDE, SKIP
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, SELECTED_NODE, local_volume, merged, volume_group
-from tests.support.wishes import HOSTNAME, REQUIRED, TAINT, ZONE, preferring, requiring
+from tests.support.wishes import (
+    HOSTNAME,
+    REQUIRED,
+    TAINT,
+    ZONE,
+    never_beside,
+    preferring,
+    requiring,
+    spread_over,
+)
 from tests.support.world import volume_of
 
 NODES = ["a", "b", "c", "d"]
@@ -256,3 +265,39 @@ async def test_pods_whose_node_we_select_go_one_at_a_time(world, apart):
 def test_a_record_that_the_controller_would_not_keep_to_is_ignored(world, forged):
     world.annotate("pair", {CHOSEN: forged, SELECTED_NODE: "a"})
     assert free(world) == [70, 50, 30, 10]
+
+
+MEMBER = {"labels": {"app": "db"}}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"affinity": never_beside("db", ZONE)},
+        {"topologySpreadConstraints": spread_over("db", ZONE, "DoNotSchedule")},
+    ],
+    ids=["anti-affinity", "spread"],
+)
+async def test_a_member_s_mirror_stays_in_its_zone_if_members_divide_the_zones(world, rule):
+    for name, zone in zip(NODES, "xyyx", strict=True):
+        world.patch("Node", name, metadata={"labels": {ZONE: zone}})
+    assert await chosen(world, world.pod("p", "pair", **MEMBER, **rule)) == "a,d"
+
+
+@pytest.mark.parametrize("sibling", ["runs", "is on its way"])
+async def test_members_that_repel_each_other_keep_off_each_other_s_mirrors(world, sibling):
+    member = {**MEMBER, "affinity": never_beside("db", HOSTNAME)}
+    world.nodes(1000, ["a", "b"])
+    if sibling == "runs":
+        world.bound("first", ["a", "b"])
+        world.pod("first", "first", nodeName="a", **member)
+    else:
+        world.claim("first", 1, "mirrored")
+        assert await chosen(world, world.pod("first", "first", **member), claim="first") == "a,b"
+    offered = NODES[1:] if sibling == "runs" else NODES
+    assert await chosen(world, world.pod("p", "pair", **member), offered) == "c,d"
+
+
+async def test_a_mirror_avoids_a_node_without_the_cpu_for_its_pod(world):
+    world.pod("hog", cpu="64", nodeName="b")
+    assert await chosen(world, world.pod("p", "pair"), ["a"]) == "a,c"
