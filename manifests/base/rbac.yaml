@@ -15,7 +15,7 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses]
     verbs: [get, list, watch]
-  # Optional: without these, no room is reserved for drivers that publish their capacity.
+  # For drivers that publish their capacity. Not needed with ignoredDrivers: "*".
   - apiGroups: [storage.k8s.io]
     resources: [csidrivers, csistoragecapacities]
     verbs: [list, watch]

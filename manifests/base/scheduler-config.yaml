@@ -14,8 +14,9 @@ clientConnection:
   qps: 500
   burst: 1000
 
-# Above 100 nodes the extender is offered a sample, and nominates a node that it misses. For the
-# best node of all, at a fraction of the speed, add `percentageOfNodesToScore: 100`.
+# The smallest sample, 100 nodes, which is the fastest. The extender looks at all the others, and
+# nominates one that is clearly better.
+percentageOfNodesToScore: 1
 
 # Before kube-scheduler 1.33, add `podMaxBackoffSeconds: 1`, or a woken pod waits up to 10 s.
 # From 1.33 it does not, and a short backoff lets refused pods starve those of lower priority.

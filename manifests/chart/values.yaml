@@ -29,8 +29,8 @@ scheduler:
     repository: registry.k8s.io/kube-scheduler
     # The cluster's own version if empty.
     tag: ""
-  # 0 is kube-scheduler's default sample. 1 is the fastest, and 100 finds the best node of all.
-  percentageOfNodesToScore: 0
+  # 1 is the smallest sample and the fastest. The extender looks beyond it. 0 is kube-scheduler's own.
+  percentageOfNodesToScore: 1
   # More flags for kube-scheduler, such as --v=4 or --feature-gates=NAME=true.
   extraArgs: []
   resources:

@@ -56,22 +56,24 @@ async def run(arguments, folder):
             if "quality" in arguments.only:
                 results["quality"] = await quality.measure(cluster)
             if "placements" in arguments.only:
-                results["placements"] = await placements.measure(
-                    cluster, sorted(arguments.nodes), arguments.rounds
-                )
+                loads = placements.ALL_LOADS if arguments.all else placements.LOADS
+                loads = {size: loads[size] for size in arguments.nodes if size in loads}
+                results["placements"] = await placements.measure(cluster, loads, arguments.rounds)
     return results
 
 
 parser = argparse.ArgumentParser(description="Run nothing else on the machine meanwhile.")
-parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+parser.add_argument("--only", nargs="+", choices=PARTS, help="by default quality and placements")
+parser.add_argument("--all", action="store_true", help="every part, load and variant")
 parser.add_argument(
     "--nodes", nargs="+", type=int, choices=placements.PODS_FOR, default=placements.PODS_FOR
 )
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument(
     "--out", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
 )
 arguments = parser.parse_args()
+arguments.only = arguments.only or (PARTS if arguments.all else ["quality", "placements"])
 with tempfile.TemporaryDirectory() as scratch:
     results = asyncio.run(run(arguments, Path(scratch)))
 arguments.out.mkdir(parents=True, exist_ok=True)

@@ -12,17 +12,19 @@ from tests.bench.helpers import start_module
 CLAIM = "PersistentVolumeClaim"
 PODS_FOR = {100: 500, 1000: 400, 2000: 400, 5000: 400}
 ALONE = "scheduler alone"
+ALONE_SMALLEST = "scheduler alone, smallest sample"
 NOTHING = "do-nothing"
 OURS = "ours"
 SHORTLIST = "ours, --shortlist 1"
 EVERY_NODE = "ours, every node"
-SMALLEST = "ours, smallest sample"
-BOTH = "ours, smallest sample, --shortlist 1"
-VARIANTS = [ALONE, NOTHING, OURS, SHORTLIST, SMALLEST, BOTH, EVERY_NODE]
-PERCENTAGES = {EVERY_NODE: 100, SMALLEST: 1, BOTH: 1}
+VARIANTS = [ALONE, ALONE_SMALLEST, NOTHING, OURS, SHORTLIST, EVERY_NODE]
+USUAL = [ALONE, ALONE_SMALLEST, OURS]
+PERCENTAGES = {ALONE: 0, EVERY_NODE: 100}
+"""The others have the shipped `percentageOfNodesToScore`. 0 is kube-scheduler's default."""
 NEW, POLICIES = "new claims", "policies"
 PINNED, ARRIVING, UNMARKED = "pinned", "pinned, arriving", "pinned, no node affinity"
-LOADS = {
+LOADS = {1000: {NEW: USUAL}, 2000: {PINNED: [ALONE, OURS]}, 5000: {NEW: USUAL}}
+ALL_LOADS = {
     100: {NEW: [ALONE, NOTHING, OURS, SHORTLIST]},
     1000: {NEW: VARIANTS, POLICIES: [ALONE, OURS]},
     2000: {PINNED: [ALONE, OURS], ARRIVING: [ALONE, OURS], UNMARKED: [ALONE, OURS]},
@@ -36,16 +38,17 @@ NEAR_ANCHOR = {
 
 async def start(cluster, variant):
     plane = cluster.plane
-    if variant == ALONE:
-        return [plane.start_scheduler("", lambda config: config.pop("extenders"))]
+    sample = {"percentageOfNodesToScore": PERCENTAGES[variant]} if variant in PERCENTAGES else {}
+    if variant in (ALONE, ALONE_SMALLEST):
+        cluster.scheduler = plane.start_scheduler("", lambda c: c.update(sample, extenders=[]))
+        return [cluster.scheduler]
     if variant == NOTHING:
         extender, port = await start_module("do_nothing", plane.folder)
         plane.processes.append(extender)
         two_verbs = {"prioritizeVerb": "prioritize", "bindVerb": "", "preemptVerb": ""}
         url = f"http://127.0.0.1:{port}"
         return [extender, plane.start_scheduler(url, lambda c: c["extenders"][0].update(two_verbs))]
-    sample = {"percentageOfNodesToScore": PERCENTAGES[variant]} if variant in PERCENTAGES else {}
-    flags = ["--startup-quiet=0", *["--shortlist=1"] * (variant in (SHORTLIST, BOTH))]
+    flags = ["--startup-quiet=0", *["--shortlist=1"] * (variant == SHORTLIST)]
     await cluster.start(*flags, adjust=lambda config: config.update(sample))
     return [cluster.extender, cluster.scheduler]
 
@@ -100,18 +103,18 @@ async def _pin(cluster, count, size, *, with_affinity):
         )
 
 
-async def add_nodes(cluster, numbers, gib=lambda _: 1000):
+async def add_nodes(cluster, numbers):
     await cluster.create_all(objects.zoned_node(f"n{n}", f"zone{n % 3}") for n in numbers)
-    await cluster.create_all(storage_node(f"n{n}", {"HDD": Pool(gib(n) * GIB)}) for n in numbers)
+    await cluster.create_all(storage_node(f"n{n}", {"HDD": Pool(1000 * GIB)}) for n in numbers)
 
 
-async def measure(cluster, sizes, rounds):
+async def measure(cluster, loads, rounds):
     """Rates by load and variant. The variants alternate, so that drift hits them alike."""
     results, existing = {}, 0
-    for size in sizes:
+    for size in sorted(loads):
         await add_nodes(cluster, range(existing, size))
         existing, count = size, PODS_FOR[size]
-        for load, variants in LOADS[size].items():
+        for load, variants in loads[size].items():
             if load.startswith(PINNED):
                 await _pin(cluster, count, size, with_affinity=load != UNMARKED)
             rates = results[f"{size:,} nodes, {load}"] = {variant: [] for variant in variants}

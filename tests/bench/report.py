@@ -4,7 +4,7 @@ from statistics import median
 
 from tests.bench.placements import ALONE, NOTHING, OURS, VARIANTS
 
-COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7"]
+COLOURS = ["#999999", "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00"]
 
 
 def _table(headings, rows):
@@ -43,9 +43,10 @@ def tables(results):
         ratios = ["To the scheduler alone", "To do-nothing"]
         found.append(_table(["Load", "Scheduler", "A second", *ratios], rows))
     if quality := results.get("quality"):
-        rows = [[name, *(f"{each:.0f}" for each in figures)] for name, figures in quality.items()]
-        headings = ["Mean pool, GiB", "Smallest", "On the peer's node, %", "In its zone, %"]
-        found.append(_table(["Quality", *headings], rows))
+        rows = [
+            [kind, *(f"{marks[kind]:.0f}" for marks in quality.values())] for kind in quality[OURS]
+        ]
+        found.append(_table(["Wishes met, %", *quality], rows))
     figures = results.get("burst", {}) | results.get("churn", {})
     if scale := results.get("scale"):
         rows = [

@@ -101,8 +101,8 @@ def test_no_setting_that_the_chart_writes_can_be_given_too():
 
 
 def test_the_size_of_the_sample_is_a_value():
-    found = rendered("--set=scheduler.percentageOfNodesToScore=1")
-    assert file_in(found, "scheduler-config.yaml")["percentageOfNodesToScore"] == 1
+    found = rendered("--set=scheduler.percentageOfNodesToScore=0")
+    assert file_in(found, "scheduler-config.yaml")["percentageOfNodesToScore"] == 0
 
 
 def test_settings_from_a_values_file_reach_the_extender(tmp_path):

@@ -13,10 +13,6 @@ SAMPLED = 'extender_nominations_total{cause="sample"}'
 AHEAD = 'extender_nominations_total{cause="ahead"}'
 
 
-def smallest_sample(config):
-    config["percentageOfNodesToScore"] = 1
-
-
 async def large(cluster, count=600, with_room=(), gib=100):
     """Only the nodes that are named have storage, and those have one CPU."""
     await cluster.create_all(objects.node(f"n{number}") for number in range(count - len(with_room)))
@@ -75,7 +71,7 @@ async def test_pinned_pods_are_nominated_before_they_are_tried(cluster):
     )
     await cluster.metric_reaches(AHEAD, 10)
     assert await nominated(cluster) == {home: home for home in homes}
-    cluster.start_scheduler(smallest_sample)
+    cluster.start_scheduler()
     assert (await cluster.bound(11)).items() > {home: home for home in homes}.items()
     assert await cluster.metric("extender_refusals_total") == 0
 
@@ -88,7 +84,7 @@ async def test_it_passes_over_busy_nodes_and_returns_to_one_that_is_freed(cluste
     await api.patch("Node", "tainted", {"spec": {"taints": [{"key": "k", "effect": "NoSchedule"}]}})
     await occupy(cluster, busy)
     await api.create(objects.new("PriorityClass", policy.lower(), value=0, preemptionPolicy=policy))
-    await cluster.start(adjust=smallest_sample)
+    await cluster.start()
     wishes = {"cpu": "1", "priorityClassName": policy.lower()}
 
     await cluster.submit([objects.claim("first", "1Gi")], **wishes)
@@ -123,7 +119,7 @@ async def test_nobody_is_evicted_while_a_node_outside_the_sample_has_room(cluste
     await large(cluster, with_room=busy)
     await cluster.storage.add_node("small", objects.node("small", "1"), HDD=10 * GIB)
     await occupy(cluster, busy)
-    await cluster.start(adjust=smallest_sample)
+    await cluster.start()
     await cluster.submit([objects.claim("p", "1Gi")], cpu="1", priorityClassName="urgent")
     assert await placed(cluster.api, "p") == "small"
     assert len(await cluster.api.items("Pod")) == len(busy) + 1
@@ -135,7 +131,7 @@ async def test_a_preemptor_finds_the_one_victim_and_keeps_its_nomination(cluster
     await cluster.storage.add_node("weak", objects.node("weak", "1"), HDD=100 * GIB)
     await occupy(cluster, guarded, priorityClassName="urgent")
     await occupy(cluster, ["weak"], terminationGracePeriodSeconds=3600)
-    await cluster.start(adjust=smallest_sample)
+    await cluster.start()
     await cluster.submit([objects.claim("p", "1Gi")], cpu="1", priorityClassName="urgent")
 
     async def evicted():
@@ -159,7 +155,7 @@ async def test_a_preemptor_finds_the_one_victim_and_keeps_its_nomination(cluster
 
 async def test_replicated_claims_come_back_to_the_nodes_that_were_chosen(cluster):
     await cluster.add_nodes(400, 100)
-    await cluster.start(adjust=smallest_sample)
+    await cluster.start()
     await cluster.submit([objects.claim(f"c{number}", "60Gi", "mirrored") for number in range(8)])
     await cluster.bound(8)
     assert (cluster.storage.overfills, cluster.storage.pinned) == ([], [])
@@ -169,7 +165,7 @@ async def test_replicated_claims_come_back_to_the_nodes_that_were_chosen(cluster
 async def test_a_provider_s_one_node_is_found(cluster, server):
     await large(cluster)
     server.costs["latency"] = {"n417": 1}
-    await cluster.start(f"--provider=latency={server.address}", adjust=smallest_sample)
+    await cluster.start(f"--provider=latency={server.address}")
     rules = {"rules": "[{name: latency}]"}
     await cluster.create_all(objects.pod(f"p{number}", annotations=rules) for number in range(3))
     assert set((await cluster.bound(3)).values()) == {"n417"}

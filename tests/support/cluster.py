@@ -40,6 +40,13 @@ class Cluster:
         self.extender.kill()
         await self.extender.launch()
 
+    async def stop_and_delete_pods(self):
+        """With their claims, so that another scheduler can be given the same."""
+        for process in filter(None, (self.extender, self.scheduler)):
+            process.kill()
+        self.extender = self.scheduler = None
+        await asyncio.gather(self.api.delete("Pod"), self.api.delete("PersistentVolumeClaim"))
+
     async def create_all(self, raws):
         await asyncio.gather(*(self.api.create(raw) for raw in raws))
 

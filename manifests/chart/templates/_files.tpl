@@ -17,9 +17,7 @@
 {{- $_ := set $config "profiles" $profiles }}
 {{- $_ = set $config.leaderElection "resourceNamespace" .Values.lease.namespace }}
 {{- $_ = set $config.leaderElection "resourceName" .Values.lease.name }}
-{{- with .Values.scheduler.percentageOfNodesToScore }}
-{{- $_ = set $config "percentageOfNodesToScore" (int .) }}
-{{- end }}
+{{- $_ = set $config "percentageOfNodesToScore" (int .Values.scheduler.percentageOfNodesToScore) }}
 {{- if include "extender.oldScheduler" . }}
 {{- $_ = set $config "podMaxBackoffSeconds" 1 }}
 {{- end }}

@@ -18,6 +18,7 @@ leaderElection:
   leaderElect: true
   resourceName: kube-placement-extender
   resourceNamespace: kube-system
+percentageOfNodesToScore: 1
 podMaxBackoffSeconds: 1
 profiles:
 - pluginConfig:

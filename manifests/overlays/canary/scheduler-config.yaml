@@ -18,6 +18,7 @@ leaderElection:
   leaderElect: true
   resourceName: kube-placement-extender-canary
   resourceNamespace: kube-system
+percentageOfNodesToScore: 1
 profiles:
 - pluginConfig:
   - args:
