@@ -1,12 +1,22 @@
 """Each pool's used, promised and free space."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from fractions import Fraction
 
+from extender.engine.ledger import Room
+from extender.engine.messages import some_of
+from extender.engine.spelling import suggestion
+from extender.errors import CommandError
+from extender.kube.indexes import name_of
+from extender.kube.store import Store
+from extender.pods.cluster.nodes import Node
 from extender.pods.volumes.storage import Storage
+from extender.pods.volumes.ties import outage_of
 from extender.pods.volumes.volume import READY, Pool, PoolKind
+
+_NODE_STATES = {"gone": "Gone", "NotReady": "NotReady"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +33,7 @@ class Usage:
     node: str
     pool: str
     state: str
+    """The pool's own, or NotReady or Gone if its node is."""
     total: int
     used: int
     promised: int
@@ -44,22 +55,33 @@ class Total:
     used: int
     promised: int
     free: int
+    """In the pools that are Ready, on nodes that are up."""
+    unavailable: int
+    """Free space in the others."""
     largest_volume: int
+
+
+@dataclass(frozen=True, slots=True)
+class LabelTotals:
+    value: str | None
+    """None for the nodes that lack the label, or are gone."""
+    totals: list[Total]
 
 
 def usages(storage: Storage) -> list[Usage]:
     owners = {claim.future_volume: claim.key for claim in storage.claims}
     owners |= {each.handle: each.claim_key for each in storage.persistent_volumes if each.claim_key}
     found = []
+    slots: dict[PoolKind, list[Room]] = {}
     for node, kind, pool in storage.pools():
         charges = storage.ledger.assumed_on(node, kind.resource)
         disks = _disks_left(pool, charges.values())
         promised = pool.free - sum(disks) if kind.whole_disks else sum(charges.values())
         free = max(pool.free - promised, 0)
         room = max(disks, default=0) if kind.whole_disks else free - storage.headroom_of(kind, pool)
-        largest = (
-            min(room, pool.largest_volume or room) if _takes_more(storage, node, kind, pool) else 0
-        )
+        state = _NODE_STATES.get(outage_of(node, storage.context), pool.state)
+        takes_more = state == READY and _has_slots(storage, node, kind, slots)
+        largest = min(room, pool.largest_volume or room) if takes_more else 0
         promises = [
             Promised(owners.get(key.partition("/")[0], key), size)
             for key, size in sorted(charges.items())
@@ -69,7 +91,7 @@ def usages(storage: Storage) -> list[Usage]:
             Usage(
                 node,
                 kind.label,
-                pool.state,
+                state,
                 *figures,
                 pool.nodes,
                 max(largest, 0),
@@ -81,32 +103,64 @@ def usages(storage: Storage) -> list[Usage]:
 
 
 def totals(pools: Iterable[Usage]) -> list[Total]:
-    """A pool that nodes share counts once."""
     by_class = defaultdict(list)
     for each in pools:
         by_class[each.pool].append(each)
-
-    def summed(rows: list[Usage], field: str) -> int:
-        return int(sum(Fraction(getattr(row, field), row.shared_by) for row in rows))
-
-    return [
-        Total(
-            name,
-            len(rows),
-            summed(rows, "total"),
-            summed(rows, "used"),
-            summed(rows, "promised"),
-            summed(rows, "free"),
-            max(row.largest_volume for row in rows),
-        )
-        for name, rows in sorted(by_class.items())
-    ]
+    found = []
+    for name, rows in sorted(by_class.items()):
+        free = _summed([row for row in rows if row.state == READY], "free")
+        sizes = (_summed(rows, field) for field in ("total", "used", "promised"))
+        total, used, promised = sizes
+        unavailable = max(_summed(rows, "free") - free, 0)
+        largest = max(row.largest_volume for row in rows)
+        found.append(Total(name, len(rows), total, used, promised, free, unavailable, largest))
+    return found
 
 
-def _takes_more(storage: Storage, node: str, kind: PoolKind, pool: Pool) -> bool:
-    slots = storage.ledger.room({"another": dict.fromkeys(kind.counted_in, 1)}, 0).values()
+def label_key(given: str, nodes: Store[Node]) -> str:
+    """The node label that is meant: `zone` stands for topology.kubernetes.io/zone."""
+    keys = {key for node in nodes for key in node.labels}
+    for key in (given, f"topology.kubernetes.io/{given}", f"kubernetes.io/{given}"):
+        if key in keys:
+            return key
+    alike = sorted(key for key in keys if name_of(key) == given)
+    if len(alike) > 1:
+        raise CommandError(f"--by {given} could mean any of {some_of(alike)}")
+    if not alike:
+        raise CommandError(f"no node has the label {given}{suggestion(given, keys, 0.7)}")
+    return alike[0]
+
+
+def totals_by_label(pools: Iterable[Usage], key: str, nodes: Store[Node]) -> list[LabelTotals]:
+    """A pool that nodes with different values share counts in full under each."""
+    by_value = defaultdict(list)
+    for each in pools:
+        node = nodes.get(each.node)
+        by_value[node.labels.get(key) if node else None].append(each)
+    values = sorted(by_value, key=lambda value: (value is None, value))
+    return [LabelTotals(value, totals(by_value[value])) for value in values]
+
+
+def _summed(rows: Iterable[Usage], field: str) -> int:
+    """A shared pool has a row for each of its nodes, and counts once, however few are here."""
+    alike = defaultdict(list)
+    for row in rows:
+        alike[row.shared_by, row.total, row.used].append(getattr(row, field))
+    return sum(
+        sum(sizes) * math.ceil(len(sizes) / shared_by) // len(sizes)
+        for (shared_by, _, _), sizes in alike.items()
+    )
+
+
+def _has_slots(
+    storage: Storage, node: str, kind: PoolKind, known: dict[PoolKind, list[Room]]
+) -> bool:
+    """Whether the pool takes one more volume. `known` keeps what was worked out for all nodes."""
+    if kind not in known:
+        another = {"another": dict.fromkeys(kind.counted_in, 1)}
+        known[kind] = list(storage.ledger.room(another, 0).values())
     at = storage.index.find(node)
-    return pool.state == READY and all(each.after_assumed[at] > 0 for each in slots)
+    return all(each.after_assumed[at] > 0 for each in known[kind])
 
 
 def _disks_left(pool: Pool, requests: Iterable[int]) -> list[int]:

@@ -14,6 +14,8 @@ from extender.pods.framework.findings import kubectl
 
 PRODUCT = "kube-placement-extender"
 OUR_LABEL = ("app.kubernetes.io/name", PRODUCT)
+DEMO_MARKER = "default/extender-demo"
+"""A ConfigMap by which `extender demo --keep` marks its cluster."""
 APPLY = "kubectl apply -k manifests"
 INSTALL = "helm install placement manifests/chart -n storage-system --create-namespace"
 
@@ -38,6 +40,8 @@ class Serving:
     providers: frozenset[str] = frozenset()
     fault: str = ""
     """Why it cannot start with them."""
+    skipped: tuple[str, ...] = ()
+    """What this command makes of each setting that only a newer release understands."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,10 +5,16 @@ from dataclasses import dataclass
 
 from extender.advice.causes import Cause, causes_of
 from extender.advice.simulation import Simulation
+from extender.advice.stuck_pods import bypassing_the_scheduler, never_provisioned
 from extender.engine.spelling import suggestion
 from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.reservations.reports import Pinned
+
+_WITH_NODE_NAME = (
+    "a volume that will never be provisioned",
+    "use a nodeSelector on kubernetes.io/hostname instead of nodeName",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,10 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
         causes += [] if judgement.passes else causes_of(judgement, simulation, pod)
         causes = causes or [_though_it_fits(pod, judgement, simulation)]
         found.append(Waiting(pod.key, causes[0].rule, causes))
+    for pod, claim in bypassing_the_scheduler(simulation.service.volumes.storage):
+        if namespace in ("", pod.namespace):
+            cause = Cause("node-name", never_provisioned(pod, claim), 1, "", *_WITH_NODE_NAME, True)
+            found.append(Waiting(pod.key, cause.rule, [cause]))
     return found
 
 

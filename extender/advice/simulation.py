@@ -3,6 +3,7 @@
 from http import HTTPStatus
 
 from extender.advice.inspection import UNSEEN_HOLDS, Inspection
+from extender.advice.reading import read_for_pod
 from extender.engine.nodes import Candidates
 from extender.kube.client import ApiError
 from extender.pods.framework.findings import list_if_any
@@ -22,8 +23,13 @@ class Simulation(PodSimulation):
         rules = [*self.service.pipeline.rules.values(), *FILTER_RULES]
         self.advice = {rule.name: (rule.waits_for, rule.remedy) for rule in rules}
 
-    async def fill(self) -> None:
-        await self.inspection.fill()
+    async def fill(self, only_for: str = "") -> None:
+        """Given a pod's key, it reads only what is needed to judge that pod."""
+        if only_for:
+            for others in await read_for_pod(self.inspection, only_for):
+                self.model.assign(others, others.node)
+        else:
+            await self.inspection.fill()
         try:
             namespaces = await list_if_any(self.inspection.client, "/api/v1/namespaces", "items")
         except ApiError as error:

@@ -14,9 +14,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from extender.advice.installations import DEMO_MARKER
 from extender.errors import CommandError
 from extender.sandbox import crds, scenes
+from extender.sandbox.api import Api
 from extender.sandbox.control_plane import ControlPlane
+from extender.sandbox.objects import MIGRATE_STATE
 from extender.sandbox.process import SandboxError
 from extender.sandbox.programs import find_programs
 from extender.sandbox.provisioner import Provisioner
@@ -67,6 +70,7 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
                 rows = await _play(plane, scenes.play(api, storage))
                 console.print("", _table(rows), "")
                 if keep:
+                    await _ready_for_doctor(api)
                     await _stay(plane)
     say("Cleaned up.")
     return [row.pod for row in rows if not row.right]
@@ -102,6 +106,18 @@ def _table(rows: list[scenes.Row]) -> Table:
         verdict = Text("ok", "green") if row.right else Text("WRONG", "bold red")
         table.add_row(row.pod, row.situation, row.result, verdict)
     return table
+
+
+async def _ready_for_doctor(api: Api) -> None:
+    """Marks the cluster as a demo, and ends the migration that a scene only pretended."""
+    namespace, _, name = DEMO_MARKER.partition("/")
+    await api.call(
+        "POST", f"/api/v1/namespaces/{namespace}/configmaps", {"metadata": {"name": name}}
+    )
+    for volume in await api.items("LocalVolume"):
+        if MIGRATE_STATE in volume["metadata"].get("annotations", {}):
+            unmarked = {"metadata": {"annotations": {MIGRATE_STATE: None}}}
+            await api.patch("LocalVolume", volume["metadata"]["name"], unmarked)
 
 
 async def _stay(plane: ControlPlane) -> None:

@@ -18,8 +18,8 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
     if arguments.filename:
         explanations = await explain_workloads(simulation, await applied(arguments, simulation))
     else:
-        await simulation.fill()
         name = arguments.pod.removeprefix("pod/").removeprefix("pods/")
+        await simulation.fill(only_for=f"{inspection.namespace}/{name}")
         explanations = [await explain_pod(simulation, inspection.namespace, name)]
     fields = {"pods": explanations, "notes": simulation.notes}
     return output.answer(arguments.output, fields, partial(_show, explanations))

@@ -6,14 +6,16 @@ import contextlib
 import gc
 import math
 import os
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from extender.advice.doctor.releases import may_know_more, not_understood
 from extender.advice.inspection import Inspection, Progress
 from extender.advice.installations import Installation, Serving, find_installations
 from extender.cli import logs, sources
+from extender.cli.installed_settings import installed_settings
 from extender.cli.progress import shown
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
@@ -33,13 +35,12 @@ def inspect(arguments: argparse.Namespace, command: Command) -> None:
             return await command(inspection)
 
     logs.configure("error")
-    # One look makes many objects and frees few, so the collector would only walk them.
-    gc.set_threshold(500_000)
     try:
         with shown(progress):
             answer = asyncio.run(run())
     except (ApiError, CredentialsError) as error:
         raise CommandError(str(error)) from error
+    gc.freeze()  # Or Python would take the whole cluster apart on its way out.
     answer()
 
 
@@ -57,7 +58,9 @@ async def _inspection(
         # A fault in the installed settings is a finding of doctor's, and stops any other command.
         diagnosing = "scheduler_config" in arguments
         if found and not arguments.config and not (diagnosing and installations[0].serving.fault):
-            settings = _installed(found[0], flags, os.environ)
+            settings, skipped = installed_settings(found[0], flags, os.environ)
+            if skipped and not diagnosing:
+                print(f"extender: {not_understood(found[0], skipped)}", file=sys.stderr)
         # Nobody is queueing behind us, so providers get all the time that they are allowed.
         options = replace(
             options_of(settings),
@@ -72,36 +75,13 @@ async def _inspection(
             await service.policies.close()
 
 
-def _installed(
-    installation: Installation, flags: Mapping[str, Any], environ: Mapping[str, str]
-) -> Settings:
-    """Its settings, with these flags and variables over them."""
-    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    sources.add_flags(parser, Settings)
-    try:
-        theirs, unknown = parser.parse_known_args(installation.flags)
-    except argparse.ArgumentError as error:
-        raise CommandError(f"Deployment {installation.key}: {error}") from error
-    if unknown:
-        raise CommandError(f"Deployment {installation.key} has the unknown flag {unknown[0]}")
-
-    def literal(values: Mapping[str, Any]) -> dict[str, Any]:
-        return {key: value for key, value in values.items() if "$(" not in str(value)}
-
-    given = {name: value for name, value in flags.items() if value is not None}
-    return sources.load(
-        Settings,
-        {**literal(vars(theirs)), "config": None, **given},
-        {**literal(installation.environment), **environ},
-        (installation.settings.name, installation.settings.content),
-    )
-
-
 def _serving(installation: Installation) -> Serving:
     try:
-        settings = _installed(installation, {}, {})
+        settings, skipped = installed_settings(installation, {}, {})
     except CommandError as error:
         return Serving(fault=str(error))
+    if skipped and not may_know_more(installation):
+        return Serving(fault=skipped[0])
     if installation.settings.unseen:
         return Serving()
     return Serving(
@@ -110,4 +90,5 @@ def _serving(installation: Installation) -> Serving:
         settings.listen.port,
         bool(settings.tls_cert_file),
         frozenset(map(str, filter(None, [*settings.providers.values(), settings.underlay]))),
+        skipped=tuple(skipped),
     )

@@ -1,6 +1,7 @@
 """The command line. Each command imports what it needs, so that --help stays quick."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -43,6 +44,8 @@ def _demo(arguments: argparse.Namespace) -> None:
 
 
 def _inspect(arguments: argparse.Namespace) -> None:
+    # One look makes many objects and frees few, so the collector would only walk them.
+    gc.set_threshold(2_000_000)
     from extender.cli.inspection import inspect
 
     inspect(arguments, partial(import_module(arguments.module).run, arguments))
@@ -83,7 +86,8 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     drain.add_argument("node", metavar="NODE")
     pending = add("pending", "group the waiting pods by cause")
     pending.add_argument("-A", "--all-namespaces", action="store_true")
-    add("capacity", "show each pool's used, promised and free space")
+    capacity = add("capacity", "show each pool's used, promised and free space")
+    capacity.add_argument("--by", metavar="LABEL", help="total by a node label, such as zone")
     doctor = add("doctor", "check the installation and the cluster")
     doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
 

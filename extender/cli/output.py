@@ -1,7 +1,7 @@
 """Tables for people and JSON for programs."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import orjson
@@ -13,6 +13,7 @@ from rich.text import Text
 from extender.server.encoding import encode
 
 WIDTH_OFF_TERMINAL = 160
+_GAP = "   "
 
 
 def console() -> Console:
@@ -22,6 +23,8 @@ def console() -> Console:
 
 def text(words: str, style: str = "") -> Text:
     """Names and messages come from the cluster, so they must not steer the terminal."""
+    if words.isprintable():
+        return Text(words, style)
     safe = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in words)
     return Text(safe, style)
 
@@ -34,6 +37,24 @@ def say(words: str, style: str = "") -> None:
 def table(*headings: str) -> Table:
     columns = (Column(heading, overflow="fold") for heading in headings)
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+
+
+def print_long_table(headings: Sequence[str], rows: Sequence[Sequence[Text | str]]) -> None:
+    """As `table` looks, but never folded. Rich's layout takes a millisecond for each row."""
+    out = console()
+    lines = [[Text(each, "bold") for each in headings]]
+    lines += ([text(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+    widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
+    lines.insert(1, [Text("─" * (sum(widths) + len(_GAP) * (len(widths) - 1)))])
+    for line in lines:
+        gaps = [
+            " " * (w - cell.cell_len) + _GAP for cell, w in zip(line[:-1], widths, strict=False)
+        ]
+        parts = [part for pair in zip(line, [*gaps, ""], strict=True) for part in pair]
+        if out.is_terminal:
+            out.print(Text.assemble(*parts), soft_wrap=True)
+        else:
+            print("".join(map(str, parts)).rstrip())
 
 
 def print_json(value: Any) -> None:

@@ -1,7 +1,7 @@
 """All the kinds that a process watches."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from typing import Any, TypeVar
 
@@ -54,9 +54,10 @@ class Cache:
         for informer in self._informers.values():
             await informer.synced.wait()
 
-    async def fill_once(self) -> None:
-        """Instead of `run`, for a single look. Raises ApiError."""
-        await asyncio.gather(*(informer.fill() for informer in self._informers.values()))
+    async def fill_once(self, without: Container[str] = ()) -> None:
+        """Instead of `run`, for a single look. `without` has kinds to skip. Raises ApiError."""
+        wanted = (each for kind, each in self._informers.items() if kind not in without)
+        await asyncio.gather(*(informer.fill() for informer in wanted))
 
     def report_unreadable(self) -> None:
         for store in self.stores.values():

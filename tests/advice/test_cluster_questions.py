@@ -112,6 +112,7 @@ async def test_pending_says_where_it_looked(world):
 
 async def test_capacity_names_promises_the_largest_volume_and_totals():
     world = World(headroom="10%")
+    world.add(*map(objects.node, "abc"))
     world.node("a", 100, old=30)
     world.node("b", 100)
     world.node("c", 500, state="Offline")
@@ -120,7 +121,14 @@ async def test_capacity_names_promises_the_largest_volume_and_totals():
     answer = (await ask(world, "capacity", "-o", "json")).json
     assert [each["largestVolume"] // GIB for each in answer["pools"]] == [40, 90, 0]
     assert answer["pools"][0]["promises"] == [{"to": "default/next", "size": 20 * GIB}]
-    sizes = {"total": 700, "used": 30, "promised": 20, "free": 650, "largestVolume": 90}
+    sizes = {
+        "total": 700,
+        "used": 30,
+        "promised": 20,
+        "free": 150,
+        "unavailable": 500,
+        "largestVolume": 90,
+    }
     assert answer["totals"] == [
         {"pool": "HDD", "nodes": 3, **{key: gib * GIB for key, gib in sizes.items()}}
     ]

@@ -66,6 +66,10 @@ async def test_keep_prints_a_kubeconfig_and_ctrl_c_cleans_up(start_demo, program
     kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
     assert "https://127.0.0.1:" in kubeconfig.read_text()
     assert "a process" in leftovers(tmp_path)
+    command = [sys.executable, "-m", "extender", "doctor", f"--kubeconfig={kubeconfig}"]
+    doctor = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
+    report = (await doctor.communicate())[0].decode()
+    assert (doctor.returncode, "the cluster of `extender demo`" in report) == (0, True), report
     demo.send_signal(signal.SIGINT)
     assert (await demo.wait(), leftovers(tmp_path)) == (0, [])
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -25,11 +26,23 @@ def inspection_of(world, namespace="default"):
     """Of a fresh copy, as each command makes one."""
     service = world.assemble()
 
-    async def fill_once():
+    async def fill_once(without=()):
         for raw in world.client.objects.values():
-            if store := service.context.cache.stores.get(raw.get("kind")):
+            store = service.context.cache.stores.get(raw.get("kind"))
+            if store and raw["kind"] not in without:
                 store.put(raw)
 
+    async def list_page(path, _query, _timeout, take):
+        """It heeds the namespace, and no selector."""
+        for at, raw in list(world.client.objects.items()):
+            if path in (
+                collection := at.rpartition("/")[0],
+                re.sub("/namespaces/[^/]+", "", collection),
+            ):
+                await take(raw)
+        return {"metadata": {}}
+
+    world.client.list_page = list_page
     service.context.cache.fill_once = fill_once
     return Inspection(world.client, namespace, service, Progress())
 

@@ -4,7 +4,15 @@ from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from http import HTTPStatus
 
-from extender.advice.doctor import configuration, permissions, rivals, running, workloads
+from extender.advice.doctor import (
+    claims,
+    configuration,
+    permissions,
+    rivals,
+    running,
+    stranded,
+    workloads,
+)
 from extender.advice.inspection import Inspection
 from extender.kube.client import ApiError
 from extender.pods.framework.findings import AS_ADMINISTRATOR, Finding, unchecked
@@ -26,16 +34,21 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
     ]
     sources = {
         "waiting pods": [running.waiting_pods(inspection)],
+        "stranded pods": [stranded.on_dead_nodes(inspection), stranded.unscheduled(inspection)],
         "CRDs": [workloads.crds(inspection)],
         "old schedulers": [rivals.old_schedulers(inspection)],
-        "storage classes": [workloads.storage_classes(inspection)],
+        "storage classes": [
+            workloads.storage_classes(inspection),
+            claims.static_classes(inspection),
+        ],
+        "expansions": [claims.expansions(inspection)],
         "providers": [workloads.providers(inspection), workloads.underlay_paths(inspection)],
     }
     for driver in inspection.service.volumes.drivers:
         for name, findings in driver.checks().items():
             sources.setdefault(name, []).append(findings)
     sources |= {
-        "pinned claims": [workloads.pinned_claims(inspection)],
+        "pinned claims": [workloads.pinned_claims(inspection), claims.away_from_source(inspection)],
         "stalled claims": [workloads.stalled_claims(inspection)],
         "unreadable objects": [workloads.unreadable_objects(inspection)],
     }

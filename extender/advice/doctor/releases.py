@@ -38,6 +38,30 @@ def mismatches(installation: Installation, pods: Sequence[Fields]) -> Iterator[F
         yield Finding(message, fix, "warning")
 
 
+def may_know_more(installation: Installation) -> bool:
+    """Whether it is a newer release than this command, or has shown that its settings work."""
+    if _order(_of_manifests(installation)) > _order(__version__):
+        return True
+    tag = installation.extender_image.partition("@")[0].rpartition(":")[2].removeprefix("v")
+    deployment, status = installation.deployment, installation.deployment.child("status")
+    if _VERSION.fullmatch(tag) and _order(tag) > _order(__version__):
+        return True
+    counts = {status.integer(key) for key in ("replicas", "updatedReplicas", "readyReplicas")}
+    current = status.integer("observedGeneration") == deployment.child("metadata").integer(
+        "generation"
+    )
+    # A ConfigMap can have been edited since the pods started.
+    in_template = not installation.settings.name.startswith("ConfigMap")
+    return current and in_template and len(counts) == 1 and counts != {0}
+
+
+def not_understood(installation: Installation, skipped: Sequence[str]) -> str:
+    return (
+        f"this command ({__version__}) ignores what it does not understand in the settings of "
+        f"{installation.key}, so its answers may differ: {'; '.join(skipped)}"
+    )
+
+
 def _order(version: str) -> list[int]:
     return [int(number) for number in re.findall(r"\d{1,9}", version)]
 

@@ -6,17 +6,21 @@ from http import HTTPStatus
 
 from extender.advice.doctor import releases, rivals, versions
 from extender.advice.inspection import Inspection
-from extender.advice.installations import INSTALL, PRODUCT, Installation
+from extender.advice.installations import DEMO_MARKER, INSTALL, PRODUCT, Installation
 from extender.engine.messages import clipped, some_of
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
-from extender.kube.resources import LEASES, PODS
+from extender.kube.resources import CONFIG_MAPS, LEASES, PODS
 from extender.pods.framework.findings import Finding, kubectl, unchecked
 
 PATIENCE = 60
 """Seconds after which a pod that has had no verdict counts against the scheduler."""
 _SHIPPED_LEASE = f"kube-system/{PRODUCT}"
+_IN_A_DEMO = (
+    "this is the cluster of `extender demo`: the extender and its scheduler run as local "
+    "processes, not as a Deployment, and some pods wait on purpose"
+)
 _SIGNS_OF_AN_OUTAGE = ("connection refused", "not ready", "on standby", "cut off", "tls:", "HTTPS")
 _ORDINARY_WAITS = ("ContainerCreating", "PodInitializing")
 
@@ -28,7 +32,9 @@ async def installations(inspection: Inspection, run_by_hand: bool) -> AsyncItera
         yield unchecked(f"cannot look for the installation: {inspection.hidden}", fix)
     elif not inspection.installations:
         message = "no Deployment in any namespace runs the extender"
-        if run_by_hand or await _is_held(client, _SHIPPED_LEASE):
+        if await _is_demo(client):
+            yield unchecked(_IN_A_DEMO, "extender pending")
+        elif run_by_hand or await _is_held(client, _SHIPPED_LEASE):
             yield unchecked(f"{message}, so ask it yourself", "curl http://HOST:PORT/readyz")
         else:
             yield Finding(f"{message}, and no scheduler holds its Lease", INSTALL)
@@ -50,6 +56,8 @@ def _as_declared(installation: Installation, cluster: versions.Version) -> Itera
         yield Finding(f"the extender in {installation.key} cannot start: {fault}", fix)
     elif why := installation.settings.unseen:
         yield unchecked(f"the settings of {installation.key} are not known: {why}")
+    if skipped := installation.serving.skipped:
+        yield Finding(releases.not_understood(installation, skipped), "pip install .", "warning")
     if not installation.image:
         return
     own = versions.of_image(installation.image)
@@ -166,6 +174,16 @@ def _trouble_of_container(container: Fields) -> str:
 
 def _filter(status: Fields, kind: str) -> Fields:
     return next((c for c in status.children("conditions") if c.text("type") == kind), Fields({}))
+
+
+async def _is_demo(client: KubeClient) -> bool:
+    try:
+        await client.get(CONFIG_MAPS.path(DEMO_MARKER))
+    except ApiError as error:
+        if error.status in (HTTPStatus.NOT_FOUND, HTTPStatus.FORBIDDEN):
+            return False
+        raise
+    return True
 
 
 async def _is_held(client: KubeClient, key: str) -> bool:

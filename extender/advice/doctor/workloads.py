@@ -1,7 +1,6 @@
 """Checks of the cluster's classes, policies, pods and volumes."""
 
 import asyncio
-import shlex
 from collections.abc import AsyncIterator
 
 from extender.advice.inspection import Inspection
@@ -11,7 +10,7 @@ from extender.kube.fields import Fields
 from extender.kube.indexes import name_of, namespace_of
 from extender.kube.resources import ENDPOINTS, EVENTS
 from extender.pods.cluster.claims import read_claim
-from extender.pods.framework.findings import Finding, kubectl, list_if_any, unchecked
+from extender.pods.framework.findings import Finding, kubectl, list_if_any, replace_class, unchecked
 from extender.pods.policies import topology
 from extender.pods.policies.directory import PROVIDER_LABEL
 from extender.pods.volumes.reservations.reports import RELEASED, STALLED
@@ -31,10 +30,7 @@ async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
     for name, storage_class in sorted(volumes.storage.classes.items()):
         if not (driver := volumes.planner.driver_of_class(name, storage_class)):
             continue
-        # A class cannot be edited in place.
-        file = shlex.quote(f"{name}.yaml")
-        fetch = kubectl("get", "storageclass", name, "-o", "yaml")
-        fix = f"{fetch} > {file} && ${{EDITOR:-vi}} {file} && kubectl replace --force -f {file}"
+        fix = replace_class(name)
         spec = {"storageClassName": name, "resources": {"requests": {"storage": "1Gi"}}}
         try:
             driver.plan(

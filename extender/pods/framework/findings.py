@@ -29,6 +29,12 @@ def kubectl(*words: str) -> str:
     return shlex.join(["kubectl", *words])
 
 
+def replace_class(name: str) -> str:
+    """The command that changes a StorageClass, which cannot be edited in place."""
+    file, fetch = shlex.quote(f"{name}.yaml"), kubectl("get", "storageclass", name, "-o", "yaml")
+    return f"{fetch} > {file} && ${{EDITOR:-vi}} {file} && kubectl replace --force -f {file}"
+
+
 async def list_if_any(client: KubeClient, path: str, field: str) -> list[Fields]:
     try:
         return Fields(await client.get(path)).children(field)

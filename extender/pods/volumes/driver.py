@@ -1,9 +1,10 @@
 """What a storage driver tells the rest of the extender."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence, Set
 from typing import Any, Generic, TypeVar, cast
 
 from extender.engine.rules import Rule
+from extender.kube.fields import Json
 from extender.pods.framework.findings import Finding
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.provisioner import Provisioner
@@ -21,10 +22,19 @@ class Driver(Provisioner, Generic[DriverCase]):
 
     rules: Sequence[Rule[DriverCase]] = ()
     """Beyond those for any driver. They apply to the pods that have a volume of this one."""
+    placement_kinds: Sequence[str] = ()
+    """Kinds that only its rules read. A command that judges no claim need not list them."""
 
     def cycle(self, cycle: CycleState) -> DriverCase:
         """What its rules are given."""
         return cast(DriverCase, cycle)
+
+    def objects_of(self, handles: Set[str]) -> Mapping[str, Callable[[Json], bool] | None]:
+        """By kind: which objects it takes to judge a pod that has only these existing volumes.
+
+        None stands for none of them, and a kind that is left out for all.
+        """
+        return {}
 
     def detach_from(self, node: str) -> None:
         """Pretend that the node's pods have stopped."""

@@ -80,6 +80,8 @@ def _to_volume(claim: Claim, storage: Storage) -> Iterator[Tie]:
     placed = storage.placed_volume(volume.handle)
     if placed and placed.pins_pod and placed.nodes:
         yield Tie(claim, "volume", placed.nodes)
+    elif volume.node_name:
+        yield Tie(claim, "volume", (volume.node_name,))
     elif volume.topology:
         nodes = storage.context.node_labels.within(volume.topology)
         if not nodes:

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from extender.pods.cluster.claims import Claim
-from extender.pods.drivers.csi_capacity import checks, quirks, sources
+from extender.pods.drivers.csi_capacity import checks, coverage, quirks, sources
 from extender.pods.drivers.csi_capacity.rules import RULES, CsiCapacityCycle
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
 from extender.pods.framework.findings import Finding
@@ -44,6 +44,8 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         return {
             "published capacity": checks.capacity(self.state),
+            "nodes without capacity": coverage.silent_nodes(self.state),
+            "storage classes": coverage.immediate_classes(self.state),
             "shared pools": checks.shared_pools(self.state),
             "pods on the default scheduler": stray_pods(self.state.storage, self.state.pools),
         }

@@ -1,14 +1,22 @@
 """HwameiStor behind the driver interface."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Set
 from dataclasses import replace
 
+from extender.kube.fields import Json
 from extender.pods.cluster.claims import Claim
-from extender.pods.drivers.hwameistor import checks, planning, sources
+from extender.pods.drivers.hwameistor import checks, planning, sources, stuck_operations
 from extender.pods.drivers.hwameistor.annotator import Annotator
 from extender.pods.drivers.hwameistor.controller import ControllerView
 from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
-from extender.pods.drivers.hwameistor.records import DISK_DRIVER, LVM_DRIVER
+from extender.pods.drivers.hwameistor.records import (
+    DISK_DRIVER,
+    GROUPS,
+    LOCAL_VOLUMES,
+    LVM_DRIVER,
+    MIGRATE_STATE,
+    REPLICAS,
+)
 from extender.pods.drivers.hwameistor.rules import RULES
 from extender.pods.drivers.hwameistor.state import HwameiStorState
 from extender.pods.framework.findings import Finding
@@ -22,6 +30,7 @@ from extender.pods.volumes.volume import NewVolume
 
 class HwameiStor(Driver[HwameiStorCycle]):
     rules = RULES
+    placement_kinds = (REPLICAS.kind, GROUPS.kind)
 
     def __init__(self, storage: Storage) -> None:
         self.state = HwameiStorState(storage)
@@ -45,6 +54,19 @@ class HwameiStor(Driver[HwameiStorCycle]):
     def cycle(self, cycle: CycleState) -> HwameiStorCycle:
         return HwameiStorCycle(cycle, self.state, self._controller)
 
+    def objects_of(self, handles: Set[str]) -> Mapping[str, Callable[[Json], bool] | None]:
+        def is_own_or_migrating(volume: Json) -> bool:
+            """A migration holds up the other volumes of its group."""
+            metadata = volume["metadata"]
+            migrating = metadata.get("annotations", {}).get(MIGRATE_STATE) == "migrateStarted"
+            return migrating or metadata["name"] in handles
+
+        return {
+            LOCAL_VOLUMES.kind: is_own_or_migrating,
+            REPLICAS.kind: lambda replica: replica["spec"]["volumeName"] in handles,
+            GROUPS.kind: None,
+        }
+
     def detach_from(self, node: str) -> None:
         for name, volume in list(self.state.volumes.items()):
             if volume.published_node == node:
@@ -58,6 +80,8 @@ class HwameiStor(Driver[HwameiStorCycle]):
             "mirrors": checks.mirrors(self.state),
             "thin pools": checks.thin_pools(self.state),
             "volumes": checks.volumes(self.state),
+            "stuck migrations": stuck_operations.migrations(self.state),
+            "expansions": stuck_operations.expansions(self.state),
         }
 
     def start(self) -> None:

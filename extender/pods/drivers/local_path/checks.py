@@ -6,9 +6,9 @@ from extender.engine.messages import some_of
 from extender.engine.spelling import suggestion
 from extender.kube.quantity import format_bytes
 from extender.pods.cluster.nodes import CAPACITY_ANNOTATION
-from extender.pods.drivers.local_path.pools import LocalPools
+from extender.pods.drivers.local_path.pools import LocalPools, makes_folders
 from extender.pods.drivers.local_path.sizes import parse_sizes
-from extender.pods.framework.findings import Finding, kubectl
+from extender.pods.framework.findings import Finding, kubectl, replace_class
 from extender.pods.volumes.stray_pods import stray_pods
 
 
@@ -37,3 +37,15 @@ async def annotations(pools: LocalPools) -> AsyncIterator[Finding]:
                 yield Finding(message, "extender capacity", "warning")
     async for finding in stray_pods(storage, pools.classes.keys() & pools.named_by.keys()):
         yield finding
+
+
+async def immediate_classes(pools: LocalPools) -> AsyncIterator[Finding]:
+    for name, storage_class in sorted(pools.storage.classes.items()):
+        provisioner = storage_class.provisioner
+        ignored = provisioner in pools.storage.context.options.ignored_drivers
+        if makes_folders(provisioner) and not storage_class.waits_for_pod and not ignored:
+            message = (
+                f"StorageClass {name} has volumeBindingMode: Immediate, so {provisioner} is given "
+                "no node for its volumes. Use WaitForFirstConsumer"
+            )
+            yield Finding(message, replace_class(name), "warning")

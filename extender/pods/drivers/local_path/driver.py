@@ -63,7 +63,10 @@ class LocalPath(Driver[LocalPathCycle]):
         return LocalPathCycle(cycle, self.pools)
 
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
-        return {"node capacity annotations": checks.annotations(self.pools)}
+        return {
+            "node capacity annotations": checks.annotations(self.pools),
+            "storage classes": checks.immediate_classes(self.pools),
+        }
 
     def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:
         self.pools.begin(lambda name: any(each.owns(name) for each in ahead))

@@ -22,7 +22,7 @@ def pool_kind(storage_class: str) -> PoolKind:
     return PoolKind(f"annotated {storage_class}/bytes", storage_class)
 
 
-def _makes_folders(provisioner: str) -> bool:
+def makes_folders(provisioner: str) -> bool:
     start, end = HELM_PROVISIONER
     from_chart = provisioner.startswith(start) and provisioner.endswith(end)
     return from_chart or provisioner in KNOWN_PROVISIONERS
@@ -68,9 +68,7 @@ class LocalPools:
             return False
         if provisioner == NO_PROVISIONER or provisioner in self._context.options.ignored_drivers:
             return False
-        return storage_class.waits_for_pod and (
-            name in self.named_by or _makes_folders(provisioner)
-        )
+        return storage_class.waits_for_pod and (name in self.named_by or makes_folders(provisioner))
 
     def _review(self, name: str) -> None:
         """Take the class or let it go."""

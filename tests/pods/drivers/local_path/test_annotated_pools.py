@@ -29,7 +29,7 @@ def free(world):
 
 
 async def findings(world):
-    (check,) = world.service.volumes.drivers[2].checks().values()
+    check = world.service.volumes.drivers[2].checks()["node capacity annotations"]
     return [each.message async for each in check]
 
 

@@ -1,0 +1,159 @@
+"""The causes that the commands name, beside the real scheduler and workload controllers."""
+
+import orjson
+
+from extender.sandbox import csi, objects
+from extender.sandbox.objects import GIB
+from extender.sandbox.outcomes import outcomes
+from extender.sandbox.process import Process
+from tests.support.doctor import report
+from tests.support.kubectl import kubectl
+from tests.support.waiting import eventually
+
+CONTROLLERS = "statefulset,deployment,replicaset,job,resourcequota"
+TROUBLES = {
+    "cordon": "is cordoned",
+    "cpu": "is short of 2 CPU",
+    "node-not-ready": "is NotReady",
+    "node-gone": "is gone",
+}
+
+
+def start_controllers(plane):
+    program = plane.programs / "kube-controller-manager"
+    flags = [f"--kubeconfig={plane.kubeconfig}", f"--controllers={CONTROLLERS}"]
+    command = [program, *flags, "--secure-port=0", "--leader-elect=false"]
+    plane.processes.append(process := Process(program.name, command, plane.folder))
+    process.start()
+
+
+def stateful_set(name, replicas, *claims, **pod):
+    labels = {"app": name}
+    spec = {
+        "replicas": replicas,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": objects.pod(name, **pod)["spec"]},
+        "volumeClaimTemplates": list(claims),
+    }
+    return objects.new("StatefulSet", name, spec=spec)
+
+
+def apply(plane, *raws):
+    items = {"apiVersion": "v1", "kind": "List", "items": raws}
+    kubectl(plane, "apply", "-f", "-", stdin=orjson.dumps(items).decode(), strict=False)
+
+
+async def answer(run, *words):
+    return orjson.loads((await run(*words, "-o", "json")).stdout)
+
+
+async def test_databases_whose_nodes_go_wrong(cluster, run):
+    """Each StatefulSet and each node is named after the cause that it is to show."""
+    api, plane = cluster.api, cluster.plane
+    start_controllers(plane)
+    for name in (*TROUBLES, "spare"):
+        await cluster.storage.add_node(name, objects.node(name, "4"), HDD=100 * GIB)
+    for name in TROUBLES:
+        await cluster.storage.add_volume(f"data-{name}-0", 10 * GIB, [name])
+    await api.patch("Node", "cordon", {"spec": {"unschedulable": True}})
+    await api.create(objects.pod("neighbour", nodeName="cpu", cpu="3"))
+    dead = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+    await api.patch("Node", "node-not-ready/status", dead)
+    taint = {"key": "node.kubernetes.io/unreachable", "effect": "NoSchedule"}
+    await api.patch("Node", "node-not-ready", {"spec": {"taints": [taint]}})
+    await api.delete("Node", "node-gone")
+    await api.create(
+        objects.claim("never", "1Gi"), objects.pod("direct", "never", nodeName="spare")
+    )
+    await api.create(csi.csi_driver(), csi.csi_class())
+    await api.create(csi.figure("only", "lvm", {"kubernetes.io/hostname": "cpu"}, GIB))
+    drivers = {"drivers": [{"name": csi.DRIVER, "nodeID": "id"}]}
+    registered = {"apiVersion": "storage.k8s.io/v1", "kind": "CSINode", "spec": drivers}
+    apply(plane, *(registered | {"metadata": {"name": name}} for name in ("cpu", "spare")))
+    await cluster.start()
+    for name in TROUBLES:
+        await api.create(stateful_set(name, 1, objects.claim("data", "10Gi"), cpu="3"))
+
+    async def events():
+        posted = [e for e in await api.items("Event") if e["reason"] == "DataNodeUnavailable"]
+        return len(posted) == 4 and {e["involvedObject"]["name"]: e["message"] for e in posted}
+
+    posted = await eventually(events, "an Event on each pod")
+    pending = {each["pod"]: each for each in (await answer(run, "pending"))["pods"]}
+    scheduled = await outcomes(api)
+    for cause, clause in TROUBLES.items():
+        words, pod = f"its volume is on {cause}, which {clause}", pending[f"default/{cause}-0"]
+        assert (pod["cause"], pod["causes"][0]["reason"]) == (cause, words)
+        assert words in posted[f"{cause}-0"]
+        assert scheduled[f"{cause}-0"].refusal
+    assert pending["default/direct"]["cause"] == "node-name"
+    (explained,) = (await answer(run, "explain", "cpu-0"))["pods"]
+    assert explained["cause"]["reason"].endswith(TROUBLES["cpu"])
+    assert (await answer(run, "capacity"))["totals"][0]["unavailable"] == 180 * GIB
+
+    checks = await report(run)
+    kubectl(plane, "delete", "csinodes", "cpu", "spare")
+    gone, not_ready, direct = (each["message"] for each in checks["stranded pods"]["findings"])
+    assert checks["stranded pods"]["result"] == "failure"
+    assert (gone.split()[-1], not_ready.split()[-1]) == (
+        "default/node-gone-0",
+        "default/node-not-ready-0",
+    )
+    assert "will never be provisioned" in direct
+    (silent,) = checks["nodes without capacity"]["findings"]
+    assert "runs on spare but" in silent["message"]
+
+    # Each cause was the true one: mending it, and nothing else, lets the pod run.
+    await api.patch("Node", "cordon", {"spec": {"unschedulable": None}})
+    await api.delete("Pod", "neighbour")
+    await api.patch("Node", "node-not-ready", {"spec": {"taints": None}})
+    await api.create(objects.node("node-gone", "4"))
+    placed = await cluster.bound(5)
+    assert {name: placed[f"{name}-0"] for name in TROUBLES} == {name: name for name in TROUBLES}
+    assert "never" not in await cluster.selected_nodes()
+
+
+async def test_workloads_under_a_quota(cluster, run):
+    plane, scope = cluster.plane, ("-n", "limited")
+    start_controllers(plane)
+    kubectl(plane, "create", "namespace", "limited")
+    kubectl(plane, "create", "quota", "few", "--hard=pods=0", *scope)
+
+    async def counted():
+        return kubectl(plane, "get", "quota", "few", *scope, "-o", "jsonpath={.status.used.pods}")
+
+    await eventually(counted, "the quota to be counted")
+    apply(plane, objects.merged(stateful_set("db", 3), {"metadata": {"namespace": "limited"}}))
+    kubectl(plane, "create", "deployment", "web", "--image=pause", "--replicas=2", *scope)
+    kubectl(plane, "create", "job", "batch", "--image=pause", *scope)
+
+    async def refused():
+        events = await cluster.api.items("Event", "limited")
+        return (
+            len({e["involvedObject"]["uid"] for e in events if e["reason"] == "FailedCreate"}) == 3
+        )
+
+    async def blocked():
+        found = (await answer(run, "pending", *scope))["workloads"]
+        return [(w["kind"], w["workload"], w["missing"], w["cause"]) for w in found]
+
+    async def first_member_exists():
+        return "pod/db-0" in kubectl(plane, "get", "pods", *scope, "-o", "name")
+
+    try:
+        await eventually(refused, "each controller to be refused")
+        assert await blocked() == [
+            ("Job", "limited/batch", 1, "quota"),
+            ("StatefulSet", "limited/db", 3, "quota"),
+            ("Deployment", "limited/web", 2, "quota"),
+        ]
+        # Their Events remain, and db still lacks two pods, but now it only waits for db-0.
+        kubectl(plane, "scale", "deployment", "web", "--replicas=0", *scope)
+        kubectl(plane, "delete", "job", "batch", *scope)
+        kubectl(plane, "delete", "quota", "few", *scope)
+        kubectl(plane, "annotate", "statefulset", "db", "retry=now", *scope)
+        await eventually(first_member_exists, "db-0 to be created")
+        assert await blocked() == []
+    finally:
+        kinds = "deployments,replicasets,statefulsets,jobs,pods,events"
+        kubectl(plane, "delete", kinds, "--all", "--wait=false", *scope)
