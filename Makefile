@@ -14,8 +14,9 @@ PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
 
+# The end-to-end tests wait much of the time, so three workers suit two cores.
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
 
 quick: lint
 	$(BIN)/pytest --quiet --numprocesses=auto --dist=worksteal --ignore=tests/e2e $(ARGS)

@@ -25,11 +25,16 @@ _given_ports: set[int] = set()
 
 
 def free_port() -> int:
-    """A loopback port that is free now, and that we have not handed out before."""
+    """A loopback port that we have not handed out before.
+
+    It is left in TIME_WAIT, so for a minute the kernel gives it to no other process that asks for
+    any port. A server with SO_REUSEADDR can still bind it.
+    """
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
+        with socket.create_server(("127.0.0.1", 0)) as probe:
             port: int = probe.getsockname()[1]
+            with socket.create_connection(probe.getsockname()):
+                probe.accept()[0].close()
         if port not in _given_ports:
             _given_ports.add(port)
             return port

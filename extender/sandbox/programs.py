@@ -43,6 +43,8 @@ async def fetch(name: str, packages: list[str], say: Callable[[str], None]) -> P
         prefix.mkdir(parents=True, exist_ok=True)
         with (cache / "lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
+            if complete.exists():  # Another process has just fetched it.
+                return prefix / "bin"
             records = await rattler.solve(
                 ["conda-forge"],
                 packages,
