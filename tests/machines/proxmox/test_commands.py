@@ -17,7 +17,7 @@ from extender.sandbox.process import Process, free_port
 from tests.support.proxmox import TOKEN, StandInProxmox
 from tests.support.waiting import eventually
 
-MANUAL = (Path(__file__).parents[2] / "docs/proxmox.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/proxmox.md").read_text()
 WEB = ["web", "--cores=1", "--memory-mib=1024"]
 
 

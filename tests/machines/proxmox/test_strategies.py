@@ -6,7 +6,7 @@ import pytest
 from extender.machines.proxmox.inventory import read_inventory
 from tests.support.proxmox import GIB, MIB
 
-PUBLISHED = Path(__file__).parents[3] / "shared/upstream/proxmox-replies"
+PUBLISHED = Path(__file__).parents[4] / "shared/upstream/proxmox-replies"
 DRY = {"dryRun": "true"}
 published = pytest.mark.skipif(not PUBLISHED.is_dir(), reason="no published replies are at hand")
 

@@ -230,7 +230,7 @@ async def test_a_slow_inventory_does_not_expire_a_vm_that_was_built_meanwhile(pv
 
 async def test_a_file_of_schema_version_1_opens_whole(pve, start, tmp_path):
     with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
-        database.executescript((Path(__file__).parents[1] / "data/proxmox-v1.sql").read_text())
+        database.executescript((Path(__file__).parents[2] / "data/proxmox-v1.sql").read_text())
     pve.guest(100, "a", 10, status="stopped")
     placer = await start()
     assert await placer.states() == {"db": "built", "web": "held"}
