@@ -10,7 +10,8 @@ from extender.engine.verdicts import Advice, Verdict, verdicts_of
 from extender.machines.proxmox.drives import Drives
 from extender.machines.proxmox.errors import Refused, lacking
 from extender.machines.proxmox.groups import Groups
-from extender.machines.proxmox.request import Request, matcher
+from extender.machines.proxmox.id_patterns import matcher
+from extender.machines.proxmox.request import Request
 from extender.machines.proxmox.snapshot import ClusterSnapshot
 from extender.machines.proxmox.storages import Storages
 from extender.machines.proxmox.strategies import LeastLoaded, Spread

@@ -1,88 +1,71 @@
-"""Lists the vmids that match a regular expression, without trying them one by one.
+"""Lists the vmids that match a regular expression, without trying a billion of them.
 
-An id has at most nine digits. For each length, the expression is unfolded into *shapes*: the
-digits allowed in each place. The ids of a shape can then be counted off in order.
+The expression is rewritten so that whatever matches a digit also matches `_`. Then it matches
+`12___` exactly if it matches some five-digit id that starts with 12, and ids can be built digit by
+digit without a dead end.
 """
 
-import heapq
-import itertools
-from collections.abc import Iterable, Iterator
+import re
+import string
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
-from extender.machines.proxmox.regex_parts import DIGITS, Anchor, Group, Part, Repeat, Single, parse
+from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 FIRST_ID, LAST_ID = 100, 999_999_999
-MOST_STEPS = 200_000
-MOST_SHAPES = 1000
-Shape = tuple[str, ...]
+
+_ANY_DIGIT = "_"
+_GROUPS_AND_REPEATS = r"\(\?(?:P?<[^>]*>|[-\w]*[:)])|\{[\d,\s]*\}|[()|*+?]"
+_ANCHORS_AND_SPACING = r"[$^\s#]|\\[AzbB]"
+_CHARACTER_CLASS = r"\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^][\\])*\]"
+_ESCAPE = r"\\(?:[xuUpP]\{[^}]*\}|x\w{2}|u\w{4}|U\w{8}|[pP]\w|[^<>])"
+_FREE_SPACING = re.compile(r"\(\?[a-zA-Z]*x")
+
+
+@lru_cache(maxsize=8)
+def matcher(pattern: str) -> Callable[[str], bool]:
+    """Unanchored. pydantic's engine, like RE2, takes linear time whatever the pattern."""
+    try:
+        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
+    except SchemaError as error:
+        cause = str(error).splitlines()[-1].rpartition("rror: ")[2]
+        raise ValueError(f"is not a usable regular expression: {cause}") from error
 
 
 class IdPattern:
     def __init__(self, pattern: str) -> None:
-        """Raises ValueError if no vmid matches, or if it is too complex to tell."""
-        self._steps = 0
-        parsed = [parse(pattern)]
-        self._shapes: set[Shape] = set()
-        for length in range(len(str(FIRST_ID)), len(str(LAST_ID)) + 1):
-            # Unanchored: a match may have any digits before and after it.
-            starts = {(DIGITS,) * skipped for skipped in range(length + 1)}
-            for matched in self._follow(parsed, starts, length):
-                first, *rest = matched + (DIGITS,) * (length - len(matched))
-                if first != "0":
-                    self._shapes.add((first.removeprefix("0"), *rest))
-        if not self._shapes:
+        """Raises ValueError if no vmid matches, or if its syntax is not supported."""
+        comment = "#[^\n]*|" if _FREE_SPACING.search(pattern) else ""
+        token = (
+            f"(?s)(?P<keep>{comment}{_GROUPS_AND_REPEATS}|{_ANCHORS_AND_SPACING})"
+            rf"|(?P<character>{_CHARACTER_CLASS}|{_ESCAPE}|[^[{{\\])|.+"
+        )
+        self._matches = matcher(re.sub(token, _rewritten, pattern))
+        if not any(self.ids_from(FIRST_ID)):
             raise ValueError(f"matches no vmid from {FIRST_ID} to {LAST_ID}")
-        if len(self._shapes) > MOST_SHAPES:
-            raise ValueError("is too complex; vmidRange may serve")
 
     def ids_from(self, lowest: int) -> Iterator[int]:
         """In rising order."""
-        merged = heapq.merge(*(_ids_of(shape, lowest) for shape in self._shapes))
-        return (vmid for vmid, _ in itertools.groupby(merged))
+        for length in range(len(str(FIRST_ID)), len(str(LAST_ID)) + 1):
+            for first in "123456789":
+                yield from self._starting_with(first, length, lowest)
 
-    def _follow(self, parts: Iterable[Part], prefixes: set[Shape], length: int) -> set[Shape]:
-        """What these beginnings of an id become after matching the parts in turn."""
-        for part in parts:
-            self._steps += len(prefixes) + 1
-            if self._steps > MOST_STEPS:
-                raise ValueError("is too complex; vmidRange may serve")
-            match part:
-                case Group(branches):
-                    prefixes = set().union(*(self._follow(b, prefixes, length) for b in branches))
-                case Repeat():
-                    prefixes = self._repeat(part, prefixes, length)
-                case Anchor(spelling):
-                    places = _places_of(spelling, length)
-                    prefixes = {each for each in prefixes if len(each) in places}
-                case Single(digits):
-                    unfinished = (each for each in prefixes if digits and len(each) < length)
-                    prefixes = {(*each, digits) for each in unfinished}
-        return prefixes
-
-    def _repeat(self, repeat: Repeat, prefixes: set[Shape], length: int) -> set[Shape]:
-        # With more rounds than digits one matches nothing, and that one can be repeated at will.
-        for _ in range(min(repeat.fewest, length + 1)):
-            prefixes = self._follow([repeat.part], prefixes, length)
-        reached, rounds = set(prefixes), repeat.fewest
-        while prefixes and rounds < repeat.most:
-            prefixes = self._follow([repeat.part], prefixes, length) - reached
-            reached |= prefixes
-            rounds += 1
-        return reached
+    def _starting_with(self, start: str, length: int, lowest: int) -> Iterator[int]:
+        if int(start.ljust(length, "9")) < lowest:
+            return
+        if not self._matches(start.ljust(length, _ANY_DIGIT)):
+            return
+        if len(start) == length:
+            yield int(start)
+            return
+        for digit in string.digits:
+            yield from self._starting_with(start + digit, length, lowest)
 
 
-def _places_of(anchor: str, length: int) -> Iterable[int]:
-    if anchor in ("^", r"\A"):
-        return [0]
-    if anchor in ("$", r"\z"):
-        return [length]
-    return [0, length] if anchor == r"\b" else range(1, length)
-
-
-def _ids_of(shape: Shape, lowest: int, prefix: int = 0) -> Iterator[int]:
-    if not shape:
-        yield prefix
-        return
-    for digit in shape[0]:
-        longer = prefix * 10 + int(digit)
-        if (longer + 1) * 10 ** (len(shape) - 1) > lowest:
-            yield from _ids_of(shape[1:], lowest, longer)
+def _rewritten(token: re.Match[str]) -> str:
+    if token["keep"]:
+        return token[0]
+    if not token["character"]:
+        raise ValueError(f"uses syntax that is not supported for vmids: {token[0][:20]}")
+    digits = "".join(filter(matcher(token[0]), string.digits))
+    return f"[{digits}{_ANY_DIGIT}]" if digits else "[a]"  # No vmid has a letter.

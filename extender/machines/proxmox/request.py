@@ -8,28 +8,17 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic.alias_generators import to_camel
-from pydantic_core import SchemaError, SchemaValidator, core_schema
 
 from extender.engine.messages import first_fault
 from extender.engine.spelling import suggestion
 from extender.machines.proxmox.errors import BadField
-from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID, IdPattern
+from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID, IdPattern, matcher
 
 LARGEST_REQUEST = 64 * 2**10
 APART_TAG, TOGETHER_TAG, PIN_TAG = "plb_anti_affinity_", "plb_affinity_", "plb_pin_"
 """ProxLB's."""
 
 id_pattern = lru_cache(maxsize=8)(IdPattern)
-
-
-@lru_cache(maxsize=8)
-def matcher(pattern: str) -> Callable[[str], bool]:
-    """Unanchored. pydantic's engine, like RE2, takes linear time whatever the pattern."""
-    try:
-        return SchemaValidator(core_schema.str_schema(pattern=pattern)).isinstance_python
-    except SchemaError as error:
-        cause = str(error).splitlines()[-1].rpartition("rror: ")[2]
-        raise ValueError(f"is not a usable regular expression: {cause}") from error
 
 
 def id_range(text: str) -> range:

@@ -29,6 +29,10 @@ def guests(pve):
         ({"vmidRegex": r"^9{7}[[:digit:]]9\z"}, [999999909, 999999919]),
         ({"vmidRegex": r"^((\d*)*)*5000000$"}, [5000000, 15000000]),
         ({"vmidRegex": r"(?x) \A (?P<a>\x33|\u0034) (?i:0) {2,} $ # round"}, [300, 400, 3000]),
+        ({"vmidRegex": r"^[[:alnum:]]\pN[0-9--0-6]$"}, [107, 108, 109, 117]),
+        ({"vmidRegex": "(?x) ^3 # [sic\n [5]0"}, [350, 3500]),
+        ({"vmidRegex": "#|987654321"}, [987654321, "no free vmid from 102 up matches vmidRegex"]),
+        ({"vmidRegex": f"({'|'.join(f'{n}1?' for n in range(10))}){{9}}"}, [100000000]),
         ({"vmid": 777, "vmidRange": "300-301"}, [777, "vmid 777 belongs to placement new0"]),
         ({"vmid": 100}, ["vmid 100 belongs to guest lxc/100"]),
         ({"vmid": "103"}, ["vmid 103 belongs to guest qemu/103"]),
@@ -97,13 +101,12 @@ async def test_an_id_that_is_taken_just_after_the_inventory_is_not_given(pve, pl
         ("^0", "matches no vmid"),
         ("1^2", "matches no vmid"),
         (r"^(\d+)+x$", "matches no vmid"),
-        (r"(" + "|".join(f"{n}1?" for n in range(10)) + "){9}", "too complex"),
-        ("(" * 30 + "1*" + "){9}" * 30, "too complex|not a usable"),
+        ("(" * 30 + "1*" + "){9}" * 30, "not a usable"),
         ("(", "not a usable regular expression: unclosed group"),
         (r"(\d)\1", "not a usable regular expression: backreferences"),
         ("(?=1)", "not a usable regular expression: look-around"),
-        ("[[:alnum:]]", "not supported for vmids"),
-        (r"\pN", "not supported for vmids"),
+        ("^___$", "matches no vmid"),
+        ("[0-9&&[^5]]", "not supported for vmids"),
         ("1" * 257, "at most 256"),
     ],
 )
@@ -136,8 +139,7 @@ def test_the_ids_of_a_pattern_are_those_that_trying_each_one_finds():
         try:
             ids = IdPattern(pattern).ids_from(lowest)
         except ValueError as error:
-            if "too complex" in str(error):
-                continue
+            assert "matches no vmid" in str(error), pattern  # noqa: PT017
             ids = []
         assert list(itertools.takewhile(lambda n: n < 2500, ids)) == expected, pattern
         compared += bool(expected)
