@@ -365,9 +365,12 @@ async def test_a_mixed_burst_shares_each_host_and_uses_most_of_it(site, order, c
         await site.start()
 
         async def nothing_more_fits():
-            pools = (await site.pools()).values()
+            pools = list((await site.pools()).values())
             waiting = {each for each, on in zip(classes, pools, strict=True) if not on}
-            return not any(agents.used(n) + 1 / host[each] <= 1 for n in hosts for each in waiting)
+            roomy = {n for n in hosts for each in waiting if agents.used(n) + 1 / host[each] <= 1}
+            # One pool may be kept for the oldest machine that waits, which does not fit there yet.
+            oldest = next(each for each, on in zip(classes, pools, strict=True) if not on)
+            return len(roomy) <= 1 and all(agents.used(n) + 1 / host[oldest] > 1 for n in hosts)
 
         await eventually(nothing_more_fits, "the pools to fill")
         assert 0.75 * 3 <= sum(map(agents.used, hosts)) <= 3
@@ -388,6 +391,28 @@ async def test_a_machine_of_another_class_frees_the_host(running):
     await running.waits("large", "a (1 of 1 slots taken, 1 by other classes)")
     await running.api.delete("Machine", "small")
     assert await running.placed("large") == "a"
+
+
+async def test_a_large_machine_gets_a_pool_though_small_ones_keep_coming(site):
+    api, host = site.api, {"small": 2, "large": 1}
+    async with StandInAgents(api, {"a": host, "b": host}).running() as agents:
+        await api.create(*(machine(f"{on}{n}", "small", on=on) for on in "ab" for n in range(2)))
+        await site.start()
+        await api.create(machine("large", "large"))
+        await site.waits("large", "no room for class large")
+
+        await api.delete("Machine", "a0")
+        await api.create(machine("small1", "small"))
+        await site.waits("small1", "kept for an older, larger machine: a (for default/large, of")
+        await api.delete("Machine", "b0")
+        assert await site.placed("small1") == "b"
+
+        await api.create(machine("small2", "small"))
+        await site.waits("small2", "kept for an older, larger machine")
+        await api.delete("Machine", "a1")
+        assert await site.placed("large") == "a"
+        assert (await site.pools())["small2"] is None
+    assert not agents.faults
 
 
 async def test_separate_stocks_are_each_filled(site):

@@ -1,7 +1,5 @@
 """The pools and their machines, kept in the ledger."""
 
-from collections import Counter
-
 from extender.engine.ledger import Ledger, Phase, Reservation, Supply
 from extender.engine.nodes import Candidates, NodeIndex
 from extender.engine.signals import Clock, Signals
@@ -9,6 +7,7 @@ from extender.kube.cache import Cache
 from extender.kube.client import KubeClient
 from extender.kube.faults import Faults
 from extender.kube.informer import Pacing
+from extender.machines.ironcore.backlog import Backlog
 from extender.machines.ironcore.records import (
     MACHINES,
     POOLS,
@@ -35,8 +34,7 @@ class Fleet:
         self.pools = self.cache.watch(POOLS, read_pool)
         self.classes: set[str] = set()
         """Those that a pool has offered, or has had a machine of."""
-        self.waiting = Counter[str]()
-        """How many machines of each class have no pool."""
+        self.backlog = Backlog(self.signals)
         self._candidates: Candidates | None = None
         self.machines.subscribe(self._on_machine)
         self.pools.subscribe(self._on_pool)
@@ -57,8 +55,10 @@ class Fleet:
         self.signals.emit(ANY_POOL)
 
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
-        self.waiting.update(each.machine_class for each in [new] if each and each.waiting)
-        self.waiting -= Counter(each.machine_class for each in [old] if each and each.waiting)
+        if old and old.waiting:
+            self.backlog.remove(old)
+        if new and new.waiting:
+            self.backlog.add(new)
         if old and (not new or new.uid != old.uid or (old.pool and not new.pool)):
             self.ledger.put(old.uid, None)
         if new and new.pool:

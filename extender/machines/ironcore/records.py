@@ -58,6 +58,16 @@ class Machine:
     def waiting(self) -> bool:
         return not self.pool and not self.deleting
 
+    @property
+    def kind(self) -> tuple[object, ...]:
+        """Machines with the same one suit the same pools."""
+        return self.machine_class, self.selector, self.tolerations
+
+    @property
+    def age_order(self) -> tuple[str, str]:
+        """Sorts the oldest first. Timestamps have whole seconds, so the name settles ties."""
+        return self.created, self.key
+
 
 @dataclass(frozen=True, slots=True)
 class Pool:

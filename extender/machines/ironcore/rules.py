@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import numpy as np
 from cachetools import LRUCache
 
 from extender.engine.decision import Decision
@@ -20,6 +21,7 @@ ADVICE: Advice = {
     "selector": ("a pool with those labels", "label a pool, or change machinePoolSelector"),
     "class": ("a pool that offers its class", "check the class's name, and the pool's agent"),
     "capacity": ("a free slot", "delete a machine that takes it, or add capacity"),
+    "kept": ("the older machine to be placed", "make room for that one, or delete it"),
 }
 
 
@@ -28,19 +30,28 @@ class Suitability(Plugin[Machine]):
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self._known: LRUCache[object, list[NodeFilter]] = LRUCache(1024)
+        self._known: LRUCache[object, tuple[list[NodeFilter], Mask]] = LRUCache(1024)
         fleet.pools.subscribe(lambda *_: self._known.clear())
 
     def assess(self, machine: Machine, offered: Mask) -> PluginResult:
-        likeness = machine.machine_class, machine.selector, machine.tolerations, len(offered)
-        if likeness not in self._known:
-            self._known[likeness] = self._conditions(machine)
         result = PluginResult()
-        result.filters += self._known[likeness]
+        result.filters += self._cached(machine)[0]
         result.depends_on.add(ANY_POOL)
         return result
 
-    def _conditions(self, machine: Machine) -> list[NodeFilter]:
+    def pools_for(self, machine: Machine) -> Mask:
+        return self._cached(machine)[1]
+
+    def _cached(self, machine: Machine) -> tuple[list[NodeFilter], Mask]:
+        pools = self._fleet.candidates.mask()
+        key = machine.kind, len(pools)
+        if key not in self._known:
+            filters = self._filters(machine)
+            passing = np.logical_and.reduce([pools, *(each.passes for each in filters)])
+            self._known[key] = filters, passing
+        return self._known[key]
+
+    def _filters(self, machine: Machine) -> list[NodeFilter]:
         index, pools = self._fleet.index, self._fleet.pools
 
         def unless(fault: Callable[[Pool], str | bool], rule: str, reason: str) -> NodeFilter:
@@ -79,8 +90,9 @@ class Suitability(Plugin[Machine]):
 class Rules:
     def __init__(self, fleet: Fleet, *, separate_stocks: bool) -> None:
         self._fleet = fleet
-        slots = Slots(fleet, separate_stocks=separate_stocks)
-        self._plugins: list[Plugin[Machine]] = [Suitability(fleet), slots]
+        suitability = Suitability(fleet)
+        slots = Slots(fleet, suitability.pools_for, separate_stocks=separate_stocks)
+        self._plugins: list[Plugin[Machine]] = [suitability, slots]
 
     def decide(self, machine: Machine) -> Decision:
         offered = self._fleet.candidates.mask()

@@ -32,6 +32,8 @@ PATCHES_AT_ONCE = 16
 MOST_WAITING = 1_000_000
 POOLS_NAMED = 5
 WAITS = "OutOfCapacity"
+REJECTED = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+"""What validation, a webhook or RBAC answers, and will answer again."""
 REMINDER = Backoff(REPEAT_AFTER + 1, REPEAT_AFTER + 1)
 """Events expire, so a machine that still waits gets a new one."""
 
@@ -85,7 +87,7 @@ class Scheduler:
     def start(self) -> None:
         self._started = True
         waiting = (machine for machine in self._fleet.machines if machine.waiting)
-        for machine in sorted(waiting, key=lambda machine: (machine.created, machine.key)):
+        for machine in sorted(waiting, key=lambda machine: machine.age_order):
             self._enqueue(machine)
 
     def stop(self) -> None:
@@ -168,6 +170,8 @@ class Scheduler:
     async def _recover(self, machine: Machine, pool: str, error: ApiError) -> None:
         self._failed.inc()
         self._bucket.pause(error.retry_after)
+        if error.status in REJECTED and self._fleet.machines.get(machine.key) == machine:
+            self._fleet.backlog.mark_rejected(machine.uid)
         if error.status not in (HTTPStatus.CONFLICT, HTTPStatus.NOT_FOUND):
             message = f"Cannot set machinePoolRef to {pool}, and will try again: {error}"
             self._events.warn(Notice(MACHINES, machine.key, machine.uid, "FailedBinding", message))

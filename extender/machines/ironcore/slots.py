@@ -1,21 +1,17 @@
 """A pool's free slots. Unless stocks are separate, its classes are views of one host."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from extender.engine.ledger import Room, less_in_doubt, more_room
 from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import FilterKind, NodeFilter, Plugin, PluginResult, Refusal
+from extender.machines.ironcore.backlog import BACKLOG_SHRANK
 from extender.machines.ironcore.fleet import Fleet
+from extender.machines.ironcore.kept_room import ROUNDING, KeptRoom, Shares
 from extender.machines.ironcore.records import Machine
-
-Shares = NDArray[np.float64]
-"""Of each pool's host."""
-
-ROUNDING = 1e-9
-"""So that thirds add up to one."""
 
 
 def _slots_within(shares: Shares, room: Room) -> Values:
@@ -31,8 +27,11 @@ def _figures(room: Room, to_others: Values, at: int) -> str:
 
 
 class Slots(Plugin[Machine]):
-    def __init__(self, fleet: Fleet, *, separate_stocks: bool) -> None:
+    def __init__(
+        self, fleet: Fleet, suitable: Callable[[Machine], Mask], *, separate_stocks: bool
+    ) -> None:
         self._fleet = fleet
+        self._suitable = suitable
         self._separate_stocks = separate_stocks
 
     def assess(self, machine: Machine, offered: Mask) -> PluginResult:
@@ -60,9 +59,21 @@ class Slots(Plugin[Machine]):
             NodeFilter(spare, held, FilterKind.PROVISIONAL),
         ]
         result.depends_on.update(map(more_room, [wanted, *others]))
+        if machine.waiting and others and some(free):
+            kept = self._kept_room(machine, others | {wanted: room}, promised)
+            result.filters.append(kept)
+            if some(free & ~kept.passes):
+                result.depends_on.add(BACKLOG_SHRANK)
+                spare = spare & kept.passes
         if some(free & ~spare):
             result.depends_on.update(map(less_in_doubt, [wanted, *others]))
         return result
+
+    def _kept_room(self, machine: Machine, rooms: dict[str, Room], taken: Shares) -> NodeFilter:
+        fleet, capacities = self._fleet, {name: room.reported for name, room in rooms.items()}
+        older = fleet.backlog.ahead_of(machine, being_placed=fleet.ledger.tentative)
+        kept = KeptRoom(fleet.candidates, capacities, taken, self._suitable)
+        return kept.filter_for(machine, older)
 
     def _size_of(self, name: str, room: Room) -> Shares:
         """Of one machine. Where its class is no longer offered, that of the largest that is."""
@@ -77,7 +88,7 @@ class Slots(Plugin[Machine]):
         """Where it costs no waiting, larger class a slot. Else small machines block every pool."""
         harmless = np.ones(len(taken), np.bool_)
         after = taken + 1 / np.maximum(room.reported, 1)
-        for name in self._fleet.waiting.keys() & others.keys():
+        for name in self._fleet.backlog.classes.keys() & others.keys():
             other = others[name]
             unchanged = _slots_within(after, other) == _slots_within(taken, other)
             harmless &= unchanged | (other.reported >= room.reported)

@@ -146,6 +146,102 @@ async def test_small_machines_leave_whole_pools_to_large_ones_that_wait(site):
     assert list((await site.settle()).values()) == [*"aaabc"]
 
 
+def created(raw, minute):
+    return merged(raw, {"metadata": {"creationTimestamp": f"2026-01-01T00:{minute:02}:00Z"}})
+
+
+def running(**counts):
+    """So many small machines on each pool, named after it."""
+    return [machine(f"{on}{n}", on=on) for on, count in counts.items() for n in range(count)]
+
+
+@pytest.mark.parametrize("failover", [False, True])
+async def test_smaller_machines_that_keep_coming_do_not_starve_a_large_one(site, failover):
+    site.add(pool("a", x=4, large=1), pool("b", x=4, large=1), *running(a=4, b=4))
+    site.add(created(machine("big", "large"), 1))
+    for number in range(4):
+        for name in "ab":
+            assert (await site.settle())["big"] is None
+            site.add(created(machine(f"new-{name}{number}"), 2 + number))
+            site.delete(f"{name}{number}")
+            if name == "a" and number == 3:
+                break
+        if failover:
+            site.service.scheduler.stop()
+            site.service.scheduler.start()
+    pools = await site.settle()
+    assert pools.pop("big") == "a"
+    assert [on for name, on in pools.items() if name.startswith("new")].count("b") == 3
+
+
+async def test_the_kept_pool_is_the_one_closest_to_fitting(site):
+    site.add(*(pool(name, x=4, large=1) for name in "abc"), *running(a=3, b=1, c=3))
+    site.add(created(machine("big", "large"), 1), created(machine("big2", "large"), 2))
+    site.add(*(created(machine(f"m{n}"), 3) for n in range(3)))
+    pools = await site.settle()
+    assert [pools[f"m{n}"] for n in range(3)] == ["a", "c", None]
+    assert site.notices[-1].message.endswith(
+        "the room is kept for an older, larger machine: b (for default/big, of class large)"
+    )
+    site.delete("big")
+    assert (await site.settle())["m2"] is None
+    site.delete("big2")
+    assert (await site.settle())["m2"] == "b"
+
+
+@pytest.mark.parametrize(
+    "big",
+    [
+        created(machine("big", "large"), 3),
+        created(machine("big", "large", machinePoolSelector={"zone": "none"}), 1),
+        created(machine("big", "too-large"), 1),
+        created(machine("big", "unknown"), 1),
+        merged(created(machine("big", "large"), 1), GONE),
+    ],
+    ids=["younger", "no pool suits it", "no pool could hold it", "unknown class", "being deleted"],
+)
+async def test_no_room_is_kept_for_a_machine_that_has_no_claim_to_it(site, big):
+    site.add(pool("a", x=4, large=1, **{"too-large": 0}), *running(a=1))
+    site.add(big, created(machine("m"), 2))
+    assert (await site.settle())["m"] == "a"
+
+
+async def test_a_machine_that_is_stuck_in_one_zone_does_not_cost_another_its_turn(site):
+    site.add(*(pool(n, labels={"zone": n}, x=4, large=1) for n in "abc"), *running(a=1, b=2, c=3))
+    site.add(created(machine("lost", "large", machinePoolSelector={"zone": "none"}), 0))
+    site.add(created(machine("pinned", "large", machinePoolSelector={"zone": "a"}), 1))
+    site.add(created(machine("anywhere", "large"), 2))
+    site.add(created(machine("m1"), 3), created(machine("m2"), 3))
+    pools = await site.settle()
+    assert (pools["m1"], pools["m2"]) == ("c", None)
+
+
+async def test_a_smaller_machine_may_take_what_the_older_one_leaves(site):
+    site.add(pool("a", x=4, half=2), created(machine("big", "half"), 1))
+    site.failures.append((500, False))
+    await site.settle()
+    site.add(*(created(machine(f"m{n}"), 2) for n in range(3)))
+    assert await site.settle() == {"big": None, "m0": "a", "m1": "a", "m2": None}
+    assert await site.settle(1) == {"big": "a", "m0": "a", "m1": "a", "m2": None}
+
+
+async def test_a_machine_whose_patch_is_rejected_keeps_no_room(site):
+    site.add(pool("a", x=4, large=1), *running(a=1))
+    site.add(created(machine("big", "large"), 1), created(machine("m"), 2))
+    assert (await site.settle())["m"] is None
+    site.failures.append((403, False))
+    site.delete("a0")
+    assert await site.settle() == {"big": None, "m": "a"}
+
+
+async def test_the_kept_room_moves_when_its_pool_no_longer_suits(site):
+    site.add(pool("a", x=4, large=1), pool("b", x=4, large=1), *running(a=1, b=4))
+    site.add(created(machine("big", "large"), 1), created(machine("m"), 2))
+    assert (await site.settle())["m"] is None
+    site.add(pool("a", x=4))
+    assert (await site.settle())["m"] == "a"
+
+
 @pytest.mark.parametrize(
     ("ready", "state", "used"),
     [
