@@ -10,7 +10,7 @@ from aiohttp.typedefs import Handler
 
 from extender.engine.verdicts import Verdict
 from extender.kube.fields import Json
-from extender.machines.proxmox.choice import Answer
+from extender.machines.proxmox.answer import Answer
 from extender.machines.proxmox.errors import BadField, Refused, Unavailable
 from extender.machines.proxmox.request import LARGEST_REQUEST, fields_in, read_request
 from extender.machines.proxmox.service import ProxmoxService
@@ -30,6 +30,8 @@ def _by_node(verdicts: Iterable[Verdict]) -> dict[str, str]:
 
 def answer_body(answer: Answer, *, explained: bool) -> Json:
     body: Json = {"node": answer.node, "vmid": answer.vmid, "storage": answer.storage}
+    if answer.full_clone is not None:
+        body["fullClone"] = answer.full_clone
     if answer.notes:
         body["notes"] = answer.notes
     if explained:

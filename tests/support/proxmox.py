@@ -25,21 +25,27 @@ class StandInProxmox:
         self.privileges = {"Sys.Audit", "VM.Audit", "Datastore.Audit"}
         self.token, self.first_id, self.id_limit, self.url = TOKEN, 100, 1_000_000, None
         self.configs, self.hidden_storages = {}, set()
+        self.version, self.zfs_caches, self.ha_rules = 9, {}, []
         self.calls = []
         self.before_reply = None
         """Awaited with each request, once its reply is made. It may return another."""
 
     def node(self, name, mib=64 * 1024, cpus=16, disk_gib=1000, **fields):
-        figures = {"cpu": 0.1, "maxcpu": cpus, "mem": mib * MIB // 10, "maxmem": mib * MIB}
+        """Unless `mem` says otherwise, the host itself uses next to none of its memory."""
+        figures = {"cpu": 0.1, "maxcpu": cpus, "mem": 1, "maxmem": mib * MIB}
         self.rows.append({"type": "node", "node": name, "status": "online"} | figures | fields)
-        self.storage(name, "local", 9999, content="iso,backup,vztmpl")
+        self.storage(name, "local", 9999, content="iso,backup,vztmpl", plugintype="dir")
         if disk_gib:
             self.storage(name, "local-lvm", disk_gib)
+
+    def update(self, node, **fields):
+        self._row(type="node", node=node).update(fields)
 
     def storage(self, node, name, gib, **fields):
         row = {"type": "storage", "node": node, "storage": name, "status": "available", "shared": 0}
         sizes = {"maxdisk": (gib + 1) * GIB, "disk": GIB, "content": "rootdir,images"}
-        self.rows.append(row | sizes | fields)
+        kind = {"plugintype": "rbd" if fields.get("shared") else "lvmthin"}
+        self.rows.append(row | sizes | kind | fields)
 
     def guest(self, vmid, node, mib=None, cpus=1, status="running", kind="qemu", **fields):
         """Without a size it has no statistics yet, as for ten seconds after it is created."""
@@ -58,7 +64,25 @@ class StandInProxmox:
         self.rows.append(row | fields)
         if mib is None:
             self.rows[-1].pop("name", None)
-        self.configs[vmid] = {"rootfs" if kind == "lxc" else "scsi0": "local-lvm:disk-0,size=8G"}
+        disk = f"local-lvm:disk-0,size={self.rows[-1].get('maxdisk', 0)}"
+        self.configs[vmid] = {"rootfs" if kind == "lxc" else "scsi0": disk}
+
+    def ha_rule(self, name, *vmids, **fields):
+        """With `nodes` it is a node affinity rule, and with `affinity` a resource affinity rule."""
+        kinds = ("ct" if self._row(vmid=str(vmid)) else "vm" for vmid in vmids)
+        resources = ",".join(f"{kind}:{vmid}" for kind, vmid in zip(kinds, vmids, strict=True))
+        kind = (
+            {"type": "node-affinity", "strict": 0}
+            if "nodes" in fields
+            else {"type": "resource-affinity"}
+        )
+        rule = {
+            "rule": name,
+            "resources": resources,
+            "order": len(self.ha_rules) + 1,
+            "digest": "0",
+        }
+        self.ha_rules.append(rule | kind | fields)
 
     def template(self, vmid, node, tags="", **drives):
         self.guest(vmid, node, 512, status="stopped", template=1, tags=tags)
@@ -77,8 +101,21 @@ class StandInProxmox:
             }:
                 assert self._row(storage=name, node=source["node"])["shared"], f"{name} is local"
                 assert self._row(storage=name, node=node), f"{name} is not on {node}"
+        if template and not answer["fullClone"]:
+            self._check_linked_clone(template, answer["storage"])
         tags = self._row(vmid=template)["tags"] if template else ""
         self.guest(vmid, node, mib, cpus, **{"tags": tags} | fields)
+
+    def _check_linked_clone(self, template, expected_storage):
+        """It takes no `storage`, and stays on its template's."""
+        assert self._row(vmid=template)["template"], "a VM that is no template is cloned in full"
+        for key, drive in self.configs[template].items():
+            if re.match(_DRIVE, key) and "media=cdrom" not in drive:
+                name = re.search(r"([\w-]+):", drive)[1]
+                assert name == expected_storage, f"the linked clone's {key} is on {name}"
+                assert self._row(storage=name)["plugintype"] not in ("lvm", "iscsi"), (
+                    "not supported"
+                )
 
     def _row(self, **fields):
         return next((row for row in self.rows if fields.items() <= row.items()), None)
@@ -112,6 +149,14 @@ class StandInProxmox:
             return web.json_response({"data": {request.query["path"]: granted}})
         if found := re.fullmatch(r"/api2/json/nodes/(.+)/(?:qemu|lxc)/(\d+)/config", request.path):
             return self._config(found[1], int(found[2]))
+        if found := re.fullmatch(r"/api2/json/nodes/(.+)/rrddata", request.path):
+            return self._statistics(found[1], request.query)
+        if request.path == "/api2/json/cluster/ha/rules":
+            if self.version < 9:
+                return web.Response(
+                    status=501, reason="Method 'GET /cluster/ha/rules' not implemented"
+                )
+            return web.json_response({"data": self.ha_rules})
         assert request.path == "/api2/json/cluster/nextid"
         if (asked := request.query.get("vmid")) and int(asked) in taken:
             errors = {"vmid": f"VM {asked} already exists"}
@@ -121,6 +166,13 @@ class StandInProxmox:
             reason = f"unable to get any free VMID in range [{self.first_id}, {self.id_limit}]"
             return web.json_response({"data": None}, status=500, reason=reason)
         return web.json_response({"data": asked or str(free)})
+
+    def _statistics(self, node, query):
+        """A row a minute, of which the last is not filled in yet. The ARC is there from 9.0."""
+        assert query["timeframe"] == "hour"
+        arc = {"arcsize": float(self.zfs_caches.get(node, 0))} if self.version >= 9 else {}
+        rows = [{"time": 60 * minute, "memused": 1.5, **arc} for minute in range(59)]
+        return web.json_response({"data": [*rows, {"time": 3540}]})
 
     def _config(self, node, vmid):
         if self._row(type="node", node=node)["status"] != "online":

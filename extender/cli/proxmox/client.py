@@ -25,6 +25,9 @@ from extender.yaml_files import read_file
 
 Service = ProxmoxService | Remote
 
+_FULL_CLONE = " (the clone must be full: pass full=1 with the storage)"
+_LINKED_CLONE = " (a linked clone will do: pass the storage only with full=1)"
+
 
 def run(settings: ProxmoxSettings, arguments: argparse.Namespace) -> None:
     logs.configure("warning")
@@ -92,13 +95,16 @@ async def _place(service: Service, request: Request, form: str, dry_run: bool) -
     for note in answer.notes if form != "json" else ():
         print(f"note: {text(note).plain}", file=sys.stderr)
     if form == "terraform":  # Its external data source takes only strings.
-        output.print_json(
-            {"node": answer.node, "vmid": str(answer.vmid), "storage": answer.storage}
-        )
+        result = {"node": answer.node, "vmid": str(answer.vmid), "storage": answer.storage}
+        if answer.full_clone is not None:
+            result["fullClone"] = str(answer.full_clone).lower()
+        output.print_json(result)
     elif form == "json":
         output.print_json(answer_body(answer, explained=dry_run))
     else:
         where = f"node {answer.node}, vmid {answer.vmid}, storage {answer.storage}"
+        if answer.full_clone is not None:
+            where += _FULL_CLONE if answer.full_clone else _LINKED_CLONE
         if dry_run and not answer.is_repeat:
             say(f"{request.name} would get {where}; {tally(answer.verdicts)}\n", "bold green")
             show_verdicts(answer.verdicts, most_rows=None)

@@ -42,7 +42,7 @@ def add_commands(parser: argparse.ArgumentParser) -> None:
         request.add_argument(
             sources.flag_of(name, field),
             dest=f"request.{field.alias}",
-            action="append" if name in ("apart", "together") else "store",
+            action="append" if name in ("apart", "together", "ha_rules") else "store",
             metavar=field.title,
             help=field.description,
         )

@@ -12,7 +12,7 @@ from yarl import URL
 from extender.engine.verdicts import NodeResult, Verdict
 from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields, Json
-from extender.machines.proxmox.choice import Answer
+from extender.machines.proxmox.answer import Answer
 from extender.machines.proxmox.errors import Refused
 from extender.machines.proxmox.request import Request
 
@@ -48,7 +48,8 @@ class Remote:
         body = request.model_dump(mode="json", by_alias=True, exclude_defaults=True)
         reply = await self._call("POST", "", body, dryRun="true" if dry_run else None)
         where = reply.required_text("node"), reply.integer("vmid"), reply.text("storage")
-        return Answer(*where, _verdicts(reply), list(reply.texts("notes")))
+        full_clone = reply.flag("fullClone") if "fullClone" in reply.data else None
+        return Answer(*where, _verdicts(reply), list(reply.texts("notes")), full_clone)
 
     async def release(self, name: str, cluster: str | None) -> None:
         await self._call("DELETE", f"/{quote(name, safe='')}", None, cluster=cluster)

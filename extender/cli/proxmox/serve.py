@@ -45,6 +45,7 @@ def _policy(settings: ClusterSettings) -> Policy:
         cpu_overcommit=settings.cpu_overcommit,
         memory_overcommit=settings.memory_overcommit,
         memory_adjustment=settings.memory_adjustment,
+        disk_overcommit=settings.disk_overcommit,
         allowed_nodes=tuple(settings.allowed_nodes),
         maintenance_nodes=tuple(settings.maintenance_nodes),
         vmid_rest=settings.vmid_rest,

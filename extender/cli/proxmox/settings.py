@@ -63,16 +63,27 @@ class ClusterSettings(BaseModel):
         "30m", "DURATION", "how long room is held for a VM that is not running yet", gt=0, le=10**9
     )
     cpu_overcommit: Number = setting(
-        4, "RATIO", "least-loaded: running vCPUs per CPU may reach this", gt=0, le=100
+        4, "RATIO", "running guests' vCPUs per CPU may reach this", gt=0, le=100
     )
-    memory_overcommit: Number = setting(
-        1, "RATIO", "least-loaded: running VMs' share of memory stays below this", gt=0, le=100
+    memory_overcommit: Number | None = setting(
+        None,
+        "RATIO",
+        "running guests' share of memory stays below this; if unset, 1 for least-loaded",
+        gt=0,
+        le=100,
+    )
+    memory_adjustment: Count | None = setting(
+        None,
+        "PERCENT",
+        "how much of a node's memory all its guests may reserve; if unset, 100 for spread",
+        ge=0,
+        le=10_000,
+    )
+    disk_overcommit: Number = setting(
+        1, "RATIO", "the disks provisioned on a storage may reach this times its size", gt=0, le=100
     )
     scheduler_plugin_config: Path | None = setting(
-        None, "FILE", "least-loaded: the k8s-proxmox scheduler's plugin configuration"
-    )
-    memory_adjustment: Count = setting(
-        100, "PERCENT", "spread: how much of a node's memory is reservable", ge=0, le=10_000
+        None, "FILE", "the k8s-proxmox scheduler's plugin configuration"
     )
     allowed_nodes: Names = setting("", "NAMES", "the nodes for a request that lists none")
     maintenance_nodes: Names = setting("", "NAMES", "nodes that take nothing new")

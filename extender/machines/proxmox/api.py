@@ -10,12 +10,14 @@ import orjson
 from yarl import URL
 
 from extender.kube.fields import Fields, Json
-from extender.machines.proxmox.errors import Unavailable
+from extender.machines.proxmox.errors import Unavailable, lacking
+from extender.machines.proxmox.ha_rules import HaRule, read_ha_rules
 from extender.machines.proxmox.id_patterns import FIRST_ID, LAST_ID
-from extender.machines.proxmox.inventory import Guest, Inventory, read_inventory
+from extender.machines.proxmox.inventory import LARGEST, Guest, Inventory, read_inventory
 
 CALL_TIMEOUT = 15.0
 LARGEST_REPLY = 64 * 2**20
+RECENT_MINUTES = 5
 _RANGE_FULL = "unable to get any free VMID"
 
 
@@ -65,6 +67,24 @@ class ProxmoxApi:
         if not isinstance(found, dict):
             raise Unavailable(f"the configuration of {guest.vmid} is not an object")
         return found
+
+    async def zfs_cache(self, node: str) -> int | None:
+        """Its latest size. None if Proxmox does not say, as before 9.0."""
+        with contextlib.suppress(Unavailable, ValueError, TypeError, AttributeError):
+            rows = self._data(*await self._get(f"nodes/{node}/rrddata", timeframe="hour"))
+            # There is a row for each minute, and the last few may not be filled in yet.
+            for row in reversed(rows[-RECENT_MINUTES:]):
+                if (size := row.get("arcsize")) is not None:
+                    return int(min(float(size), LARGEST))
+        return None
+
+    async def ha_rules(self) -> dict[str, HaRule]:
+        response, body = await self._get("cluster/ha/rules")
+        if response.status == HTTPStatus.NOT_IMPLEMENTED:
+            raise Unavailable("this Proxmox has no HA rules; they need version 9.0")
+        if response.status == HTTPStatus.FORBIDDEN:
+            raise Unavailable(f"cannot read the HA rules: {lacking('Sys.Audit on /')}")
+        return read_ha_rules(self._data(response, body))
 
     async def is_taken(self, vmid: int) -> bool:
         """Unlike the inventory, this knows of guests that the token may not see."""

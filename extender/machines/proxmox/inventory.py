@@ -21,6 +21,8 @@ def _words(value: Any) -> frozenset[str]:
 Figure = Annotated[float, Field(ge=0, le=LARGEST)]
 DiskSize = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 """s3fs reports 16 EiB."""
+Sample = Annotated[float, Field(allow_inf_nan=False)]
+"""Of live use. The guest's own driver may be its source, so it can be negative."""
 Cpus = Annotated[float, Field(ge=0, le=2**20)]
 Words = Annotated[frozenset[str], BeforeValidator(_words)]
 
@@ -49,6 +51,10 @@ class Node(_Row, frozen=True):
         return self.status == "online"
 
     @property
+    def in_maintenance(self) -> bool:
+        return self.hastate == "maintenance"
+
+    @property
     def has_figures(self) -> bool:
         return bool(self.maxcpu and self.maxmem)
 
@@ -63,6 +69,12 @@ class Guest(_Row, frozen=True):
     maxcpu: Cpus = 0
     maxmem: Figure = 0
     maxdisk: DiskSize = 0
+    """Of its boot disk alone."""
+    cpu: Sample = 0
+    mem: Sample = 0
+    memhost: Sample = 0
+    """What a VM takes of its host's memory, from Proxmox 9.0. `mem` may be the view from inside."""
+    lock: str = ""
     tags: Words = frozenset()
 
     @property
@@ -70,13 +82,20 @@ class Guest(_Row, frozen=True):
         return self.type == "lxc"
 
     @property
-    def is_started_vm(self) -> bool:
-        """The status is QEMU's own, and in all of those, paused too, a VM holds its memory."""
-        return not (self.is_container or self.template) and self.status != "stopped"
+    def is_started(self) -> bool:
+        """A VM's status is QEMU's own, and in all of those, paused too, it holds its memory."""
+        return not self.template and self.status != "stopped"
+
+    @property
+    def untouched_memory(self) -> int:
+        """What it may yet take from its host without a restart. 0 if Proxmox does not say."""
+        in_use = self.mem if self.is_container else self.memhost
+        return int(max(self.maxmem - in_use, 0)) if self.is_started and in_use > 0 else 0
 
 
 class Storage(_Row, frozen=True):
     storage: str
+    plugintype: str = ""
     content: Words = frozenset()
     shared: bool = False
     disk: DiskSize = 0
@@ -105,6 +124,10 @@ class Inventory:
         for each in self.storages:
             found.setdefault(each.node, {})[each.storage] = each
         return found
+
+    def is_reachable(self, guest: Guest) -> bool:
+        """Proxmox forwards calls about a guest to its node."""
+        return guest.node in self.nodes and self.nodes[guest.node].online
 
 
 def read_inventory(rows: Any) -> Inventory:

@@ -10,7 +10,7 @@ from extender.machines.proxmox.api import ProxmoxApi
 from extender.machines.proxmox.errors import HiddenGuest, Unavailable
 from extender.machines.proxmox.id_patterns import FIRST_ID
 from extender.machines.proxmox.inventory import Inventory
-from extender.machines.proxmox.placement import Placement
+from extender.machines.proxmox.placement import Placement, Stage
 from extender.machines.proxmox.state import PlacementTable, StateFile
 
 T = TypeVar("T")
@@ -26,7 +26,7 @@ class Survey:
     _calls: dict[Hashable, asyncio.Task[Any]] = field(default_factory=dict)
 
     async def once(self, key: Hashable, call: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        """A further call that all who share this survey share too. It must not raise."""
+        """A further call that all who share this survey share too, its failure included."""
         if key not in self._calls:
             self._calls[key] = asyncio.create_task(call())
         result: T = await asyncio.shield(self._calls[key])
@@ -34,12 +34,15 @@ class Survey:
 
 
 class InventoryReader:
-    def __init__(self, cluster: str, api: ProxmoxApi, state: StateFile, unix_time: Clock) -> None:
+    def __init__(
+        self, cluster: str, api: ProxmoxApi, state: StateFile, hold_timeout: float, unix_time: Clock
+    ) -> None:
         self.latest: Survey | None = None
         self.problem = "not read yet"
         self._cluster = cluster
         self._api = api
         self._state = state
+        self._hold_timeout = hold_timeout
         self._unix_time = unix_time
         self._turn = asyncio.Lock()
         self._begun = 0
@@ -68,19 +71,20 @@ class InventoryReader:
 
     async def _survey(self) -> Survey:
         # Read first, so that none of them was moved on by an inventory later than ours.
-        earlier, in_use = await self._state.use(
-            self._cluster, lambda t: (t.all(), t.vmids.in_use())
+        earlier, lapsed, in_use = await self._state.use(
+            self._cluster, lambda t: (t.all(), t.lapsed(), t.vmids.in_use())
         )
         moment = self._unix_time()
         next_id, id_limit = await asyncio.gather(self._api.next_id(), self._api.id_limit())
         inventory = await self._api.inventory()
-        changes = [(each, each.after(inventory, moment)) for each in earlier]
+        changes = [(p, p.after(inventory, moment, self._hold_timeout)) for p in earlier + lapsed]
+        current = [new for _, new in changes if new and new.stage is not Stage.LAPSED]
 
         # Without VM.Audit guests are left out silently. An id that nextid skipped gives that away.
         known = inventory.guests.keys() | {each.vmid for each in earlier}
         below = range((next_id or FIRST_ID) - 1, FIRST_ID - 1, -1)
         skipped = next(([vmid] for vmid in below if vmid not in known), [])
-        dropped = {old.vmid for old, new in changes if not new} - inventory.guests.keys()
+        dropped = known - inventory.guests.keys() - {each.vmid for each in current}
         await asyncio.gather(*map(self._expect_free, [*skipped, *dropped]))
         appeared, freed = inventory.guests.keys() - in_use, in_use - inventory.guests.keys()
 
@@ -92,7 +96,7 @@ class InventoryReader:
 
         if appeared or freed or any(old != new for old, new in changes):
             await self._state.use(self._cluster, advance)
-        return Survey(inventory, next_id, id_limit, [new for _, new in changes if new])
+        return Survey(inventory, next_id, id_limit, current)
 
     async def _expect_free(self, vmid: int) -> None:
         if await self._api.is_taken(vmid):

@@ -11,10 +11,12 @@ PLUGINS = {"filters": FILTERS, "scores": ("NodeResource",), "vmids": ("Range", "
 class Policy:
     hold_timeout: float
     cpu_overcommit: float
-    memory_overcommit: float
-    memory_adjustment: int
+    memory_overcommit: float | None
+    memory_adjustment: int | None
+    """If unset, each of these two limits applies only to the strategy that it came with."""
+    disk_overcommit: float
     allowed_nodes: tuple[str, ...]
     maintenance_nodes: tuple[str, ...]
     vmid_rest: float
     disabled: frozenset[str]
-    """Plugins of least-loaded."""
+    """k8s-proxmox's plugins. All but the two limits concern least-loaded alone."""

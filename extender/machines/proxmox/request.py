@@ -97,6 +97,9 @@ class Request(
     group: Name | None = _field(None, "TAG", "keep it away from the other members")
     apart: Groups = _field((), "GROUPS", "never on a node with another member")
     together: Groups = _field((), "GROUPS", "only on a node with another member, if there is one")
+    ha_rules: Annotated[tuple[Name, ...], Field(max_length=32), BeforeValidator(_listed)] = _field(
+        (), "RULES", "only where HA would leave it, once it has joined these HA rules"
+    )
     strategy: Literal["least-loaded", "spread"] | None = _field(
         None, "NAME", "least-loaded, or spread, which is the default with a group"
     )
@@ -107,6 +110,10 @@ class Request(
         return self.cores * max(self.sockets, 1)
 
     @property
+    def memory(self) -> int:
+        return self.memory_mib << 20
+
+    @property
     def spreads(self) -> bool:
         return self.strategy == "spread" if self.strategy else bool(self.group)
 
@@ -115,6 +122,7 @@ class Request(
         given = self.model_dump(mode="json", by_alias=True, exclude={"name", "cluster"})
         given["sockets"] = max(self.sockets, 1)
         given["allowedNodes"] = sorted(set(self.allowed_nodes))
+        given["haRules"] = sorted(set(self.ha_rules))
         given["strategy"] = "spread" if self.spreads else "least-loaded"
         return {key: value for key, value in given.items() if value}
 

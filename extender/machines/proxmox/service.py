@@ -10,7 +10,7 @@ import structlog
 from prometheus_client import CollectorRegistry, Counter, Gauge
 
 from extender.kube.fields import Json
-from extender.machines.proxmox.choice import Answer
+from extender.machines.proxmox.answer import Answer
 from extender.machines.proxmox.cluster import Cluster
 from extender.machines.proxmox.errors import BadField, Refused, Unavailable
 from extender.machines.proxmox.placement import Placement, Stage
@@ -129,7 +129,7 @@ class ProxmoxService:
         reported = ""
         while True:
             with contextlib.suppress(Unavailable):
-                await cluster.reader.fresh()
+                await cluster.refresh()
             if (problem := cluster.reader.problem) and problem != reported:
                 log.warning("cannot read the cluster", cluster=cluster.name, cause=problem)
             reported = problem

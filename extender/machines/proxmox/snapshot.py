@@ -1,12 +1,15 @@
 """One cluster at one moment, as the plugins see it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from extender.engine.ledger import Amounts, Ledger, Phase, Reservation, Room
 from extender.engine.nodes import Mask, NodeIndex
 from extender.engine.plugins import NodeFilter, Refusal
 from extender.engine.signals import Signals
+from extender.machines.proxmox.drives import Drives
+from extender.machines.proxmox.guest_disks import GuestDisks
+from extender.machines.proxmox.ha_rules import HaRule
 from extender.machines.proxmox.inventory import Guest, Inventory, Node
 from extender.machines.proxmox.placement import Placement, Stage
 from extender.machines.proxmox.policy import Policy
@@ -21,11 +24,28 @@ class Promised:
     node: str
 
 
+@dataclass(frozen=True, slots=True)
+class Readings:
+    """What a new placement needs to know, and the inventory does not have."""
+
+    disks: GuestDisks
+    zfs_caches: Mapping[str, int]
+    may_hide_guests: bool
+    template_drives: Drives
+    ha_rules: Mapping[str, HaRule]
+    """Empty unless the request names one."""
+
+
 class ClusterSnapshot:
     def __init__(
-        self, inventory: Inventory, placements: Sequence[Placement], policy: Policy
+        self,
+        inventory: Inventory,
+        readings: Readings,
+        placements: Sequence[Placement],
+        policy: Policy,
     ) -> None:
         self.inventory = inventory
+        self.readings = readings
         self.placements = placements
         self.policy = policy
         self.index = NodeIndex()
@@ -50,8 +70,8 @@ class ScratchLedger(Ledger):
     def __init__(self, snapshot: ClusterSnapshot) -> None:
         super().__init__(snapshot.index, Signals(), clock=lambda: 0.0)
 
-    def hold_for(self, placement: Placement, amounts: Amounts, nodes: Mask) -> None:
-        self.put(str(placement.serial), Reservation(Phase.TENTATIVE, amounts, candidates=nodes))
+    def hold(self, key: str, amounts: Amounts, nodes: Mask) -> None:
+        self.put(key, Reservation(Phase.TENTATIVE, amounts, candidates=nodes))
 
     def room_for(self, amounts: Amounts) -> dict[str, Room]:
         return self.room({_ASKER: amounts}, priority=0)

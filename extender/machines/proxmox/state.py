@@ -3,9 +3,9 @@
 import asyncio
 import contextlib
 import sqlite3
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import orjson
 
@@ -38,6 +38,15 @@ MIGRATIONS = [
         freed REAL, -- Null while a guest has it.
         PRIMARY KEY (cluster, vmid)
     )""",
+    "ALTER TABLE placements ADD COLUMN linked_clone INTEGER NOT NULL DEFAULT 0",
+    """CREATE TABLE disks (
+        cluster TEXT NOT NULL,
+        vmid INTEGER NOT NULL,
+        fingerprint TEXT NOT NULL,
+        read_at REAL NOT NULL,
+        sizes TEXT NOT NULL,
+        PRIMARY KEY (cluster, vmid)
+    )""",
 ]
 """A file's schema version is how many of these it has had. Append, and never edit."""
 
@@ -64,6 +73,38 @@ class VmidTable:
             self._database.execute("DELETE FROM vmids WHERE freed < ?", [freed - LONGEST_REST])
 
 
+class DiskRecord(NamedTuple):
+    fingerprint: str
+    """How the inventory showed the guest when its configuration was read."""
+    read_at: float
+    sizes: Mapping[str, int]
+    """By storage."""
+
+
+class DiskTable:
+    """A cache of the sizes in guests' configurations."""
+
+    def __init__(self, database: sqlite3.Connection, cluster: str) -> None:
+        self._database = database
+        self._cluster = cluster
+
+    def all(self) -> dict[int, DiskRecord]:
+        query = "SELECT vmid, fingerprint, read_at, sizes FROM disks WHERE cluster = ?"
+        return {
+            vmid: DiskRecord(fingerprint, read_at, orjson.loads(sizes))
+            for vmid, fingerprint, read_at, sizes in self._database.execute(query, [self._cluster])
+        }
+
+    def update(self, new: Mapping[int, DiskRecord], gone: Iterable[int]) -> None:
+        rows = [
+            (self._cluster, vmid, each.fingerprint, each.read_at, orjson.dumps(each.sizes).decode())
+            for vmid, each in new.items()
+        ]
+        self._database.executemany("REPLACE INTO disks VALUES (?, ?, ?, ?, ?)", rows)
+        delete = "DELETE FROM disks WHERE cluster = ? AND vmid = ?"
+        self._database.executemany(delete, [(self._cluster, vmid) for vmid in gone])
+
+
 class PlacementTable:
     """One cluster's placements, within one transaction."""
 
@@ -71,45 +112,67 @@ class PlacementTable:
         self._database = database
         self._cluster = cluster
         self.vmids = VmidTable(database, cluster)
+        self.disks = DiskTable(database, cluster)
 
     def all(self) -> list[Placement]:
+        """All but the lapsed ones."""
+        return self._where("stage != ?")
+
+    def lapsed(self) -> list[Placement]:
+        return self._where("stage = ?")
+
+    def _where(self, compared_to_lapsed: str) -> list[Placement]:
         rows = self._database.execute(
-            "SELECT name, node, vmid, storage, needs, created, expires, stage, serial "
-            "FROM placements WHERE cluster = ? ORDER BY serial",
-            [self._cluster],
+            "SELECT name, node, vmid, storage, needs, created, expires, stage, serial, "
+            f"linked_clone FROM placements WHERE cluster = ? AND {compared_to_lapsed} "
+            "ORDER BY serial",
+            [self._cluster, Stage.LAPSED],
         )
         return [
             Placement(
-                name, node, vmid, storage, orjson.loads(needs), made, end, Stage(stage), serial
+                name,
+                node,
+                vmid,
+                storage,
+                orjson.loads(needs),
+                made,
+                end,
+                Stage(stage),
+                serial,
+                bool(linked),
             )
-            for name, node, vmid, storage, needs, made, end, stage, serial in rows
+            for name, node, vmid, storage, needs, made, end, stage, serial, linked in rows
         ]
 
     def add(self, new: Placement) -> int:
-        """Returns its serial."""
-        where = new.name, new.node, new.vmid, new.storage
+        """Returns its serial. It replaces any lapsed placement with its name or its vmid."""
+        self._database.execute(
+            "DELETE FROM placements WHERE cluster = ? AND stage = ? AND (name = ? OR vmid = ?)",
+            [self._cluster, Stage.LAPSED, new.name, new.vmid],
+        )
+        where, needs = (new.name, new.node, new.vmid, new.storage), orjson.dumps(new.needs).decode()
         serial: int = self._database.execute(
-            "INSERT INTO placements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING serial",
-            [
-                self._cluster,
-                *where,
-                orjson.dumps(new.needs).decode(),
-                new.created,
-                new.expires,
-                new.stage,
-            ],
+            "INSERT INTO placements VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) RETURNING serial",
+            [self._cluster, *where, needs, new.created, new.expires, new.stage, new.linked_clone],
         ).fetchall()[0][0]
         return serial
 
     def advance(self, old: Placement, new: Placement | None) -> None:
-        """Does nothing if someone with a later view has moved it on meanwhile."""
-        unchanged = "WHERE serial = ? AND stage = ? AND node = ?"
-        values = [old.serial, old.stage, old.node]
+        """Does nothing if someone with a later view has moved it on, or renewed it, meanwhile."""
+        unchanged = "WHERE serial = ? AND stage = ? AND node = ? AND expires = ?"
+        values = [old.serial, old.stage, old.node, old.expires]
         if not new:
             self._database.execute(f"DELETE FROM placements {unchanged}", values)
         elif new != old:
-            change = f"UPDATE placements SET stage = ?, node = ? {unchanged}"
-            self._database.execute(change, [new.stage, new.node, *values])
+            change = f"UPDATE placements SET stage = ?, node = ?, expires = ? {unchanged}"
+            self._database.execute(change, [new.stage, new.node, new.expires, *values])
+
+    def take_back(self, new: Placement, replaced: Placement | None) -> None:
+        """Undoes `add`, unless its guest has been seen. `replaced` is the name's lapsed one."""
+        delete = "DELETE FROM placements WHERE serial = ? AND stage = ?"
+        if self._database.execute(delete, [new.serial, Stage.HELD]).rowcount and replaced:
+            with contextlib.suppress(sqlite3.IntegrityError):  # Its vmid has gone to another.
+                self.add(replaced)
 
     def remove(self, name: str, now: float) -> bool:
         query = "DELETE FROM placements WHERE cluster = ? AND name = ? RETURNING vmid"

@@ -2,11 +2,13 @@
 
 from extender.engine.nodes import Mask
 from extender.engine.plugins import Plugin, PluginResult
-from extender.machines.proxmox.drives import Drives
 from extender.machines.proxmox.errors import Refused
 from extender.machines.proxmox.inventory import Guest, Inventory, Node
 from extender.machines.proxmox.request import Request
 from extender.machines.proxmox.snapshot import ClusterSnapshot
+
+_LINKING_STORAGES = {"btrfs", "cifs", "dir", "glusterfs", "lvmthin", "nfs", "rbd", "zfs", "zfspool"}
+"""The types that can make a linked clone. Plain LVM and iSCSI cannot."""
 
 
 def template_of(request: Request, inventory: Inventory) -> Guest | None:
@@ -20,11 +22,18 @@ def template_of(request: Request, inventory: Inventory) -> Guest | None:
     return template
 
 
+def can_link(template: Guest, snapshot: ClusterSnapshot, storage: str) -> bool:
+    """Whether a linked clone ends up on that storage. It always stays on its template's."""
+    there = snapshot.inventory.storages_on.get(template.node, {}).get(storage)
+    all_there = snapshot.readings.template_drives.sizes.keys() == {storage}
+    return bool(template.template and all_there and there and there.plugintype in _LINKING_STORAGES)
+
+
 class Cloning(Plugin[Request]):
-    def __init__(self, snapshot: ClusterSnapshot, template: Guest, drives: Drives) -> None:
+    def __init__(self, snapshot: ClusterSnapshot, template: Guest) -> None:
         self._snapshot = snapshot
         self._template = template
-        self._drives = drives
+        self._drives = snapshot.readings.template_drives
         self._at_home = snapshot.inventory.storages_on.get(template.node, {})
 
     def assess(self, request: Request, offered: Mask) -> PluginResult:

@@ -110,6 +110,20 @@ async def test_a_template_and_what_was_assumed_of_it(pve, either, capsys):
     assert shown.err.startswith("note: template 9000 can be cloned only on pve1: the API token")
 
 
+@pytest.mark.parametrize(
+    ("storage", "full", "words"),
+    [("local-lvm", "false", "a linked clone will do"), ("zfs", "true", "the clone must be full")],
+)
+async def test_every_output_says_how_to_clone(pve, run, either, storage, full, words):
+    pve.storage("pve1", "zfs", 100)
+    pve.template(9000, "pve1", scsi0="local-lvm:base")
+    pve.ha_rule("here", nodes="pve1")
+    place = ["place", either, *WEB, "--template=9000", f"--storage={storage}", "--ha-rules=here"]
+    assert words in (await run(*place))[0]
+    assert orjson.loads((await run(*place, "-o", "terraform"))[0])["fullClone"] == full
+    assert orjson.loads((await run(*place, "-o", "json"))[0])["fullClone"] is (full == "true")
+
+
 async def test_a_refusal_as_a_table_and_as_json(run, either):
     big = ["place", either, "big", "--cores=1", "--memory-mib=999999"]
     shown, failure = await run(*big)

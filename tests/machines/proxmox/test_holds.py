@@ -92,7 +92,7 @@ async def test_the_time_limit_forgets_an_unbuilt_vm_and_only_ends_a_built_one_s_
     placer.clock.now += 1
     assert await placer.has_room_for_exactly(100)
     assert await placer.states() == {"stopped": "built"}
-    assert (await placer.place("unbuilt", 50))["vmid"] == 102
+    assert (await placer.place("another", 50))["vmid"] == 102
 
 
 @pytest.mark.parametrize("size", [None, 40])
@@ -181,7 +181,8 @@ async def test_120_requests_share_the_readings_of_a_slow_proxmox(pve, placer, to
     assert len({each["vmid"] for each in placed}) == 120
     assert max(Counter(each["node"] for each in placed).values()) == 10
     assert pve.calls.count("resources") == 2
-    assert len(pve.calls) <= (128 if token == "sees one pool" else 16)
+    assert sum("rrddata" in call for call in pve.calls) == 12
+    assert len(pve.calls) - 12 <= (128 if token == "sees one pool" else 16)
 
 
 async def test_one_name_at_once_gets_one_placement(placer):
@@ -239,6 +240,19 @@ async def test_a_file_of_schema_version_1_opens_whole(pve, start, tmp_path):
     assert await placer.has_room_for_exactly(60)
     await placer.client.delete("/placements/web")
     assert (await (await start()).place(mib=1))["vmid"] == 102
+
+
+async def test_a_file_of_schema_version_2_opens_whole(pve, start, tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "state.db")) as database:
+        database.executescript((Path(__file__).parents[2] / "data/proxmox-v2.sql").read_text())
+    pve.guest(100, "a", 10, status="stopped")
+    placer = await start()
+    assert await placer.states() == {"db": "built", "web": "held"}
+    web = {"node": "a", "vmid": 101, "storage": "local-lvm", "fullClone": True}
+    assert await placer.place("web", 40, 2, template=9000) == web
+    assert await placer.has_room_for_exactly(60)
+    assert not await placer.fits(apart="db")
+    assert (await placer.place(mib=1))["vmid"] == 103
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ def one_node(pve):
         ("template", 99, "greater than"),
         ("apart", [7], "string"),
         ("together", ["g"] * 33, "at most 32"),
+        ("haRules", [7], "string"),
+        ("haRules", ["r"] * 33, "at most 32"),
         ("strategy", "random", "least-loaded"),
         ("cluster", "other", "one of default"),
     ],

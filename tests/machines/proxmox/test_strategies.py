@@ -18,6 +18,7 @@ def reply(name):
 @published
 async def test_least_loaded_on_a_published_cluster(pve, placer):
     pve.rows = reply("get_cluster_resources")
+    pve.configs = {row["vmid"]: {} for row in pve.rows if "vmid" in row}
     explained = await placer.place(query=DRY)
     assert explained.pop("nodes").keys() == {"node1", "node2", "node3"}
     scores = {
@@ -31,23 +32,25 @@ async def test_least_loaded_on_a_published_cluster(pve, placer):
 
 @published
 @pytest.mark.parametrize(
-    ("node", "total", "running", "reservable"),
+    ("node", "total", "in_use"),
     [
-        ("node1", 98776588288, 33957085184, 64282632192),
-        ("node2", 98785284096, 55331258368, 43454025728),
-        ("node3", 98776571904, 36104568832, 62672003072),
+        ("node1", 98776588288, 45275222016),
+        ("node2", 98785284096, 63819849728 + 1556501504),  # What guest 113 has yet to touch.
+        ("node3", 98776571904, 46290939904),
     ],
 )
-async def test_the_room_on_a_published_cluster(pve, placer, node, total, running, reservable):
+@pytest.mark.parametrize("strategy", ["least-loaded", "spread"])
+async def test_the_room_on_a_published_cluster(pve, placer, node, total, in_use, strategy):
+    """These hosts run Ceph, and use 8Gi to 11Gi more than their guests' sizes."""
     pve.rows = reply("get_cluster_resources")
-    assert await placer.has_room_for_exactly((total - running - 1) // MIB, node=node)
-    assert await placer.has_room_for_exactly(reservable // MIB, node=node, strategy="spread")
+    room = total // MIB - in_use // MIB
+    assert await placer.has_room_for_exactly(room, node=node, strategy=strategy)
 
 
 @published
 async def test_a_published_tag_makes_a_member(pve, placer):
     pve.rows = reply("get_cluster_resources")
-    assert [await placer.node(group="lb") for _ in range(3)] == ["node1", "node2", "node1"]
+    assert [await placer.node(group="lb") for _ in range(3)] == ["node1", "node2", "node3"]
 
 
 @published
@@ -64,7 +67,7 @@ async def test_cpus_may_reach_their_limit(pve, start, ratio, cores):
     pve.node("a", cpus=4)
     pve.guest(100, "a", 1, cpus=12.5)
     pve.guest(101, "a", 1, cpus=99, status="stopped")
-    pve.guest(102, "a", 1, cpus=99, kind="lxc")
+    pve.guest(102, "a", 1, cpus=2, kind="lxc", status="stopped")
     placer = await start(**{"cpu_overcommit": ratio} if ratio else {})
     assert await placer.fits(cores=cores, sockets=0)
     assert not await placer.fits(cores=cores + 1)
@@ -78,7 +81,7 @@ async def test_memory_stays_below_its_limit(pve, start, ratio, room):
     pve.node("a", 100)
     pve.guest(100, "a", 40)
     pve.guest(101, "a", 99, status="stopped")
-    pve.guest(102, "a", 99, kind="lxc")
+    pve.guest(102, "a", 99, kind="lxc", status="stopped")
     assert await (await start(memory_overcommit=ratio)).has_room_for_exactly(room)
 
 
@@ -119,16 +122,17 @@ async def test_no_size_of_a_storage_stops_the_others(pve, placer, sizes, usable)
     pve.node("a", disk_gib=200)
     pve.storage("a", "odd", 100, **sizes)
     pve.guest(100, "a", 1, maxdisk=2**64)
+    pve.configs[100] = {"scsi0": f"elsewhere:disk,size={2**64}"}
     assert (await placer.place(diskGiB=150))["storage"] == "local-lvm"
     status, body = await placer.post(diskGiB=60)
     assert (status, body.get("storage")) == ((200, "odd") if usable else (409, None))
 
 
-async def test_an_idle_node_wins_and_equals_take_turns(pve, placer):
-    pve.node("busy", cpu=1e-9, mem=1)
+async def test_an_idle_node_wins_until_something_is_held_on_it(pve, placer):
+    pve.node("busy", cpu=0.5, mem=32 * GIB)
     pve.node("idle2", cpu=0)
     pve.node("idle1", mem=0)
-    assert [await placer.node() for _ in range(4)] == ["idle1", "idle2", "idle1", "idle2"]
+    assert [await placer.node() for _ in range(2)] == ["idle1", "idle2"]
 
 
 async def test_each_node_gets_its_reason(pve, placer):
@@ -189,9 +193,8 @@ async def test_reservable_memory(pve, start, adjustment, used, reservable):
     assert await placer.has_room_for_exactly(reservable, strategy="spread")
 
 
-async def test_spread_counts_containers_and_their_templates_but_no_cpus(pve, placer):
+async def test_spread_counts_containers_and_their_templates(pve, placer):
     pve.node("a", 30, cpus=1)
-    pve.guest(102, "a", 0, cpus=64)
     pve.guest(100, "a", 5, kind="lxc")
     pve.guest(101, "a", 7, kind="lxc", status="stopped", template=1)
     assert await placer.has_room_for_exactly(18, group="g")
@@ -262,7 +265,7 @@ async def test_the_storage_with_most_room_is_chosen_and_another_node_tried(pve, 
     pve.node("best", cpu=0, disk_gib=20)
     pve.storage("best", "zfs", 30)
     pve.storage("best", "nfs", 900, status="unknown")
-    pve.node("other", disk_gib=100)
+    pve.node("other", disk_gib=100, cpu=0.9, mem=32 * GIB)
     answers = [await placer.place(diskGiB=20) for _ in range(3)]
     assert [(each["node"], each["storage"]) for each in answers] == [
         *[("best", "zfs"), ("best", "local-lvm"), ("other", "local-lvm")]
@@ -285,7 +288,7 @@ async def test_a_shared_storage_is_held_once_for_all_nodes(pve, placer):
     assert await placer.node(node="b", diskGiB=40) == "b"
 
 
-async def test_plugins_that_the_file_disables_are_skipped_by_least_loaded_alone(
+async def test_of_the_plugins_that_the_file_disables_only_the_limits_concern_spread(
     pve, start, tmp_path
 ):
     file = tmp_path / "plugins.yaml"

@@ -31,7 +31,7 @@ async def test_one_local_drive_keeps_the_clone_on_the_template_s_node(pve, place
     nodes = (await placer.place(template=9000, query=DRY))["nodes"]
     assert nodes["idle"] == f"template 9000 can be cloned only on home: {cause}"
     answer = await placer.place(template="9000")
-    assert answer == {"node": "home", "vmid": 100, "storage": "local-lvm"}
+    assert (answer["node"], answer["storage"]) == ("home", "local-lvm")
     pve.build(answer, template=9000)
 
 
@@ -39,11 +39,43 @@ async def test_a_clone_to_another_node_gets_a_shared_storage(pve, placer):
     harmless = {"ide2": "none,media=cdrom", "unused0": "local-lvm:old", "scsihw": "virtio-scsi-pci"}
     pve.template(9000, "home", **SHARED, **harmless)
     answer = await placer.place(template=9000)
-    assert answer == {"node": "idle", "vmid": 100, "storage": "ceph"}
+    assert answer == {"node": "idle", "vmid": 100, "storage": "ceph", "fullClone": False}
     pve.build(answer, template=9000)
     assert await placer.node(template=9000, diskGiB=500) == "home"
     refused = await placer.refusal(template=9000, node="idle", storage="local-lvm")
     assert "not shared, so a clone from another node cannot use it" in refused["nodes"]["idle"]
+
+
+@pytest.mark.parametrize(
+    ("drives", "storage", "full"),
+    [
+        (SHARED, "ceph", False),
+        (SHARED | {"ide2": "local:iso/debian.iso,media=cdrom"}, "ceph", False),
+        (SHARED, "local-lvm", True),
+        (SHARED | {"scsi1": "local-lvm:data,size=1G"}, "ceph", True),
+        ({"scsi0": "thick:base,size=8G"}, "thick", True),
+    ],
+    ids=["its own storage", "with an ISO", "another storage", "two storages", "plain LVM"],
+)
+async def test_the_answer_says_when_the_clone_must_be_full(pve, placer, drives, storage, full):
+    pve.storage("home", "thick", 100, plugintype="lvm")
+    pve.template(9000, "home", **drives)
+    answer = await placer.place("web", template=9000, storage=storage)
+    assert answer["fullClone"] is full
+    pve.build(answer, template=9000)
+    assert await placer.place("web", template=9000, storage=storage) == answer
+    await pve.server.close()
+    assert await placer.place("web", template=9000, storage=storage) == answer
+
+
+async def test_a_vm_that_is_no_template_is_cloned_in_full(pve, placer):
+    pve.guest(9000, "home", 512, status="stopped")
+    assert (await placer.place(template=9000))["fullClone"] is True
+
+
+async def test_a_guest_that_exists_has_the_field_too_since_terraform_reads_it(pve, placer):
+    pve.guest(500, "home", 512, name="web")
+    assert [(await placer.place("web", template=9000))["fullClone"] for _ in range(2)] == [True] * 2
 
 
 async def test_each_node_that_cannot_take_the_clone_says_why(pve, placer):
@@ -72,7 +104,8 @@ async def test_what_the_token_cannot_see_is_taken_to_be_local(pve, placer, hidde
     else:
         del pve.configs[9000]
     answer = await placer.place(template=9000)
-    (note,) = answer["notes"]
+    note = answer["notes"][0]
+    assert answer["fullClone"]
     assert answer["node"] == "home"
     assert cause in note
     assert note.endswith("so its storage is taken to be local")
