@@ -112,7 +112,7 @@ class DeferredWork:
 
 
 class WorkLimit:
-    """What one assessment may still do."""
+    """The work that one plugin may still do for one decision."""
 
     limited = True
 

@@ -1,1 +1,1 @@
-"""What a pod's claims need, and the rules and promises of room that hold for any driver."""
+"""What a pod's claims need, and the rules and reservations that serve any driver."""

@@ -120,7 +120,7 @@ class PlacedVolume(Struct, frozen=True):
     pool: PoolKind
     size: int
     confirmed: bool = True
-    """False while those nodes are only requested. Its room is then a promise, which can end."""
+    """False while those nodes are only requested. Its room can then still be given up."""
     deleted: bool = False
     pins_pod: bool = True
     """If not, it is a cache, which gains a copy on any node that attaches it."""

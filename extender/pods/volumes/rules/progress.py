@@ -1,4 +1,4 @@
-"""When no room may be promised to a claim, however much is free."""
+"""When no room may be reserved for a claim, however much is free."""
 
 from collections.abc import Iterator
 

@@ -102,17 +102,17 @@ def controller(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
 
 @held.checked_by(Stage.LAST)
 def peers_are_safe(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
-    """The controller would overfill a node whose room we have promised away."""
+    """The controller would overfill a node whose room we have reserved for others."""
     common, capacity = cycle.common, cycle.common.capacity
     if not cycle.unsteered or not capacity:
         return
-    # An older charge is stuck, and must not stop every replicated claim.
+    # An older reservation is stuck, and must not stop every replicated claim.
     since = common.context.clock() - common.context.options.hold_timeout
     stuck = ~capacity.after_assumed & ~common.storage.ledger.charged_since(since)
     promised = capacity.by_status & ~capacity.after_tentative & ~stuck
     for volume in cycle.unsteered:
         exposed = some(promised & cycle.accepted.get(volume.name, promised))
-        # No signal tells of a charge that has grown old.
+        # No signal tells of a reservation that has grown old.
         common.result.retry_on_timer |= exposed and some(capacity.after_assumed)
         why = "a replica could be put where the room is held for other claims"
         reason = not_yet(held, volume.claim, why)
