@@ -90,7 +90,12 @@ async def test_while_a_file_is_slow_to_read(start, tmp_path, command, file):
         with contextlib.suppress(OSError):
             return os.open(tmp_path / file, os.O_WRONLY | os.O_NONBLOCK)
 
+    def is_asleep():
+        """Python would not handle a signal that came between its open and its read."""
+        return Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2][0] == "S"
+
     with os.fdopen(await eventually(is_being_read), "wb"):
+        await eventually(is_asleep)
         process.terminate()
         assert process.wait(PROMPTLY) == 0
 
