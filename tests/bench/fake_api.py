@@ -97,6 +97,12 @@ async def serve(request):
     if "watch" in request.query:
         return await watch(request, make if name == "pods" else None)
     start = int(request.query.get("continue", 0))
+    selector = request.query.get("fieldSelector", "")
+    if name == "pods" and selector == "spec.nodeName=":
+        start = max(start, pods)
+    elif name in ("pods", "persistentvolumes") and selector.startswith("metadata.name="):
+        start = int(selector.removeprefix("metadata.name=")[1:])
+        count = min(start + 1, count)
     end = min(start + int(request.query.get("limit", count)), count)
     head = orjson.dumps({"resourceVersion": "1", "continue": str(end) if end < count else ""})
     items = b",".join(map(make, range(start, end))) if count else b""
