@@ -86,7 +86,9 @@ def usages(storage: Storage) -> list[Usage]:
             Promised(owners.get(key.partition("/")[0], key), size)
             for key, size in sorted(charges.items())
         ]
-        figures = pool.total, pool.total - pool.free, promised, free
+        if twice := pool.counted_twice:
+            promises.append(Promised("new volumes that the driver may not show yet", twice))
+        figures = pool.total, pool.total - pool.free - twice, promised + twice, free
         found.append(
             Usage(
                 node,

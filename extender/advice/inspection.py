@@ -39,4 +39,4 @@ class Inspection:
         """List every kind, once."""
         self.progress.text = Progress().text
         await self.service.context.cache.fill_once()
-        self.service.volumes.rebuild(inspecting=True)
+        self.service.volumes.rebuild()

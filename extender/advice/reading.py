@@ -48,7 +48,7 @@ async def read_for_capacity(inspection: Inspection) -> None:
 
     for namespace in namespaces if len(namespaces) <= MOST_NAMESPACES else [""]:
         await _list(inspection, PODS, take, namespace, _UNSCHEDULED)
-    service.volumes.rebuild(inspecting=True)
+    service.volumes.rebuild()
 
 
 async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:
@@ -77,7 +77,7 @@ async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:
     await _list(inspection, PODS, others.take, selector=_UNFINISHED)
     if not context.pods.get(key):  # It has finished.
         context.pods.pretend(key, subject)
-    service.volumes.rebuild(inspecting=True)
+    service.volumes.rebuild()
     return others.summed()
 
 

@@ -45,6 +45,7 @@ API_VERSIONS = {
     "VolumeSnapshot": _SNAPSHOTS,
     "ConstraintPolicy": _TURNBUCKLE,
     "ConstraintPolicyOffer": _TURNBUCKLE,
+    "LVMNode": "local.openebs.io/v1alpha1",
     "Machine": _IRONCORE,
     "MachinePool": _IRONCORE,
 }
@@ -60,6 +61,7 @@ NAMESPACED = {
     "StatefulSet",
     "CSIStorageCapacity",
     "Lease",
+    "LVMNode",
     "Machine",
 }
 STATUS_AT_CREATION = {"Node", "LocalDiskVolume"}

@@ -17,6 +17,7 @@ CUSTOM_KINDS = [
     kind
     for kind, version in API_VERSIONS.items()
     if version.startswith(("hwameistor.io/", "snapshot.storage.k8s.io/", "constraint.ciena.com/"))
+    or kind == "LVMNode"
 ]
 
 

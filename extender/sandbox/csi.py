@@ -31,6 +31,12 @@ def figure(name: str, storage_class: str, labels: Mapping[str, str], free: int) 
     return objects.new("CSIStorageCapacity", name, **fields)
 
 
+def lvm_node(name: str, free: Mapping[str, int]) -> Json:
+    """OpenEBS LVM's list of a node's volume groups."""
+    groups = [{"name": group, "free": str(size)} for group, size in free.items()]
+    return objects.new("LVMNode", name, volumeGroups=groups)
+
+
 def local_persistent_volume(
     name: str, size: int, storage_class: str, labels: Mapping[str, str], driver: str = DRIVER
 ) -> Json:

@@ -30,7 +30,7 @@ async def test_a_dead_node_is_shown_as_such_and_its_space_is_not_free(world):
 
 async def test_a_shared_pool_stays_free_while_one_of_its_nodes_is_up():
     world = CsiWorld()
-    world.add(csi.csi_class("san", csi.DRIVER))
+    world.add(csi.csi_class("san", csi.DRIVER, **{"topolvm.io/device-class": "san"}))
     world.publish("all", 300, "san", {"zone": "x"})
     world.patch("Node", "a", status=NOT_READY)
     totals = (await ask(world, "capacity", "-o", "json")).json["totals"]

@@ -139,7 +139,7 @@ async def test_capacity_names_promises_the_largest_volume_and_totals():
 
 async def test_a_shared_pool_counts_once_in_the_totals():
     world = CsiWorld()
-    world.add(csi.csi_class("san", csi.DRIVER))
+    world.add(csi.csi_class("san", csi.DRIVER, **{"topolvm.io/device-class": "san"}))
     world.publish("all", 300, "san", {"zone": "x"})
     totals = (await ask(world, "capacity", "-o", "json")).json["totals"]
     assert [(each["nodes"], each["free"] // GIB) for each in totals] == [(3, 300)] * 2

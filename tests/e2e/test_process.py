@@ -81,7 +81,9 @@ async def test_the_objects_that_we_build_are_valid_under_upstream_s_crds(bare_pl
     for definition in definitions:
         definition.pop("status", None)
     async with bare_plane.api() as api:
-        await crds.install(api, [*definitions, crds.definition("LocalVolumeMigrate")])
+        await crds.install(
+            api, [*definitions, *map(crds.definition, ["LocalVolumeMigrate", "LVMNode"])]
+        )
         misspelt = objects.merged(objects.local_volume("v", GIB, ["a"]), {"spec": {"pool": "x"}})
         with pytest.raises(crds.Rejected, match="unknown field"):
             await api.create(misspelt)

@@ -12,7 +12,7 @@ from extender.sandbox.csi import CsiDriver
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.support.crowds import claims
-from tests.support.doctor import failures, findings
+from tests.support.doctor import failures
 from tests.support.waiting import eventually
 
 CLAIM = "PersistentVolumeClaim"
@@ -87,24 +87,24 @@ async def test_a_pod_s_claims_are_summed_and_explain_shows_it(cluster, driver, r
 
 async def test_nodes_and_classes_that_share_a_pool_fill_it_once(cluster, driver):
     await driver.add_pool(["a", "b", "c"], 100 * GIB, ["lvm", "xfs"])
-    await cluster.start("--shared-pools=lvm+xfs")
+    await cluster.start()
     names = await cluster.submit([*claims("l", 4, "30Gi", "lvm"), *claims("x", 4, "30Gi", "xfs")])
     assert (len(await settled(cluster, names, 3)), driver.failed) == (3, [])
 
 
 async def test_a_deletion_wakes_a_pod_and_the_commands_see_the_pool(cluster, driver, run):
     await add_pools(driver, 1, classes=["lvm", "xfs"])
-    await cluster.start("--shared-pools=lvm+xfs")
+    await cluster.start()
     await cluster.submit(claims("old", 1, "30Gi", "lvm"))
     await placed(cluster.api, "old0")
     await cluster.api.create(*claims("c", 2, "40Gi", "lvm"), objects.pod("p", "c0", "c1"))
     await decided(cluster.api, ["p"])
 
     pools = orjson.loads((await run("capacity", "-o", "json")).stdout)["pools"]
-    (pool,) = [each for each in pools if each["pool"] == "lvm"]
-    assert [pool[key] // GIB for key in ("total", "used", "free")] == [100, 30, 70]
+    (pool,) = [each for each in pools if each["pool"] == "lvm+xfs"]
+    # Once the figure has fallen, a command cannot tell whether that was for this volume.
+    assert (pool["total"] // GIB, pool["free"] // GIB) in [(100, 70), (100, 40)]
     assert await failures(run) == []
-    assert any("--shared-pools lvm+xfs" in each["fix"] for each in await findings(run))
 
     await cluster.api.delete("Pod", "old0")
     await cluster.api.delete(CLAIM, "old0")

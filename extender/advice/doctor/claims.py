@@ -51,7 +51,7 @@ def _obstacles_to_growth(
                 yield f"its volume is on {node}, which is {outage}"
             elif not pool or pool.unlimited or kind.whole_disks:
                 continue
-            elif (short := planned.size - has - pool.free) > 0:
+            elif (short := planned.size - has - pool.free - pool.in_doubt) > 0:
                 yield f"the {kind.label} pool of {node} is short of {format_bytes(short)}"
 
 

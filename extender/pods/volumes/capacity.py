@@ -65,7 +65,7 @@ class Capacity:
 
     @property
     def is_obstructed(self) -> bool:
-        """Whether some node has room, and reservations keep the volumes off one that reports enough."""
+        """Whether some node has room, and reservations take that of one that reports enough."""
         lacking = self._suitable & ~self.after_tentative
         return some(lacking) and some(lacking & self.by_status) and some(self.after_assumed)
 

@@ -43,7 +43,7 @@ class Driver(Provisioner, Generic[DriverCase]):
         """For doctor, by the name of the check."""
         return {}
 
-    def rebuild(self, ahead: Sequence["Driver[Any]"], *, inspecting: bool) -> None:
+    def rebuild(self, ahead: Sequence["Driver[Any]"]) -> None:
         """The caches are filled, for `serve` or for one look. Those `ahead` get claims first."""
 
     def start(self) -> None:

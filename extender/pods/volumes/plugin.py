@@ -47,10 +47,10 @@ class VolumePlugin(PodPlugin):
         self.rules = [each for _, each in owned]
         self._owned_rules = owned
 
-    def rebuild(self, *, inspecting: bool = False) -> None:
+    def rebuild(self) -> None:
         """The caches are filled, for `serve` or for a command's one look."""
         for at, driver in enumerate(self.drivers):
-            driver.rebuild(self.drivers[:at], inspecting=inspecting)
+            driver.rebuild(self.drivers[:at])
         self.reservations.rebuild()
         self._destinations.rebuild()
         self._expansions.rebuild()

@@ -50,6 +50,8 @@ class Pool:
     """For a thin pool: how much of its real space is in use."""
     in_doubt: int = 0
     """Bytes beyond `free` that may be free too, because a volume may be counted twice."""
+    counted_twice: int = 0
+    """The part of that which probably is, and which `total` therefore takes to be free."""
     unlimited: bool = False
     """How much it can take is not known, so it refuses nothing. Its usage only ranks it."""
 

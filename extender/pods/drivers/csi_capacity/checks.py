@@ -1,9 +1,7 @@
 """What doctor checks of the drivers that publish their capacity."""
 
-from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from extender.engine.messages import some_of
 from extender.engine.spelling import suggestion
 from extender.pods.drivers.csi_capacity import quirks
 from extender.pods.drivers.csi_capacity.records import CSI_DRIVERS, FIGURES
@@ -13,7 +11,7 @@ from extender.pods.framework.findings import Finding, kubectl
 
 async def capacity(state: CsiCapacityState) -> AsyncIterator[Finding]:
     for name, publishes in sorted(state.csi_drivers.items()):
-        if quirks.habits_of(name).local and not publishes and name not in state.ignored:
+        if quirks.quirks_of(name).local and not publishes and name not in state.ignored:
             message = (
                 f"{name} does not publish its capacity, so no room is reserved for its claims. "
                 "Turn on storage capacity tracking in its chart"
@@ -31,16 +29,3 @@ async def shared_pools(state: CsiCapacityState) -> AsyncIterator[Finding]:
             hint = suggestion(name, state.pools)
             message = f"sharedPools names {name}, which is no StorageClass with published capacity"
             yield Finding(message + hint, kubectl("get", "storageclasses"), "warning")
-    alike = defaultdict(list)
-    for name, pools in sorted(state.pools.items()):
-        storage_class = pools.classes[name]
-        pool = quirks.pool_of(storage_class)
-        if pool is not None and not quirks.is_thin(storage_class):
-            alike[storage_class.provisioner, pool].append(name)
-    for names in alike.values():
-        if len({state.pools[name] for name in names}) > 1:
-            message = (
-                f"StorageClasses {some_of(names)} name the same pool, but are counted apart, "
-                "so together they can overfill it"
-            )
-            yield Finding(message, f"extender serve --shared-pools {'+'.join(names)}", "warning")

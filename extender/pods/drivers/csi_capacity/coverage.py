@@ -41,7 +41,7 @@ async def immediate_classes(state: CsiCapacityState) -> AsyncIterator[Finding]:
     for name, storage_class in sorted(state.storage.classes.items()):
         driver = storage_class.provisioner
         ignored = driver in state.ignored or "*" in state.ignored
-        if quirks.habits_of(driver).local and not storage_class.waits_for_pod and not ignored:
+        if quirks.quirks_of(driver).local and not storage_class.waits_for_pod and not ignored:
             message = (
                 f"StorageClass {name} has volumeBindingMode: Immediate, so {driver} makes its "
                 "volumes on nodes where their pods may not fit. Use WaitForFirstConsumer"

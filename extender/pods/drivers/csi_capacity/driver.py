@@ -14,7 +14,7 @@ from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.records import StorageClass
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.stray_pods import stray_pods
-from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume
+from extender.pods.volumes.volume import NewVolume
 
 
 class CsiCapacity(Driver[CsiCapacityCycle]):
@@ -31,8 +31,7 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
         return name in self.state.pools
 
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
-        size = quirks.size_for(claim, storage_class)
-        taken = 0 if quirks.is_thin(storage_class) else min(size, LARGEST_FIGURE + 1)
+        taken = quirks.taken(quirks.size_for(claim, storage_class), storage_class)
         return NewVolume(claim, self.state.pools[claim.storage_class].kind, taken)
 
     def follow_source(self, volume: NewVolume, lookup: Lookup) -> NewVolume:
@@ -50,5 +49,5 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
             "pods on the default scheduler": stray_pods(self.state.storage, self.state.pools),
         }
 
-    def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:
-        self.state.begin(lambda name: any(each.owns(name) for each in ahead), trusting=inspecting)
+    def rebuild(self, ahead: Sequence[Driver[Any]]) -> None:
+        self.state.begin(lambda name: any(each.owns(name) for each in ahead))

@@ -1,19 +1,23 @@
 """The pools behind one StorageClass, or behind several that share them."""
 
+import math
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from extender.engine.nodes import Column
 from extender.engine.signals import Topic
-from extender.kube.selectors import Selector
-from extender.pods.cluster.claims import volume_for
+from extender.kube.indexes import Index
+from extender.kube.selectors import Requirement, Selector
+from extender.pods.cluster.claims import Claim, volume_for
 from extender.pods.cluster.nodes import Node
-from extender.pods.drivers.csi_capacity import quirks
-from extender.pods.drivers.csi_capacity.estimate import FreeSpaceEstimate
-from extender.pods.drivers.csi_capacity.records import StorageCapacity
+from extender.pods.drivers.csi_capacity import quirks, volume_groups
+from extender.pods.drivers.csi_capacity.estimate import FreeSpaceEstimate, Promised
+from extender.pods.drivers.csi_capacity.records import LvmNode, StorageCapacity
+from extender.pods.drivers.csi_capacity.site import LVM_NODE, Site
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import LARGEST_FIGURE, Pool, PoolKind
@@ -21,23 +25,6 @@ from extender.pods.volumes.volume import LARGEST_FIGURE, Pool, PoolKind
 
 def limits_changed(storage_class: str) -> Topic:
     return ("largest volumes", storage_class)
-
-
-@dataclass(slots=True, eq=False)
-class _Site:
-    """One pool: the figures that have the same topology."""
-
-    selector: Selector
-    estimate: FreeSpaceEstimate
-    figures: dict[str, StorageCapacity] = field(default_factory=dict)
-    nodes: dict[str, None] = field(default_factory=dict)
-    used: int = 0
-    ceiling: int = 1
-
-    def by_class(self) -> dict[str, StorageCapacity]:
-        """Of duplicates, the newest."""
-        in_order = sorted(self.figures.values(), key=lambda each: (each.written, -each.free))
-        return {each.storage_class: each for each in in_order}
 
 
 @dataclass(slots=True)
@@ -48,52 +35,75 @@ class _Volume:
     promised_as: str
 
 
+class _Deletion(NamedTuple):
+    moment: float
+    node: str
+    volume: _Volume
+    retained: bool
+
+
 class Pools:
-    def __init__(self, storage: Storage, classes: Mapping[str, StorageClass]) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        classes: Mapping[str, StorageClass],
+        lvm_node: Callable[[str], LvmNode | None],
+        claims_by_node: Index[Claim],
+    ) -> None:
         self.classes = classes
-        label = "+".join(sorted(classes))
-        self.kind = PoolKind(f"class {label}/bytes", label)
+        first, label = classes[min(classes)], "+".join(sorted(classes))
+        # Named after the pool where that is known, so that holds outlast a class that joins it.
+        self.kind = PoolKind(f"class {quirks.pool_of(first) or label}/bytes", label)
         self.largest_volume = {name: Column(storage.index, np.int64) for name in classes}
         """By class."""
+        patterns = {quirks.group_pattern(each) for each in classes.values()}
+        self.group_pattern = patterns.pop() if len(patterns) == 1 else ""
+        """For OpenEBS LVM: the volume groups that these classes draw on."""
         self._storage = storage
         self._context = storage.context
-        self._sites: dict[Selector, _Site] = {}
-        self._covering: dict[str, list[_Site]] = defaultdict(list)
-        self._site_of: dict[str, _Site] = {}
+        self._lvm_node = lvm_node
+        self._claims_by_node = claims_by_node
+        self._quirks = quirks.quirks_of(first.provisioner)
+        self._figure_age = self._quirks.figure_age or self._context.options.capacity_lag / 2
+        self._meaning = quirks.meaning_of_figure(first)
+        self._shared_by = quirks.shared_by(first)
+        self._follows_volumes = False
+        self._figures: dict[str, tuple[StorageCapacity, Site]] = {}
+        self._sites: dict[Selector, Site] = {}
+        self._covering: dict[str, list[Site]] = defaultdict(list)
+        self._site_of: dict[str, Site] = {}
         self._volumes_on: dict[str, dict[str, _Volume]] = defaultdict(dict)
         self._node_of: dict[str, str] = {}
-        self._moving: set[_Site] = set()
+        self._deletions: list[_Deletion] = []
+        """The recent ones, for the estimate of an object that is made anew."""
+        self._moving: set[Site] = set()
         self._horizon = self._context.options.capacity_lag
+        self._filled = False
 
     @property
     def backlog(self) -> int:
-        """The figures that the driver has yet to write."""
-        return sum(len(site.figures) for site in self._moving if site.estimate.awaits_figure)
+        """The figures that the driver may have yet to write."""
+        return sum(each.awaits_figure for site in self._moving for each in site.estimates.values())
 
     def fill(
         self,
         figures: Mapping[str, StorageCapacity],
         volumes: Iterable[tuple[str, PersistentVolume]],
-        *,
-        trusting: bool,
+        lag: float,
     ) -> None:
-        """`trusting` takes a figure to include what is older than it, which is only likely."""
+        self._horizon = lag
         for key, figure in figures.items():
-            self.figure_changed(key, None, figure)
-        # Until the first tick, assume that every figure is queued.
-        self._horizon += len(figures)
-        now, unix_now = self._context.clock(), self._context.unix_time()
-        touched = set()
+            self.figure_changed(key, figure)
         for name, volume in volumes:
-            moment = now - max(unix_now - volume.created, 0)
-            if (node := self._locate(volume)) and (site := self._site_of.get(node)):
-                touched.add(site)
-                written = min(each.written for each in site.figures.values())
-                # Timestamps are in whole seconds, and the figure can be written first.
-                moment = -np.inf if trusting and volume.created <= written + 1 else moment
-            self._add(name, volume, node, moment)
-        for site in touched:
-            self._report(site)
+            self._add(name, volume, self._moment_of(volume.created), watched=False)
+        self._filled = True
+        for site in self._sites.values():
+            written = {key: each.written for key, each in site.figures.items()}
+            if lvm_node := self._lvm_node_of(site):
+                written[LVM_NODE] = lvm_node.written
+            for key, estimate in site.estimates.items():
+                estimate.written(self._moment_of(written[key]), self._figure_age)
+            self._report(site, limits=True)
 
     def close(self) -> None:
         for site in self._sites.values():
@@ -102,27 +112,38 @@ class Pools:
             for volume in volumes.values():
                 self._storage.count(volume.promised_as, counted=False)
 
-    def figure_changed(
-        self, key: str, old: StorageCapacity | None, new: StorageCapacity | None
-    ) -> None:
-        before = self._sites.get(old.nodes) if old and old.nodes else None
-        if before:
-            before.figures.pop(key, None)
-        if new and new.nodes:
-            site = self._sites.get(new.nodes) or _Site(new.nodes, FreeSpaceEstimate(new.free))
-            site.figures[key] = new
-            if new.nodes not in self._sites:
-                self._sites[new.nodes] = site
-                self._cover(site, covers=True)
-            self._published(site)
-        if before and not before.figures:
-            del self._sites[before.selector]
-            self._moving.discard(before)
-            self._cover(before, covers=False)
-        elif before and not (new and new.nodes == before.selector):
-            self._published(before)
+    def figure_changed(self, key: str, new: StorageCapacity | None) -> None:
+        selector = self._nodes_sharing(new.nodes) if new and new.nodes else None
+        _, before = self._figures.pop(key, (None, None))
+        if before and before.selector != selector:
+            del before.figures[key], before.estimates[key]
+            if before.figures:
+                self._report(before, limits=True)
+            else:
+                del self._sites[before.selector]
+                self._moving.discard(before)
+                self._cover(before, covers=False)
+        if not new or not selector:
+            return
+        if not (site := self._sites.get(selector)):
+            site = self._sites[selector] = Site(selector)
+            self._cover(site, covers=True)
+        self._figures[key], site.figures[key] = (new, site), new
+        free = new.free * quirks.figure_scale(self.classes[new.storage_class])
+        self._published(site, key, min(free, LARGEST_FIGURE), new.written)
+        self._report(site, limits=True)
+
+    def lvm_node_changed(self, node: str) -> None:
+        if site := self._site_of.get(node):
+            self._read_lvm_node(site)
+            self._report(site)
 
     def node_changed(self, name: str, node: Node | None) -> None:
+        if self._shared_by is not None:  # The node's labels say which pool its figures show.
+            for key, (figure, site) in list(self._figures.items()):
+                own = node and figure.nodes and figure.nodes.matches(node.labels)
+                if own and figure.nodes and self._nodes_sharing(figure.nodes) != site.selector:
+                    self.figure_changed(key, figure)
         sites = self._sites.values()
         self._covering[name] = [s for s in sites if node and s.selector.matches(node.labels)]
         self._assign([name])
@@ -132,25 +153,27 @@ class Pools:
     ) -> None:
         now, node = self._context.clock(), self._node_of.get(name, "")
         site = self._site_of.get(node)
+        estimates = site.estimates.values() if site else ()
         if new and not node:
             # One that is made by hand describes space that was taken before.
-            made_now = not old and new.claim_uid
-            self._add(name, new, node := self._locate(new), now if made_now else -np.inf)
-            site = self._site_of.get(node)
+            made_now = not old and bool(new.claim_uid)
+            site = self._add(name, new, now if made_now else -math.inf, watched=made_now)
         elif new and (growth := self._size_of(new) - self._volumes_on[node][name].size) > 0:
             volume = self._volumes_on[node][name]
             volume.size, volume.changed = volume.size + growth, now
+            for each in estimates:
+                each.made(name, now, growth)
             if site:
                 site.used += growth
-                site.estimate.made(name, now, growth)
         elif old and node and not new:
             volume = self._volumes_on[node].pop(name)
             del self._node_of[name]
             self._storage.count(volume.promised_as, counted=False)
+            self._deletions.append(_Deletion(now, node, volume, old.retained))
+            for each in estimates:
+                each.deleted(now, volume.size, retained=old.retained)
             if site:
                 site.used -= volume.size
-                if not old.retained:
-                    site.estimate.deleted(name, now, volume.size)
         else:
             return
         if site:
@@ -158,18 +181,44 @@ class Pools:
 
     def settle(self, lag: float) -> None:
         self._horizon, now = lag, self._context.clock()
+        self._deletions = [each for each in self._deletions if each.moment > now - lag]
         for site in list(self._moving):
-            room = site.estimate.room
-            site.estimate.settle(now, lag)
-            if site.estimate.room != room:
+            estimates = site.estimates.values()
+            needed = any(each.depends_on_promises for each in estimates)
+            promised = self._promised(site) if needed else {}
+            before = [(each.room, each.at_best) for each in estimates]
+            for each in estimates:
+                each.settle(now, lag, promised)
+                self._learn_from(each)
+            if before != [(each.room, each.at_best) for each in estimates]:
                 self._report(site)
-            if site.estimate.at_rest:
+            if all(each.at_rest for each in estimates):
                 self._moving.discard(site)
+
+    def unshown_on(self, node: str) -> list[int]:
+        """The sizes of the volumes that the node's LVMNode may not show yet, oldest first."""
+        estimate = site.estimates.get(LVM_NODE) if (site := self._site_of.get(node)) else None
+        return list(estimate.unshown())[::-1] if estimate else []
+
+    def _nodes_sharing(self, own: Selector) -> Selector:
+        """All the nodes that draw on the pool which a figure for these nodes shows."""
+        if self._shared_by is None:
+            return own
+        first = next(iter(self._context.node_labels.within((own,))), "")
+        labels = node.labels if (node := self._context.nodes.get(first)) else {}
+        if not all(key in labels for key in self._shared_by):
+            return own
+        return Selector(
+            frozenset(Requirement(key, "In", frozenset([labels[key]])) for key in self._shared_by)
+        )
+
+    def _moment_of(self, unix_time: float) -> float:
+        return self._context.clock() - max(self._context.unix_time() - unix_time, 0)
 
     def _size_of(self, volume: PersistentVolume) -> int:
         storage_class = self.classes[volume.storage_class]
         size = quirks.rounded(min(volume.size, LARGEST_FIGURE), storage_class, block=True)
-        return 0 if quirks.is_thin(storage_class) else size
+        return quirks.taken(size, storage_class)
 
     def _locate(self, volume: PersistentVolume) -> str:
         """A node of its pool. A copy can be made on another than the selected one."""
@@ -183,22 +232,32 @@ class Pools:
             return selected
         return next(iter(self._context.node_labels.within(volume.topology)), "")
 
-    def _add(self, name: str, volume: PersistentVolume, node: str, moment: float) -> None:
-        if not node:
-            return
+    def _add(
+        self, name: str, volume: PersistentVolume, moment: float, *, watched: bool
+    ) -> Site | None:
+        """`watched` says that we saw it appear, and so saw the figure from before it."""
+        if not (node := self._locate(volume)):
+            return None
         record = _Volume(self._size_of(volume), moment, volume_for(volume.claim_uid))
         self._node_of[name], self._volumes_on[node][name] = node, record
         if site := self._site_of.get(node):
-            self._enter(site, name, record)
+            site.used += record.size
+            for each in site.estimates.values():
+                if watched:
+                    each.made(record.promised_as, moment, record.size)
+                else:
+                    self._tell_of(each, [record])
         if volume.claim_uid:
             self._storage.count(record.promised_as, counted=True)
+        return site
 
-    def _enter(self, site: _Site, name: str, volume: _Volume) -> None:
-        site.used += volume.size
-        if volume.changed > self._context.clock() - self._horizon:
-            site.estimate.made(name, volume.changed, volume.size)
+    def _tell_of(self, estimate: FreeSpaceEstimate, volumes: Iterable[_Volume]) -> None:
+        oldest = self._context.clock() - self._horizon
+        for each in volumes:
+            if each.changed > oldest:
+                estimate.found(each.changed, each.size)
 
-    def _cover(self, site: _Site, *, covers: bool) -> None:
+    def _cover(self, site: Site, *, covers: bool) -> None:
         nodes = self._context.node_labels.within((site.selector,))
         for node in nodes:
             others = [each for each in self._covering[node] if each is not site]
@@ -213,50 +272,121 @@ class Pools:
             new = max(self._covering[node], key=lambda site: site.selector.size, default=None)
             if new is (old := self._site_of.get(node)):
                 continue
-            volumes = self._volumes_on.get(node, {})
+            volumes = self._volumes_on.get(node, {}).values()
             if old:
                 del old.nodes[node], self._site_of[node]
-                old.used -= sum(each.size for each in volumes.values())
+                old.used -= sum(each.size for each in volumes)
                 touched.add(old)
             if new:
                 new.nodes[node], self._site_of[node] = None, new
-                for name, volume in volumes.items():
-                    self._enter(new, name, volume)
+                new.used += sum(each.size for each in volumes)
+                for estimate in new.estimates.values():
+                    self._tell_of(estimate, volumes)
                 touched.add(new)
             else:
                 poolless.append(node)
         self._withdraw(poolless)
         for site in touched:
-            self._report(site)
-            self._report_limits(site)
+            self._read_lvm_node(site)
+            self._report(site, limits=True)
 
-    def _published(self, site: _Site) -> None:
-        """The figures of classes that share a pool differ only in their age."""
-        free = min(each.free for each in site.by_class().values())
+    def _lvm_node_of(self, site: Site) -> LvmNode | None:
+        alone = self.group_pattern and len(site.nodes) == 1
+        return self._lvm_node(next(iter(site.nodes))) if alone else None
+
+    def _read_lvm_node(self, site: Site) -> None:
+        """It has all the matching volume groups, where a figure has only the largest."""
+        found = self._lvm_node_of(site)
+        if found and (names := volume_groups.matching(self.group_pattern, found.groups)):
+            free = min(sum(found.groups[name] for name in names), LARGEST_FIGURE)
+            self._published(site, LVM_NODE, free, found.written)
+        else:
+            site.estimates.pop(LVM_NODE, None)
+
+    def _promised(self, site: Site) -> Promised:
         node = next(iter(site.nodes), None)
-        promised = self._storage.ledger.assumed_on(node, self.kind.resource) if node else {}
-        site.estimate.published(self._context.clock(), free, sum(promised.values()))
-        self._report(site)
-        self._report_limits(site)
+        return self._storage.ledger.assumed_on(node, self.kind.resource) if node else {}
 
-    def _report(self, site: _Site) -> None:
-        if not site.nodes:
+    def _published(self, site: Site, key: str, free: int, written: float) -> None:
+        if estimate := site.estimates.get(key):
+            estimate.published(self._context.clock(), free, self._promised(site))
+            estimate.written(self._moment_of(written), self._figure_age)
+            self._learn_from(estimate)
+            return
+        # The ledger reserves nothing on a node that has no pool, so ask the claims too.
+        promised = dict(self._promised(site))
+        for claim in (each for node in site.nodes for each in self._claims_by_node[node].values()):
+            storage_class = self.classes.get(claim.storage_class)
+            if storage_class and not self._storage.persistent_volumes.get(claim.future_volume):
+                size = quirks.size_for(claim, storage_class)
+                promised[claim.future_volume] = quirks.taken(size, storage_class)
+        estimate = site.estimates[key] = FreeSpaceEstimate(free, promised)
+        for node in site.nodes:
+            self._tell_of(estimate, self._volumes_on.get(node, {}).values())
+        for each in self._deletions:
+            if each.node in site.nodes:
+                self._tell_of(estimate, [each.volume])
+                estimate.deleted(each.moment, each.volume.size, retained=each.retained)
+
+    def _learn_from(self, estimate: FreeSpaceEstimate) -> None:
+        """Whether these classes' volumes take their size from the figure."""
+        follows, estimate.follows_volumes = estimate.follows_volumes, None
+        if follows is not None and follows != self._follows_volumes:
+            self._follows_volumes = follows
+            for site in self._sites.values():
+                self._report(site)
+
+    def _bounds_the_sum(self, site: Site) -> bool:
+        """Whether claims that add up to more than the figure are sure to fail."""
+        if LVM_NODE in site.estimates:
+            return True
+        if self._meaning is quirks.Meaning.LARGEST_OF_SEVERAL:
+            return False
+        figures = (site.figures[key] for key in site.newest().values())
+        overcommits = any(each.largest_volume > each.free for each in figures)
+        maybe_thin = self._meaning is quirks.Meaning.MAYBE_THIN
+        maybe_thin |= overcommits and not self._quirks.fixed_maximum
+        return self._follows_volumes or not maybe_thin
+
+    def _report(self, site: Site, *, limits: bool = False) -> None:
+        if not site.nodes or not site.figures or not self._filled:
             return
         self._moving.add(site)
-        room, nodes = site.estimate.room, list(site.nodes)
-        total = min(room + site.used, LARGEST_FIGURE)
-        site.ceiling = max(site.ceiling, total, site.estimate.figure)
-        largest = max((each.largest_volume for each in site.figures.values()), default=0)
-        pool = Pool(total, room, largest_volume=largest, ceiling=site.ceiling, nodes=len(nodes))
+        estimates, nodes = site.current(), list(site.nodes)
+        figure = min(each.figure for each in estimates)
+        room, at_best = min(each.room for each in estimates), min(e.at_best for e in estimates)
+        if not (bounded := self._bounds_the_sum(site)):
+            room = at_best = figure
+        likely = min(each.likely for each in estimates) if bounded else figure
+        total = min(likely + site.used, LARGEST_FIGURE)
+        site.ceiling = max(site.ceiling, total, figure)
+        pool = Pool(
+            total,
+            room,
+            largest_volume=max(each.largest_volume for each in site.figures.values()),
+            ceiling=site.ceiling,
+            nodes=len(nodes),
+            in_doubt=at_best - room,
+            counted_twice=likely - room,
+            unlimited=not bounded,
+        )
+        if limits:
+            self._report_limits(site)
         self._storage.report_pool(nodes, self.kind, pool)
 
-    def _report_limits(self, site: _Site) -> None:
-        figures, positions = site.by_class(), self._storage.index.positions(list(site.nodes))
+    def _report_limits(self, site: Site) -> None:
+        """As kube-scheduler has them: a node may use the best of the figures that select it."""
+        index = self._storage.index
+        positions = index.positions(list(site.nodes))
         for name, column in self.largest_volume.items():
-            limit = figures[name].largest_volume if name in figures else 0
-            if (column.values[positions] < limit).any():
+            limits = np.zeros(len(index), np.int64)
+            figures = (each for each in site.figures.values() if each.storage_class == name)
+            for each in sorted(figures, key=lambda each: each.largest_volume):
+                own = self._context.node_labels.within((each.nodes,)) if each.nodes else ()
+                limits[index.positions([n for n in own if n in site.nodes])] = each.largest_volume
+            if (column.values[positions] < limits[positions]).any():
                 self._context.signals.emit(limits_changed(name))
-            column.values[positions] = limit
+            column.values[positions] = limits[positions]
 
     def _withdraw(self, nodes: list[str]) -> None:
         for node in nodes:

@@ -1,18 +1,23 @@
-"""This driver's own rules. kube-scheduler has these too; with them, explain agrees with it."""
+"""This driver's own rules. The first two repeat kube-scheduler's, so that explain agrees."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from extender.engine.nodes import Values
-from extender.engine.plugins import NodeFilter
+import numpy as np
+
+from extender.engine.ledger import less_in_doubt, more_room
+from extender.engine.nodes import Mask, Values
+from extender.engine.plugins import FilterKind, NodeFilter
 from extender.engine.rules import Rule, Stage
 from extender.kube.quantity import format_bytes
-from extender.pods.drivers.csi_capacity import quirks
-from extender.pods.drivers.csi_capacity.pools import limits_changed
+from extender.pods.drivers.csi_capacity import quirks, volume_groups
+from extender.pods.drivers.csi_capacity.pools import Pools, limits_changed
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
+from extender.pods.drivers.csi_capacity.volume_groups import Request
 from extender.pods.volumes.cycle_state import CycleState
-from extender.pods.volumes.reasons import refusal
+from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.rules import location, room
 from extender.pods.volumes.volume import LARGEST_FIGURE
 
@@ -46,4 +51,59 @@ def _figures(size: int, limits: Values, at: int) -> str:
     return f"needs {format_bytes(size)}, at most {format_bytes(largest)}" if largest < size else ""
 
 
-RULES: Sequence[Rule[CsiCapacityCycle]] = [node_affinity, largest_volume]
+@room.capacity.checked_by(Stage.LAST)
+def one_volume_group(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
+    """The ledger adds up an OpenEBS LVM class's volume groups, but no volume spans two."""
+    common, state = cycle
+    lvm = {each.kind.resource: each for each in state.pools.values() if each.group_pattern}
+    if all(volume_groups.names_one_group(each.group_pattern) for each in lvm.values()):
+        return
+    new = [v for v in common.demand.new if v.pool.resource in lvm and not v.claim.selected_node]
+    if not new:
+        return
+    requests = [(lvm[each.pool.resource].group_pattern, each.size) for each in new]
+    settled, possible = _reserved_in_groups(common, lvm)
+    may_fit, fits = common.everywhere(True), common.everywhere(True)
+    for at in np.flatnonzero(common.offered).tolist():
+        name = common.index.names[at]
+        node = state.lvm_node(name)
+        if not node or not all(volume_groups.matching(each, node.groups) for each, _ in requests):
+            continue
+        made = [(each.group_pattern, n) for each in lvm.values() for n in each.unshown_on(name)]
+        known = made + settled[at]
+        held = [request for request, nodes in possible if nodes[at]]
+        fits[at] = volume_groups.fit_after(node.groups, known + held, requests)
+        if not fits[at]:
+            doubts = filter(None, map(common.storage.in_doubt.get, lvm))
+            certain = [] if any(each.values[at] for each in doubts) else known
+            may_fit[at] = volume_groups.fit_after(node.groups, certain, requests)
+    if not fits.all():
+        common.wake_on(*map(more_room, lvm), *map(less_in_doubt, lvm))
+    claims = [each.claim for each in new]
+    why = "not enough free space in any one of the volume groups that match"
+    yield NodeFilter(may_fit, refusal(room.capacity, claims, why))
+    why = "other claims that are being placed may need the same volume group"
+    yield NodeFilter(fits, not_yet(room.held, claims, why), FilterKind.PROVISIONAL)
+
+
+def _reserved_in_groups(
+    cycle: CycleState, lvm: Mapping[str, Pools]
+) -> tuple[dict[int, list[Request]], list[tuple[Request, Mask]]]:
+    """Other pods' volumes: by position those whose node is settled, and the rest with theirs."""
+    ledger, own = cycle.storage.ledger, cycle.demand.needs
+    settled, possible = defaultdict(list), []
+    for resource, pools in lvm.items():
+        for (key, at), size in ledger.unreported(resource).items():
+            if key not in own:
+                settled[at].append((pools.group_pattern, size))
+        for key, each in (ledger.tentative | ledger.with_priority).items():
+            if key not in own and (amount := each.amounts.get(resource)):
+                outranks = each.priority is not None and each.priority >= cycle.pod.priority
+                nodes = ledger.candidates_of(each) | cycle.index.only(
+                    each.nodes if outranks else ()
+                )
+                possible.append(((pools.group_pattern, amount), nodes))
+    return settled, possible
+
+
+RULES: Sequence[Rule[CsiCapacityCycle]] = [node_affinity, largest_volume, one_volume_group]

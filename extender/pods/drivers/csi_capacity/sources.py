@@ -21,7 +21,7 @@ def follow_source(new: NewVolume, state: CsiCapacityState, lookup: Lookup) -> Ne
     """Raises Blocked."""
     claim, storage = new.claim, state.storage
     storage_class = state.pools[claim.storage_class].classes[claim.storage_class]
-    known = quirks.habits_of(storage_class.provisioner)
+    known = quirks.quirks_of(storage_class.provisioner)
     if key := copies.snapshot_key(claim):
         return _restore(new, storage_class, key, state, lookup)
     if not (key := copies.clone_key(claim)) or not known.local:
@@ -43,7 +43,7 @@ def _restore(
     new: NewVolume, storage_class: StorageClass, key: str, state: CsiCapacityState, lookup: Lookup
 ) -> NewVolume:
     storage, what = state.storage, f"its snapshot {key}"
-    local = quirks.habits_of(storage_class.provisioner).local
+    local = quirks.quirks_of(storage_class.provisioner).local
     snapshot = (
         copies.ready_snapshot(new.claim, storage, lookup)
         if local
@@ -87,10 +87,10 @@ def _check_pool(
     state: CsiCapacityState,
     lookup: Lookup,
 ) -> None:
-    if not quirks.habits_of(storage_class.provisioner).copies_stay:
+    if not quirks.quirks_of(storage_class.provisioner).copies_keep:
         return
     theirs = lookup.find(state.storage.classes, source.storage_class)
-    if theirs and quirks.pool_of(theirs) != quirks.pool_of(storage_class):
+    if theirs and not quirks.may_copy(theirs, storage_class):
         why = (
             f"{what} is in the pool of StorageClass {source.storage_class}, and a copy stays in it"
         )
@@ -100,7 +100,7 @@ def _check_pool(
 def _check_equal(
     new: NewVolume, storage_class: StorageClass, rule: Rule[Any], what: str, size: int
 ) -> None:
-    grows = quirks.habits_of(storage_class.provisioner).copies_grow
+    grows = quirks.quirks_of(storage_class.provisioner).copies_grow
     asked = quirks.rounded(new.claim.size, storage_class)
     if size and not grows and asked != quirks.rounded(size, storage_class):
         why = f"it requests {format_exactly(new.claim.size)}, and {what} needs exactly "

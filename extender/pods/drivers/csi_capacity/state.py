@@ -1,19 +1,24 @@
 """Which classes are this driver's, and the pools behind them."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
 from extender.kube.fields import Fields
-from extender.kube.indexes import Index
+from extender.kube.indexes import Index, name_of
 from extender.kube.resources import Resource
 from extender.kube.store import Store
 from extender.pods.cluster.nodes import Node
 from extender.pods.drivers.csi_capacity import records
 from extender.pods.drivers.csi_capacity.pools import Pools
-from extender.pods.drivers.csi_capacity.quirks import habits_of
-from extender.pods.drivers.csi_capacity.records import CSI_DRIVERS, FIGURES, StorageCapacity
+from extender.pods.drivers.csi_capacity.quirks import pool_of, quirks_of
+from extender.pods.drivers.csi_capacity.records import (
+    CSI_DRIVERS,
+    FIGURES,
+    LvmNode,
+    StorageCapacity,
+)
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
 
@@ -21,6 +26,8 @@ T = TypeVar("T")
 
 SECONDS_PER_WRITE = 1.0
 """external-provisioner's default rate for the figures of one driver."""
+WRITES_WITHIN_LAG = 30
+"""So many fit in the margin that capacityLag has."""
 SETTLE_INTERVAL = 0.5
 
 
@@ -34,10 +41,17 @@ class CsiCapacityState:
         self.csi_drivers = watch(CSI_DRIVERS, records.publishes_capacity)
         self.figures = watch(FIGURES, records.read_figure)
         self.figures_by_class = Index(self.figures, "class", lambda _, f: [f.storage_class])
+        self.lvm_nodes = watch(records.LVM_NODES, records.read_lvm_node)
+        self._lvm_nodes_by_name = Index(self.lvm_nodes, "name", lambda key, _: [name_of(key)])
+        self._claims_by_node = Index(
+            storage.claims,
+            "selected node",
+            lambda _, c: [c.selected_node] if c.selected_node and not c.volume_name else (),
+        )
         self.volumes_by_handle = Index(
             storage.persistent_volumes,
             "handle",
-            lambda _, volume: [volume.handle] if habits_of(volume.driver).local else (),
+            lambda _, volume: [volume.handle] if quirks_of(volume.driver).local else (),
             context.signals.emit,
         )
         self.provisioners: set[str] = set()
@@ -45,17 +59,24 @@ class CsiCapacityState:
         """By class."""
         self.belongs_to_another: Callable[[str], bool] | None = None
         """Set once the caches are filled."""
-        self._trusting = False
         context.deadlines.every(SETTLE_INTERVAL, self._settle)
         self.csi_drivers.subscribe(lambda *_: self._review())
         storage.classes.subscribe(lambda *_: self._review())
         self.figures.subscribe(self._on_figure)
+        self.lvm_nodes.subscribe(self._on_lvm_node)
         storage.persistent_volumes.subscribe(self._on_volume)
         context.nodes.subscribe(self._on_node)
 
-    def begin(self, belongs_to_another: Callable[[str], bool], *, trusting: bool) -> None:
-        self.belongs_to_another, self._trusting = belongs_to_another, trusting
+    def begin(self, belongs_to_another: Callable[[str], bool]) -> None:
+        self.belongs_to_another = belongs_to_another
         self._review()
+
+    def lvm_node(self, node: str) -> LvmNode | None:
+        return next(iter(self._lvm_nodes_by_name[node].values()), None)
+
+    def _lag(self, backlog: int) -> float:
+        delay = max(backlog - WRITES_WITHIN_LAG, 0) * SECONDS_PER_WRITE
+        return self._context.options.capacity_lag + delay
 
     def _settle(self) -> None:
         """A figure waits its turn behind the driver's others."""
@@ -64,7 +85,7 @@ class CsiCapacityState:
         for pools, driver in drivers.items():
             backlogs[driver] += pools.backlog
         for pools, driver in drivers.items():
-            pools.settle(self._context.options.capacity_lag + backlogs[driver] * SECONDS_PER_WRITE)
+            pools.settle(self._lag(backlogs[driver]))
 
     def _review(self) -> None:
         if not self.belongs_to_another:
@@ -96,17 +117,22 @@ class CsiCapacityState:
             for name, each in self.storage.classes.items()
             if each.provisioner in self.provisioners and each.waits_for_pod
         }
-        shared = self._context.options.shared_pools
-        groups = [{name: ours.pop(name) for name in names if name in ours} for names in shared]
-        return [*filter(None, groups), *({name: each} for name, each in ours.items())]
+        by_pool = defaultdict(list)
+        for name, each in ours.items():
+            by_pool[pool_of(each) or name].append(name)
+        groups = [set(names) for names in by_pool.values()]
+        for listed in self._context.options.shared_pools:
+            joined = set[str]().union(*(each for each in groups if not each.isdisjoint(listed)))
+            groups = [each for each in groups if each.isdisjoint(listed)] + [joined]
+        return [{name: ours[name] for name in sorted(names)} for names in groups if names]
 
     def _open(self, classes: Mapping[str, StorageClass]) -> None:
-        pools = Pools(self.storage, classes)
+        pools = Pools(self.storage, classes, self.lvm_node, self._claims_by_node)
         self.pools |= dict.fromkeys(classes, pools)
         figures = {k: f for name in classes for k, f in self.figures_by_class[name].items()}
         volumes = self.storage.persistent_volumes.items()
         own = ((name, each) for name, each in volumes if self._pools_of(each) is pools)
-        pools.fill(figures, own, trusting=self._trusting)
+        pools.fill(figures, own, self._lag(len(figures)))  # Any of them may be queued.
 
     def _pools_of(self, volume: PersistentVolume | None) -> Pools | None:
         pools = self.pools.get(volume.storage_class) if volume else None
@@ -118,9 +144,14 @@ class CsiCapacityState:
     ) -> None:
         before, after = (each and self.pools.get(each.storage_class) for each in (old, new))
         if before and before is not after:
-            before.figure_changed(key, old, None)
+            before.figure_changed(key, None)
         if after:
-            after.figure_changed(key, old if before is after else None, new)
+            after.figure_changed(key, new)
+
+    def _on_lvm_node(self, key: str, _old: LvmNode | None, _new: LvmNode | None) -> None:
+        for pools in set(self.pools.values()):
+            if pools.group_pattern:
+                pools.lvm_node_changed(name_of(key))
 
     def _on_volume(
         self, name: str, old: PersistentVolume | None, new: PersistentVolume | None

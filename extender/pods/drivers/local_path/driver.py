@@ -68,5 +68,5 @@ class LocalPath(Driver[LocalPathCycle]):
             "storage classes": checks.immediate_classes(self.pools),
         }
 
-    def rebuild(self, ahead: Sequence[Driver[Any]], *, inspecting: bool) -> None:
+    def rebuild(self, ahead: Sequence[Driver[Any]]) -> None:
         self.pools.begin(lambda name: any(each.owns(name) for each in ahead))

@@ -11,6 +11,7 @@ from extender.engine.plugins import FilterKind, Lack, NodeFilter
 from extender.engine.rules import Stage, rule
 from extender.kube.quantity import format_bytes
 from extender.pods.cluster.claims import Claim
+from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import not_yet, refusal
 from extender.pods.volumes.storage import NODE_STATES
@@ -55,7 +56,7 @@ def capacity(cycle: CycleState) -> Iterator[NodeFilter]:
             capacity.refusal(partial(_too_little, kind, volumes)),
             figures=partial(_space_figures, space),
             lack=Lack(
-                partial(_short_by, space, cycle.capacity.headroom.get(kind.resource, 0)),
+                partial(_short_by, cycle.capacity, kind.resource),
                 format_bytes,
             ),
         )
@@ -70,8 +71,8 @@ def _too_little(kind: PoolKind, volumes: Sequence[NewVolume]) -> str:
     return refusal(capacity, [volume.claim for volume in volumes], why).reason
 
 
-def _short_by(room: Room, headroom: Values | int) -> Values:
-    return room.wanted + headroom - room.after_assumed
+def _short_by(room: Capacity, resource: str) -> Values:
+    return room.rooms[resource].wanted + room.headroom.get(resource, 0) - room.at_best(resource)
 
 
 @rule(
@@ -92,7 +93,7 @@ def headroom(cycle: CycleState) -> Iterator[NodeFilter]:
                 space.fits(cycle.capacity.at_best(kind.resource) - kept),
                 refusal(headroom, claims, why),
                 figures=partial(_headroom_figures, kept),
-                lack=Lack(partial(_short_by, space, kept), format_bytes),
+                lack=Lack(partial(_short_by, cycle.capacity, kind.resource), format_bytes),
             )
 
 

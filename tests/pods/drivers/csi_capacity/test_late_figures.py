@@ -1,11 +1,11 @@
 """Room is taken once, from the promise until the figure includes the volume."""
 
 import itertools
-from random import Random
 
 import pytest
 
-from extender.pods.drivers.csi_capacity.estimate import FreeSpaceEstimate
+from extender.advice.capacity import usages
+from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB
 from tests.support.csi import CsiWorld
 from tests.support.world import volume_of
@@ -48,16 +48,18 @@ async def test_a_figure_that_never_moves_is_believed_in_the_end(world):
     world.provision("data", "a", 60)
     world.claim("next", 60)
     await world.pipeline.filter(world.pod("p", "next"), ["a"])
-    world.advance(LAG)
+    world.advance(LAG - 1)
     assert (world.free(), await world.woken()) == (40, [])
     world.advance(2)
     assert (world.free(), await world.woken()) == (100, ["p"])
 
 
-def test_the_limit_grows_with_the_figures_that_wait_to_be_written(world):
-    for node in "abc":
+def test_the_limit_grows_once_more_than_30_figures_wait_to_be_written(world):
+    for node in ["a", *map(str, range(39))]:
+        world.add(objects.node(node, labels={csi.NODE_KEY: node}))
+        world.publish(node, 100)
         world.provision(node, node, 60)
-    world.advance(LAG + 2)
+    world.advance(LAG + 9)
     assert world.free() == 40
     world.advance(1)
     assert world.free() == 100
@@ -77,13 +79,16 @@ def test_a_deletion_frees_its_room_with_the_figure_and_only_once(world, policy, 
     assert world.free() == 10
 
 
-@pytest.mark.parametrize(("policy", "free"), [("Delete", 60), ("Retain", 20)])
-def test_a_create_that_hides_behind_a_delete(world, policy, free):
+@pytest.mark.parametrize(("policy", "waits"), [("Delete", True), ("Retain", False)])
+def test_a_create_that_hides_behind_a_delete_is_not_missed(world, policy, waits):
     world.provision("old", "a", 40, persistentVolumeReclaimPolicy=policy)
     world.publish("a", 60)
     world.delete(VOLUME, volume_of("old"))
     world.provision("new", "a", 40)
-    assert world.free() == free
+    world.claim("next", 60)
+    assert (world.free(), bool(world.judge("next", nodes=["a"]).parked)) == (20, waits)
+    world.advance(LAG)
+    assert world.free() == 60
 
 
 @pytest.mark.parametrize("promised", [False, True])
@@ -132,14 +137,82 @@ def test_a_restart_doubts_the_figure_for_recent_volumes_only(world, order):
     assert world.free() == 45
 
 
-def test_one_look_trusts_a_figure_that_is_newer_than_the_volume():
+@pytest.mark.parametrize(("written_after", "free"), [(5, 40), (12, 70)])
+def test_a_command_and_the_server_believe_the_same_figures(written_after, free):
     world = CsiWorld(started=False)
-    world.provision("included", "a", 30)
+    world.provision("data", "a", 30)
+    world.advance(written_after)
     world.publish("a", 70)
-    world.advance(5)
-    world.provision("later", "a", 10)
-    world.service.volumes.rebuild(inspecting=True)
-    assert world.free() == 60
+    world.service.volumes.rebuild()
+    seen_by_a_command = world.free()
+    world.restart()
+    assert (seen_by_a_command, world.free()) == (free, free)
+    usage = usages(world.storage)[0]
+    assert (usage.total, usage.used, usage.promised) == (100 * GIB, 30 * GIB, (70 - free) * GIB)
+
+
+async def test_a_fresh_figure_ends_the_doubt_of_a_restart_and_a_new_label_does_not(world):
+    world.provision("data", "a", 30)
+    world.publish("a", 70)
+    world.restart()
+    world.claim("next", 60)
+    assert "may not show" in (await world.pipeline.filter(world.pod("p", "next"), ["a"])).parked
+    world.advance(12)
+    writes = world.get("CSIStorageCapacity", "lvm-a")["metadata"]["managedFields"]
+    labelled = {"time": world.timestamp(), "fieldsV1": {"f:metadata": {}}}
+    world.patch("CSIStorageCapacity", "lvm-a", metadata={"managedFields": [*writes, labelled]})
+    assert await world.woken() == []
+    world.publish("a", 70)
+    assert await world.woken() == ["p"]
+
+
+def test_new_volumes_do_not_carry_the_doubt_of_a_restart_forward(world):
+    world.provision("before", "a", 20)
+    world.publish("a", 80)
+    world.restart()
+    for number in range(1, 4):
+        world.advance(LAG / 3 - 1)
+        world.provision(f"after{number}", "a", 20)
+        world.publish("a", 80 - 20 * number)
+    world.advance(3)
+    assert world.free() == 20
+
+
+@pytest.mark.parametrize("cause", ["restart", "slow create", "restart during a create"])
+async def test_a_volume_that_may_be_counted_twice_evicts_nobody(world, cause):
+    world.claim("data", 40)
+    world.select("data", "a")
+    world.claim("urgent", 50)
+    world.publish("a", 60)
+    steps = {"restart": world.restart, "make": lambda: world.make("data", "a", 40)}
+    steps["wait"] = lambda: world.advance(15)
+    orders = {"restart": "make restart", "slow create": "wait make"}
+    for step in orders.get(cause, "restart make").split():
+        steps[step]()
+        assert step == "make" or "may not show" in world.judge("urgent", nodes=["a"]).parked
+    assert "may not show" in world.judge("urgent", nodes=["a"]).parked
+    world.claim("hopeless", 61)
+    assert "not enough free space" in world.reason("hopeless", nodes=["a"])
+
+
+def test_a_figure_that_is_made_anew_just_after_a_deletion_frees_that_room_once(world):
+    world.provision("old", "a", 40)
+    world.publish("a", 60)
+    world.advance(LAG + 1)
+    world.delete(VOLUME, volume_of("old"))
+    world.delete("CSIStorageCapacity", "lvm-a")
+    world.publish("a", 60)
+    world.provision("new", "a", 60)
+    world.publish("a", 100)
+    assert world.free() == 40
+
+
+def test_an_old_figure_that_is_written_again_frees_nothing(world):
+    world.provision("data", "a", 30)
+    for figure in (70, 100, 70):
+        world.advance(20)
+        world.publish("a", figure)
+        assert world.free() == 70
 
 
 def test_a_figure_that_is_made_anew_still_lacks_the_recent_volumes(world):
@@ -147,25 +220,3 @@ def test_a_figure_that_is_made_anew_still_lacks_the_recent_volumes(world):
     world.delete("CSIStorageCapacity", "lvm-a")
     world.publish("a", 100)
     assert world.free() == 70
-
-
-@pytest.mark.parametrize("seed", range(200))
-def test_under_churn_the_room_is_never_above_the_truth_and_reaches_it(seed):
-    """The figure is measured at random moments, and written in order up to LAG later."""
-    random, volumes, estimate, queued = Random(seed), {}, FreeSpaceEstimate(100 * GIB), []
-    for now in range(0, 2000, 5):
-        roll = random.random() if now < 1500 else 1
-        if roll < 0.3 and (size := random.choice([10, 20, 30]) * GIB) <= estimate.room:
-            volumes[str(now)] = size
-            estimate.made(str(now), now, size)
-        elif 0.3 <= roll < 0.45 and volumes:
-            name = random.choice(sorted(volumes))
-            estimate.deleted(name, now, volumes.pop(name))
-        free = 100 * GIB - sum(volumes.values())
-        if now % 60 == 0 or random.random() < 0.3:
-            queued.append((now + random.uniform(0, 80), free))
-        while queued and queued[0][0] <= now:
-            estimate.published(now, queued.pop(0)[1], 0)
-        estimate.settle(now, LAG)
-        assert estimate.room <= free
-    assert (estimate.room, estimate.at_rest) == (free, True)

@@ -8,6 +8,9 @@ from tests.support.csi import CsiWorld
 from tests.support.world import NODES, World, volume_of
 
 LVM, ZFS = "local.csi.openebs.io", "zfs.csi.openebs.io"
+LINSTOR, LONGHORN = "linstor.csi.linbit.com", "driver.longhorn.io"
+LOCAL_ONLY = {"allowRemoteVolumeAccess": "false"}
+ZONE = "topology.kubernetes.io/zone"
 XFS = {"csi.storage.k8s.io/fstype": "xfs"}
 
 
@@ -145,17 +148,102 @@ def test_the_more_specific_figure_wins(zone):
     assert zone.free("a") == 100
 
 
-@pytest.mark.parametrize("shared", [False, True])
-async def test_classes_share_a_pool_only_if_the_setting_says_so(shared):
-    world = CsiWorld(shared_pools="lvm+xfs" * shared)
-    world.add(csi.csi_class("xfs", **XFS))
+@pytest.mark.parametrize(
+    ("driver", "first", "second", "setting", "shared"),
+    [
+        (csi.DRIVER, {}, XFS, "", True),
+        (csi.DRIVER, {}, {"topolvm.io/device-class": "ssd"}, "", False),
+        (csi.DRIVER, {}, {"topolvm.io/device-class": "ssd"}, "lvm+xfs", True),
+        (ZFS, {"poolname": "tank/db"}, {"poolName": "tank/logs"}, "", True),
+        (ZFS, {"poolname": "tank/db"}, {"poolname": "other/db"}, "", False),
+        (LVM, {"volgroup": "vg"}, {"vgpattern": "^vg$"}, "", True),
+        (LVM, {"volgroup": "vg"}, {"volgroup": "vg", "vgpattern": "unused"}, "", True),
+        (LONGHORN, {}, {"fsType": "xfs"}, "", True),
+        ("other.example", {}, {}, "", False),
+    ],
+)
+def test_classes_that_name_the_same_pool_share_it(driver, first, second, setting, shared):
+    world = CsiWorld(driver, first, shared_pools=setting)
+    world.add(csi.csi_class("xfs", driver, **second))
     for node in "ab":
         world.publish(node, 100, "xfs")
     world.provision("old", "a", 30, "xfs")
     world.claim("one", 40)
     world.claim("two", 40, "xfs")
     assert world.passing("one", "two") == (["b"] if shared else ["a", "b"])
-    assert any("counted apart" in each for each in await findings(world)) is not shared
+
+
+def test_a_class_that_joins_a_pool_ends_no_hold(world):
+    for name in ("one", "two"):
+        world.claim(name, 60)
+    world.passing("one", hold=True)
+    world.add(csi.csi_class("xfs", **XFS))
+    assert "the room is held" in world.judge("two").parked
+
+
+def test_a_mirror_takes_twice_its_size_from_the_group_that_it_shares():
+    driver = "lvm.csi.metal-stack.io"
+    world = CsiWorld(driver, {"type": "linear"})
+    world.add(csi.csi_class("mirror", driver, type="mirror"))
+    world.publish("a", 50, "mirror")
+    world.provision("data", "a", 30, "mirror")
+    assert world.free() == 40
+
+
+@pytest.mark.parametrize(
+    ("driver", "parameters", "maximum", "summed"),
+    [
+        (LINSTOR, LOCAL_ONLY, None, False),
+        (LINSTOR, LOCAL_ONLY | {f"{LINSTOR}/overProvision": "1"}, None, True),
+        (LVM, {"vgpattern": "vg"}, None, False),
+        (ZFS, {"poolpattern": "tank"}, None, False),
+        ("other.example", {}, "1Ti", False),
+        ("hostpath.csi.k8s.io", {}, "1Ti", True),
+    ],
+)
+def test_claims_are_summed_only_if_the_figure_bounds_their_sum(driver, parameters, maximum, summed):
+    world = CsiWorld(driver, parameters)
+    for node in NODES:
+        world.publish(node, 100, maximumVolumeSize=maximum)
+    assert two_large_claims_pass(world) is not summed
+    world.claim("large", 500)
+    assert bool(world.passing("large")) is bool(maximum and not summed)
+
+
+@pytest.mark.parametrize(("figure", "thick"), [(89.99, True), (99.9, False)])
+def test_a_figure_that_falls_by_a_volume_s_size_shows_that_the_pool_is_thick(figure, thick):
+    world = CsiWorld(LINSTOR, LOCAL_ONLY)
+    world.provision("first", "a", 10)
+    world.publish("a", figure)
+    assert two_large_claims_pass(world) is not thick
+
+
+@pytest.mark.parametrize(
+    ("driver", "parameters", "free"),
+    [
+        (LONGHORN, {"storageCapacityMode": "zone"}, [70, 70, 100]),
+        (LONGHORN, {}, [70, 100, 100]),
+        (LINSTOR, {"overProvision": "1"}, [70, 70, 70]),
+        (LINSTOR, {"overProvision": "1", "placementCount": "2"}, [40, 40, 40]),
+        (LINSTOR, {"overProvision": "1", "layerList": "storage"}, [70, 100, 100]),
+        (
+            LINSTOR,
+            {"overProvision": "1", "allowRemoteVolumeAccess": f"- fromSame:\n  - {ZONE}"},
+            [70, 70, 100],
+        ),
+    ],
+)
+def test_one_pool_that_each_node_s_figure_repeats_counts_once(driver, parameters, free):
+    world = CsiWorld(driver, parameters)
+    for node, zone in zip(NODES, "xxy", strict=True):
+        world.patch("Node", node, metadata={"labels": {ZONE: zone}})
+    world.provision("data", "a", 30)
+    assert [world.free(node) for node in NODES] == free
+    world.restart()
+    assert [world.free(node) for node in NODES] == free
+    world.delete("CSIStorageCapacity", "lvm-b")
+    world.claim("small", 1)
+    assert world.passing("small") == ["a", "c"]
 
 
 @pytest.mark.parametrize(
