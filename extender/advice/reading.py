@@ -18,7 +18,7 @@ from extender.kube.indexes import namespace_of
 from extender.kube.informer import PAGE_TIMEOUT
 from extender.kube.resources import CLAIMS, ENDPOINTS, PERSISTENT_VOLUMES, PODS, SERVICES, Resource
 from extender.kube.store import Store, key_of
-from extender.pods.cluster.pod import Pod, read_pod
+from extender.pods.cluster.pod import ANNOTATION_PREFIX, Pod, read_pod
 from extender.pods.cluster.pod_spec import PodSpec, read_pod_spec
 from extender.pods.cluster.resources import LARGEST_AMOUNT
 from extender.pods.volumes.storage import Storage
@@ -26,6 +26,7 @@ from extender.pods.volumes.storage import Storage
 PAGE_SIZE = 1000
 MOST_NAMESPACES = 10
 """With more, one list of the whole cluster is quicker than one of each."""
+_READ_HERE = (PODS.kind, CLAIMS.kind, PERSISTENT_VOLUMES.kind, ENDPOINTS.kind)
 _UNSCHEDULED = "spec.nodeName="
 _UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
@@ -35,8 +36,13 @@ async def read_for_capacity(inspection: Inspection) -> None:
     """Pods matter only if they wait with a nominated node, where room is kept for their claims."""
     service = inspection.service
     context = service.context
+    if (volumes := await _list_volumes(inspection)) is None:
+        await inspection.fill()
+        return
+    for raw in volumes.values():
+        service.volumes.storage.persistent_volumes.put(raw)
     unneeded = {kind for driver in service.volumes.drivers for kind in driver.placement_kinds}
-    unneeded |= {PODS.kind, CLAIMS.kind, ENDPOINTS.kind, SERVICES.kind}
+    unneeded |= {*_READ_HERE, SERVICES.kind}
     _, bound = await asyncio.gather(context.cache.fill_once(unneeded), _read_claims(inspection, ()))
     _add_claims_that_locate_volumes(service.volumes.storage, bound)
     namespaces = {namespace_of(claim.key) for claim in context.claims if not claim.volume_name}
@@ -62,10 +68,15 @@ async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:
     if not (subject := await _get_pod(inspection, key)):
         await _list(inspection, PODS, context.pods.put, namespace_of(key))  # For a suggestion.
         return []
+    if (volumes := await _list_volumes(inspection)) is None:
+        await inspection.fill()
+        return []
     own_claims = [use.key for use in subject.claims]
     bound = await _read_claims(inspection, own_claims) if own_claims else {}
-    narrowed = await _read_own_volumes(inspection, subject)
-    await context.cache.fill_once({PODS.kind, CLAIMS.kind, ENDPOINTS.kind, *narrowed})
+    narrowed = await _read_own_volumes(inspection, subject, volumes)
+    for raw in () if narrowed else volumes.values():
+        service.volumes.storage.persistent_volumes.put(raw)
+    await context.cache.fill_once({*_READ_HERE, *narrowed})
     _add_claims_that_locate_volumes(service.volumes.storage, bound)
     offers = context.cache.stores["ConstraintPolicyOffer"]
     in_offers = {namespace_of(name) for name in (*dict(offers.items()), *offers.unreadable)}
@@ -81,7 +92,22 @@ async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:
     return others.summed()
 
 
-async def _read_own_volumes(inspection: Inspection, pod: Pod) -> set[str]:
+async def _list_volumes(inspection: Inspection) -> dict[str, Json] | None:
+    """The PersistentVolumes by name, as they came. None if any has an annotation of ours.
+
+    That records a move, whose reservations depend on other pods and claims, so all must be read.
+    """
+    listed: list[Json] = []
+    await _list(inspection, PERSISTENT_VOLUMES, listed.append)
+    keys = (key for raw in listed for key in raw["metadata"].get("annotations") or ())
+    if any(key.startswith(ANNOTATION_PREFIX) for key in keys):
+        return None
+    return {key_of(raw): raw for raw in listed}
+
+
+async def _read_own_volumes(
+    inspection: Inspection, pod: Pod, volumes: Mapping[str, Json]
+) -> set[str]:
     """Other pods' volumes matter only to a pod that needs room. Returns the kinds that are done."""
     storage, stores = inspection.service.volumes.storage, inspection.service.context.cache.stores
     claims = [storage.claims.get(use.key) for use in pod.claims]
@@ -89,7 +115,7 @@ async def _read_own_volumes(inspection: Inspection, pod: Pod) -> set[str]:
     if len(names) < len(claims):
         return set()
     for name in names:
-        if raw := await _find(inspection, PERSISTENT_VOLUMES, name):
+        if raw := volumes.get(name):
             storage.persistent_volumes.put(raw)
     handles = {each.handle for each in storage.persistent_volumes}
     done = {PERSISTENT_VOLUMES.kind}

@@ -100,3 +100,18 @@ async def test_a_volume_without_node_affinity_is_counted_on_its_claim_s_node(wor
         each.node: each.used for each in usages(inspection.service.volumes.storage) if each.used
     }
     assert used == {"b": 7 * GIB}
+
+
+async def test_everything_is_read_while_a_volume_records_a_move(world):
+    world.bound("theirs", ["a"])
+    world.pod("theirs", "theirs", nodeName="a")
+    world.pod("mine")
+    recorded = {"annotations": {"scheduling.extender/moves": "[]"}}
+    world.patch("PersistentVolume", "pv-theirs", metadata=recorded)
+    inspection = inspection_of(world)
+    await read_for_capacity(inspection)
+    for context in (
+        inspection.service.context,
+        (await explained(world, "mine", "default/mine"))[1],
+    ):
+        assert (context.pods.count, context.claims.count) == (2, 1)

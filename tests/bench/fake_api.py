@@ -100,7 +100,7 @@ async def serve(request):
     selector = request.query.get("fieldSelector", "")
     if name == "pods" and selector == "spec.nodeName=":
         start = max(start, pods)
-    elif name in ("pods", "persistentvolumes") and selector.startswith("metadata.name="):
+    elif name == "pods" and selector.startswith("metadata.name="):
         start = int(selector.removeprefix("metadata.name=")[1:])
         count = min(start + 1, count)
     end = min(start + int(request.query.get("limit", count)), count)
