@@ -90,6 +90,14 @@ class KubeClient:
     async def json_patch(self, path: str, steps: list[Json]) -> Json:
         return await self._call("PATCH", path, body=steps, media="application/json-patch+json")
 
+    async def dry_run(
+        self, method: str, path: str, body: Json | list[Json], patch_style: str = ""
+    ) -> Json:
+        """What a write would store, after strict validation and admission. It stores nothing."""
+        query = {"dryRun": "All", "fieldValidation": "Strict"}
+        media = f"application/{patch_style}-patch+json" if patch_style else JSON
+        return await self._call(method, path, query=query, body=body, media=media, timeout=35)
+
     async def time(self) -> float:
         """By the API server's clock, to the second."""
         async with self._open(Retries("GET", REQUEST_TIMEOUT), "/version") as reply:

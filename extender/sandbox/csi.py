@@ -80,8 +80,14 @@ class CsiDriver(StandIn):
         self, nodes: Sequence[str], size: int, classes: Sequence[str] = ("lvm",)
     ) -> CsiPool:
         """Creates the nodes too. Several share the one pool."""
+        await self._api.create(*(objects.node(each, labels={NODE_KEY: nodes[0]}) for each in nodes))
+        return await self.publish_pool(nodes, size, classes)
+
+    async def publish_pool(
+        self, nodes: Sequence[str], size: int, classes: Sequence[str] = ("lvm",)
+    ) -> CsiPool:
+        """For nodes that exist, and whose NODE_KEY label names the first of them."""
         pool = CsiPool(nodes[0], size, {NODE_KEY: nodes[0]}, classes)
-        await self._api.create(*(objects.node(each, labels=pool.labels) for each in nodes))
         for each in classes:
             self._pools |= {(each, node): pool for node in nodes}
             await self._api.create(figure(f"{each}-{pool.name}", each, pool.labels, size))

@@ -21,7 +21,9 @@ def database(name="db", replicas=5, size="60Gi", storage_class="ssd", **spec):
 def workload(kind, pod=None, **spec):
     pod = pod or objects.pod("w")
     template = {"metadata": {"labels": pod["metadata"]["labels"]}, "spec": pod["spec"]}
-    return {"kind": kind, "metadata": {"name": "w"}, "spec": {"template": template, **spec}}
+    version = "batch/v1" if kind == "Job" else "apps/v1"
+    head = {"apiVersion": version, "kind": kind, "metadata": {"name": "w"}}
+    return head | {"spec": {"template": template, **spec}}
 
 
 async def nodes(world, path):
@@ -127,7 +129,8 @@ async def test_a_pod_that_passes_for_a_doubtful_reason_has_a_note(
     world, file, command, spec, words
 ):
     answer = await ask(world, command, "-f", file(objects.pod("w", **spec)))
-    assert (answer.status, words in answer.text) == (0, True), answer.text
+    unjudged = command == "fit" and "annotations" not in spec
+    assert (answer.status, words in answer.text) == (3 * unjudged, True), answer.text
 
 
 async def test_with_the_only_node_cordoned_it_cannot_run(world):
@@ -168,8 +171,11 @@ async def test_an_installed_release_keeps_its_volumes_and_replaces_its_pods(worl
     owner = {"kind": "StatefulSet", "uid": "db", "controller": True}
     running = objects.pod("db-0", "data-db-0", cpu="3", labels={"app": "db"}, nodeName="b")
     world.add(merged(running, {"metadata": {"ownerReferences": [owner]}}))
-    placed = await nodes(world, file(database(replicas=4, cpu="3")))
-    assert placed == {"db-0": "b", "db-1": "a", "db-2": "c", "db-3": None}
+    placed = await nodes(world, file(database(replicas=3, cpu="3")))
+    assert placed == {"db-0": "b", "db-1": "a", "db-2": "c"}
+    # The controller replaces no member while a new one is missing.
+    pods = await by_pod(world, "fit", "-f", file(database(replicas=4, cpu="3")))
+    assert [pods[name]["causes"][0]["rule"] for name in ("db-0", "db-3")] == ["rollout", "cpu"]
 
 
 async def test_a_static_volume_serves_one_claim(world, file):

@@ -85,8 +85,8 @@ def test_an_operator_s_resource_is_named_as_not_judged():
     lookalike = "{apiVersion: apps.kruise.io/v1beta1, kind: StatefulSet}"
     found = contents(f"{POD}---\n{others}\n---\n{lookalike}")
     assert len(found.workloads) == 1
-    (note,) = found.notes
-    assert note.endswith(": 1 Cluster (db.example), 1 StatefulSet (apps.kruise.io).")
+    (note,) = found.unjudged
+    assert note.endswith("for 1 Cluster (db.example), 1 StatefulSet (apps.kruise.io)")
 
 
 def test_lists_are_opened_at_any_depth():

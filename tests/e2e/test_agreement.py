@@ -1,7 +1,6 @@
 """What the model, explain, fit and drain say, against what the real kube-scheduler then does."""
 
 import os
-from functools import partial
 from random import Random
 
 import orjson
@@ -14,6 +13,8 @@ from extender.sandbox import objects
 from extender.sandbox.objects import merged
 from extender.sandbox.outcomes import outcome_of, outcomes
 from tests.support import random_clusters as draw
+from tests.support import random_releases as releases
+from tests.support.controllers import operated
 from tests.support.kubectl import kubectl
 from tests.support.model import feasible_nodes, work_in
 from tests.support.waiting import eventually
@@ -147,31 +148,32 @@ async def test_kube_scheduler_picks_a_node_with_the_model_s_highest_score(cluste
 
 
 @pytest.mark.parametrize("number", CLUSTERS)
-async def test_as_many_pods_run_as_fit_says(cluster, run, number):
-    random, disagreements, counts = Random(number), [], set()
-    await draw.populate(random, cluster, 5)
-    await cluster.start("--startup-quiet=0")
-    # One rule about each other at most, or the count would depend on how ties are broken.
-    among_themselves = [[], [draw.avoiding], [partial(draw.spreading, most=1)], []]
-    for at, traits in enumerate(among_themselves):
-        name, replicas = f"set{at}", random.randint(3, 6)
-        traits = [*traits, *random.sample(draw.OF_THE_NODE, random.randint(0, 1))]
-        pod = draw.pod(random, name, *traits, app=name, about=name)
-        templates = [objects.claim("data", random.choice(["15Gi", "30Gi", "45Gi"]))] * (at != 1)
-        fits = await said(run, "fit", "-f-", about=[draw.stateful_set(pod, replicas, *templates)])
-        predicted, bound, outcome = sum(bool(each["node"]) for each in fits.values()), 0, None
-        while bound < replicas:
-            named = {"metadata": {"name": f"{name}-{bound}"}}
-            claims = [merged(each, named) for each in templates]
-            member = draw.mounting(merged(pod, named), *(c["metadata"]["name"] for c in claims))
-            if not (outcome := await tried(cluster, member, *claims)).node:
-                break
-            bound += 1
-        counts.add(bound == replicas)
-        if bound != predicted:
-            disagreements.append(f"{name}: {bound} ran, then {outcome}; we said {fits}: {pod}")
+async def test_releases_do_what_fit_says_and_pending_knows_why(cluster, number):
+    random, disagreements, verdicts = Random(number), [], set()
+    async with operated(cluster) as site:
+        nodes = await releases.furnish(random, site)
+        for at in range(3):
+            space = await site.namespace()
+            await cluster.api.create(*releases.policies(random, space.name))
+            await space.quotas_counted()
+            release = [releases.workload(random, f"w{n}") for n in range(random.randint(1, 2))]
+            for version in ("1", "2"):
+                answer = await space.fit(*release)
+                running = await space.apply(*release, version=version)
+                verdicts.add(answer.status)
+                problems = [
+                    *releases.against_fit(answer.json["pods"], running),
+                    *releases.against_pending(await space.pending(), await space.refusals()),
+                ]
+                disagreements += [f"{each}: {answer.text} of {release}" for each in problems]
+                if answer.status == 1 or len(running) < len(answer.json["pods"]):
+                    break
+                if at:
+                    await releases.mishap(random, site, nodes)
+                release = [releases.upgraded(random, each) for each in release]
+            await space.freeze()
     assert not disagreements, "\n".join(disagreements)
-    assert False in counts, "every pod ran, so no refusal was compared"
+    assert 1 in verdicts, "every pod ran, so no refusal was compared"
     assert cluster.storage.overfills == []
 
 

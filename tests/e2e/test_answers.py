@@ -18,31 +18,43 @@ metadata: {name: ignored}
 ---
 kind: List
 items:
-  - kind: StatefulSet
+  - apiVersion: apps/v1
+    kind: StatefulSet
     metadata: {name: db}
     spec:
+      selector: {matchLabels: {app: db}}
       template:
-        spec: {schedulerName: hwameistor-scheduler}
+        metadata: {labels: {app: db}}
+        spec: {schedulerName: hwameistor-scheduler, containers: [{name: c, image: c}]}
       volumeClaimTemplates:
         - metadata: {name: data}
-          spec: {resources: {requests: {storage: 50Gi}}}
-  - kind: StorageClass
+          spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 50Gi}}}
+  - apiVersion: storage.k8s.io/v1
+    kind: StorageClass
+    volumeBindingMode: WaitForFirstConsumer
     metadata: {name: planned, annotations: {storageclass.kubernetes.io/is-default-class: "true"}}
     provisioner: lvm.hwameistor.io
     parameters: {poolClass: HDD, replicaNumber: "1"}
 ---
+apiVersion: batch/v1
 kind: CronJob
 metadata: {name: nightly}
 spec:
+  schedule: "@daily"
   jobTemplate:
     spec:
       template:
         spec:
+          restartPolicy: Never
+          containers: [{name: c, image: c}]
           volumes:
             - name: scratch
               ephemeral:
                 volumeClaimTemplate:
-                  spec: {storageClassName: mirrored, resources: {requests: {storage: 1073741824}}}
+                  spec:
+                    accessModes: [ReadWriteOnce]
+                    storageClassName: mirrored
+                    resources: {requests: {storage: 1073741824}}
           tolerations: [{operator: Exists}]
 """
 
@@ -120,7 +132,7 @@ async def test_explain_asks_providers_and_finds_a_pinned_claim(cluster, run, cro
         (["-f", "missing.yaml"], None, "cannot read missing.yaml"),
         (["-f", "-"], "kind: Service", "the input has no Pod"),
         (["-f", "-"], "- kind: Pod", "a document must be an object, not a list"),
-        (["-f", "-"], "{kind: Job, metadata: {name: j}}", "Job j has no pod spec"),
+        (["-f", "-"], "{kind: Job, metadata: {name: j}}", "Job.apiVersion is missing"),
         (["-f", "-"], "{kind: Pod, metadata: {name: 2026}}", "name must be a string"),
     ],
 )

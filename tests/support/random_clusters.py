@@ -165,6 +165,7 @@ def mounting(raw, *claims):
 def stateful_set(raw, replicas, *claims):
     template = {"metadata": {"labels": raw["metadata"]["labels"]}, "spec": raw["spec"]}
     spec = {"replicas": replicas, "template": template, "volumeClaimTemplates": list(claims)}
+    spec["selector"] = {"matchLabels": raw["metadata"]["labels"]}
     return objects.new("StatefulSet", raw["metadata"]["name"], spec=spec)
 
 

@@ -20,7 +20,7 @@ from extender.pods.cluster.pod import read_pod
 from extender.pods.scheduling.assembly import assemble
 from extender.pods.scheduling.pipeline import Filtered
 from extender.sandbox import objects
-from extender.sandbox.api import path_of
+from extender.sandbox.api import API_VERSIONS, NAMESPACED, path_of, plural
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.pools import Pool, storage_node
 
@@ -58,6 +58,9 @@ class StandInClient:
     async def get(self, path, query=None, timeout=None):
         self.reads.append(path)
         self._maybe_fail()
+        if served := [k for k, v in API_VERSIONS.items() if path in (f"/api/{v}", f"/apis/{v}")]:
+            kinds = ({"kind": k, "name": plural(k), "namespaced": k in NAMESPACED} for k in served)
+            return {"resources": list(kinds)}
         if path not in self.objects:
             raise ApiError(HTTPStatus.NOT_FOUND, f"{path} not found")
         return self.objects[path]
@@ -65,6 +68,13 @@ class StandInClient:
     async def create(self, path, body):
         self._maybe_fail()
         self.created.append((path, body))
+
+    async def dry_run(self, method, path, body, patch_style=""):
+        """Accepts anything, and sets no default."""
+        if patch_style == "json":
+            body = {step["path"][1:]: step["value"] for step in body}
+            return self.objects[path] | {"spec": body["spec"]}
+        return merged(self.objects[path], body) if patch_style else body
 
     async def merge_patch(self, path, body):
         self._maybe_fail()

@@ -1,37 +1,69 @@
-"""Applies a file to the simulation, and makes the pods and claims that its controllers would."""
+"""Applies a release to the simulation, and makes the pods and claims that its controllers would."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass
+import asyncio
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
-import numpy as np
-
-from extender.advice.manifests.objects import COMPANIONS, Contents
+from extender.advice.manifests.objects import (
+    KAFKA,
+    KAFKA_NODE_POOL,
+    POSTGRES_CLUSTER,
+    Contents,
+    Manifest,
+)
+from extender.advice.release import cloudnative_pg, controllers, strimzi
+from extender.advice.release.admission import CLAIM, Admission
+from extender.advice.release.blueprint import Blueprint, Member, Source
+from extender.advice.release.devices import count_devices
+from extender.advice.release.dry_run import DryRun, Refused, Stored
+from extender.advice.release.quotas import Quotas, Usage, claim_usage, pod_usage
+from extender.advice.release.rollouts import Rollout
+from extender.advice.release.storage import ClaimProblem, ReleaseStorage
 from extender.advice.simulation import Simulation
 from extender.errors import CommandError
 from extender.kube.fields import FieldError, Fields, Json
-from extender.kube.selectors import read_selector
-from extender.pods.cluster.claims import CLASS_ANNOTATION
-from extender.pods.cluster.deferred import NoWorkLimit
+from extender.pods.cluster.claims import Claim
 from extender.pods.cluster.pod import Pod, read_pod
 
-MOST_PODS = 10_000
-CLAIM = "PersistentVolumeClaim"
-_CLUSTER_WIDE = ("StorageClass", "PersistentVolume")
-_DAEMONS_TOLERATE = [
-    {"key": f"node.kubernetes.io/{name}", "operator": "Exists"}
-    for name in ("unschedulable", "disk-pressure", "memory-pressure", "pid-pressure")
-] + [
-    {"key": f"node.kubernetes.io/{name}", "operator": "Exists", "effect": "NoExecute"}
-    for name in ("not-ready", "unreachable")
-]
+_CLUSTER_WIDE = ("StorageClass", "PersistentVolume", "PriorityClass", "RuntimeClass", "Namespace")
+_CONTROLLERS = {
+    "Pod": controllers.pod,
+    "PodTemplate": controllers.pod,
+    "ReplicationController": controllers.replica_set,
+    "ReplicaSet": controllers.replica_set,
+    "Deployment": controllers.deployment,
+    "StatefulSet": controllers.stateful_set,
+    "DaemonSet": controllers.daemon_set,
+    "Job": controllers.job,
+    "CronJob": controllers.job,
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Controller:
+    """What the pods of one workload share."""
+
+    name: str
+    rollout: Rollout
+    quotas: Quotas
+    storage: ReleaseStorage
 
 
 @dataclass(frozen=True, slots=True)
 class Planned:
     pod: Pod
-    node: str
+    controller: Controller
+    node: str = ""
     """The only one that it may have, if so."""
+    skips_scheduler: bool = False
+    """It has a nodeName."""
+    runs: bool = False
+    """It is on its node already, and the release leaves it alone."""
+    refusal: str = ""
+    """Why the API server would not create it, quotas aside."""
+    usages: Sequence[Usage] = ()
+    """What its new claims and then the pod itself count for in quotas."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,189 +75,292 @@ class Workload:
     """It has no replicas. Its one pod shows what a replica would meet."""
 
 
-def apply(contents: Contents, simulation: Simulation) -> list[Workload]:
-    """Raises CommandError."""
-    workloads, room = [], MOST_PODS
-    # As with kubectl, the last of the same name wins.
-    last = {}
-    for manifest in (*contents.companions, *contents.workloads):
-        try:
-            applier = _Applier(simulation, manifest.fields)
-        except ValueError as error:
-            raise CommandError(f"{manifest.place}: {error}") from error
-        last[manifest.kind, applier.namespace, applier.name, applier.serial] = manifest, applier
-    for manifest, applier in last.values():
-        try:
-            if manifest.kind in COMPANIONS:
-                applier.add(manifest.kind, applier.name, manifest.fields)
-            else:
-                workloads.append(applier.workload(room))
-                room -= len(workloads[-1].pods)
-        except ValueError as error:
-            raise CommandError(f"{manifest.place}: {error}") from error
-    if not workloads:
-        found = " ".join(
-            ["the input has no Pod, and no workload with a pod template.", *contents.notes]
-        )
-        raise CommandError(found)
-    return workloads
+@dataclass(frozen=True, slots=True)
+class Release:
+    workloads: list[Workload]
+    claims: list[ClaimProblem] = field(default_factory=list)
+    unjudged: list[str] = field(default_factory=list)
+    """What could keep the release from running, and could not be judged."""
+
+
+async def apply(contents: Contents, simulation: Simulation) -> Release:
+    """Raises CommandError, as for an object that the API server refuses."""
+    has_claims = any(each.kind == CLAIM for each in contents.companions)
+    kafkas = any(each.group_kind == KAFKA for each in contents.others)
+    if not (contents.workloads or contents.unjudged or has_claims or kafkas):
+        nothing = "the input has no Pod, and no workload with a pod template."
+        raise CommandError(" ".join([nothing, *contents.notes]))
+    return await _Applier(contents, simulation).apply()
+
+
+@contextlib.contextmanager
+def _blaming(manifest: Manifest) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise CommandError(f"{manifest.place}: {error}") from error
 
 
 class _Applier:
-    def __init__(self, simulation: Simulation, manifest: Fields) -> None:
-        self._simulation = simulation
-        self._context = simulation.context
-        self._kind, self._spec = manifest.text("kind"), manifest.child("spec")
-        metadata = manifest.child("metadata")
-        self.namespace = metadata.text("namespace") or simulation.inspection.namespace
-        self.name = (
-            metadata.text("name") or metadata.text("generateName") or metadata.required_text("name")
+    def __init__(self, contents: Contents, simulation: Simulation) -> None:
+        self._contents, self._simulation = contents, simulation
+        self._claims = simulation.context.claims
+        self._manifests: dict[tuple[str, str, str], Manifest] = {}
+        for at, each in enumerate((*contents.others, *contents.companions, *contents.workloads)):
+            with _blaming(each):
+                metadata = each.fields.child("metadata")
+                namespace = metadata.text("namespace") or simulation.inspection.namespace
+                generated = (
+                    metadata.text("generateName") and f"{metadata.text('generateName')}/{at}"
+                )
+                name = metadata.text("name") or generated or metadata.required_text("name")
+            # As with kubectl, the last of the same name wins.
+            kind = each.kind if each.kind not in ("Cluster", "Kafka") else "/".join(each.group_kind)
+            self._manifests[kind, "" if each.kind in _CLUSTER_WIDE else namespace, name] = each
+        namespaces = {name for kind, _, name in self._manifests if kind == "Namespace"}
+        self._server = DryRun(simulation.inspection.client, namespaces)
+        self._stored: dict[tuple[str, str, str], Stored] = {}
+        self._admission = Admission(self._server, simulation, self._stored)
+        self._storage = ReleaseStorage(simulation, self._server)
+        self._names_taken: set[str] = set()
+
+    async def apply(self) -> Release:
+        self._simulation.inspection.progress.text = "trying the release on the API server"
+        await self._dry_run()
+        workloads = []
+        of_workloads, of_companions = (
+            set(map(id, each)) for each in (self._contents.workloads, self._contents.companions)
         )
-        self.serial = 0 if metadata.has("name") else id(manifest)
-        if self._kind == "CronJob":
-            self._spec = self._spec.child("jobTemplate").child("spec")
-        holders = {"Pod": manifest, "PodTemplate": manifest.child("template")}
-        self._template = holders.get(self._kind) or self._spec.child("template")
+        for key, manifest in self._manifests.items():
+            (_, namespace, name), stored = key, self._stored[key]
+            with _blaming(manifest):
+                if stored.counted_as or id(manifest) in of_workloads or manifest.kind == CLAIM:
+                    await self._admission.enter(namespace)
+                if id(manifest) in of_companions:
+                    stored = self._add_companion(manifest, stored, namespace, name)
+                if why := self._admission.charge(stored, namespace):
+                    raise Refused(f"the API server refuses it: {why}")
+                if id(manifest) in of_workloads:
+                    workloads.append(await self._workload(manifest, stored, namespace, name))
+                elif manifest.group_kind == KAFKA:
+                    self._check_kafka(stored.fields, namespace, name)
+                elif manifest.kind == "Namespace":
+                    labels = stored.fields.child("metadata").text_map("labels")
+                    self._simulation.model.namespaces.labels[name] = labels
+        pods = [each.pod for w in workloads for each in w.pods if not each.runs]
+        requested = {name for pod in pods for name in pod.spec.requests}
+        await count_devices(requested, self._simulation, self._server)
+        unjudged = [*self._contents.unjudged, *self._server.unjudged]
+        return Release(workloads, self._storage.problems, unjudged)
 
-    def workload(self, room: int) -> Workload:
-        if not self._template.child("spec"):
-            raise FieldError(f"{self._kind} {self.name} has no pod spec")
-        self._remove_running()
-        if self._kind == "DaemonSet":
-            places = self._daemon_nodes()
-        else:
-            places = [self._template.child("spec").text("nodeName")] * min(
-                self._replicas(), room + 1
-            )
-        if len(places) > room:
-            raise FieldError(f"with {self._kind} {self.name}, there are over {MOST_PODS:,} pods")
-        names = self._names(len(places))
-        pods = [
-            Planned(self._pod(name), node)
-            for node, name in zip(places or [""], names, strict=False)
-        ]
-        key = pods[0].pod.key if self._kind == "StatefulSet" else f"{self.namespace}/{self.name}"
-        return Workload(key, pods, idle=not places)
+    async def _dry_run(self) -> None:
+        async def tried(namespace: str, manifest: Manifest) -> Stored:
+            with _blaming(manifest):
+                if manifest.kind == "Pod":  # It is tried later, like the pods of controllers.
+                    manifest.fields.required_text("apiVersion")
+                    return Stored(manifest.fields, Fields({}))
+                # Helm deletes a hook's last object before it creates the next.
+                hook = manifest.fields.child("metadata").child("annotations").has("helm.sh/hook")
+                return await self._server.apply(manifest.fields, namespace, anew=hook)
 
-    def add(self, kind: str, name: str, manifest: Fields, *, anew: bool = False) -> None:
-        namespace = "" if kind in _CLUSTER_WIDE else self.namespace
-        store, key = self._context.cache.stores[kind], f"{namespace}/{name}".lstrip("/")
-        raw = self._named(manifest, name, namespace)
-        if kind in (CLAIM, "PersistentVolume") and store.get(key) and not anew:
-            return  # Applying the file would leave it bound as it is.
-        if kind == CLAIM:
-            raw |= {"spec": self._defaulted(manifest), "status": {}}
-            self._simulation.claims.planned.add(key)
-        elif kind == "PersistentVolume":
-            spec = manifest.child("spec")
-            capacity = _as_text(spec.child("capacity"))
-            raw |= {"spec": {**spec.data, "capacity": capacity}, "status": {"phase": "Available"}}
-        store.put(raw)
-        if problem := store.unreadable.get(key):
-            raise FieldError(f"{kind} {name}: {problem}")
+        calls = (tried(key[1], each) for key, each in self._manifests.items())
+        results = await asyncio.gather(*calls, return_exceptions=True)
+        for key, result in zip(self._manifests, results, strict=True):
+            if isinstance(result, BaseException):
+                raise result
+            self._stored[key] = result
 
-    def _replicas(self) -> int:
-        spec = self._spec
-        if self._kind in ("Job", "CronJob"):
-            count = spec.integer("parallelism") if spec.has("parallelism") else 1
-            count = min(count, spec.integer("completions")) if spec.has("completions") else count
-        else:
-            count = spec.integer("replicas") if spec.has("replicas") else 1
-        if count < 0:
-            raise FieldError(f"{self._kind} {self.name} asks for {count} pods")
-        return count
+    def _add_companion(self, given: Manifest, stored: Stored, namespace: str, name: str) -> Stored:
+        fields = stored.fields
+        if given.kind == CLAIM:
+            if existing := self._claims.get(f"{namespace}/{name}"):
+                self._storage.grow(existing, claim_usage(fields).amounts["requests.storage"])
+                return stored
+            fields = self._admission.completed_claim(fields, given.fields, namespace)
+        self._storage.put(given.kind, namespace, name, fields)
+        return Stored(fields, stored.live, stored.counted_as, stored.over_quota)
 
-    def _names(self, count: int) -> Iterator[str]:
-        if self._kind == "StatefulSet":
-            first = self._spec.child("ordinals").integer("start")
-            return (f"{self.name}-{number}" for number in itertools.count(first))
-        numbered = (f"{self.name}-{number}" for number in itertools.count())
-        names = itertools.chain([self.name] * (count <= 1), numbered)
-        return (name for name in names if not self._context.pods.get(f"{self.namespace}/{name}"))
+    def _check_kafka(self, kafka: Fields, namespace: str, name: str) -> None:
+        if parts := strimzi.side_workloads(kafka):
+            self._server.cannot_judge(f"the pods of the {', '.join(parts)} of Kafka {name}")
+        if not any(key[:2] == (KAFKA_NODE_POOL[1], namespace) for key in self._manifests):
+            self._server.cannot_judge(f"the brokers of Kafka {name}: its node pools are not given")
 
-    def _remove_running(self) -> None:
-        """A release that is installed already replaces its own pods, and does not add to them."""
-        selector = self._spec.child("selector")
-        if self._kind == "ReplicationController":
-            selector = Fields({"matchLabels": selector.data})
-        owner = "ReplicaSet" if self._kind == "Deployment" else self._kind
-        selects, prefix = read_selector(selector), f"{self.namespace}/{self.name}"
-        for pod in [each for each in self._context.pods if each.key.startswith(prefix)]:
-            if self._kind == "Pod":
-                own = pod.key == prefix and not self.serial
-            else:
-                named = pod.key.startswith(f"{prefix}-") and pod.owner_kind == owner
-                own = named and bool(selector) and selects.matches(pod.labels)
-            if own and not pod.uid.startswith("planned-"):
-                self._simulation.delete(pod)
-
-    def _daemon_nodes(self) -> list[str]:
-        nodes, spec = self._simulation.model.nodes, self._read(self._raw_pod(self.name)).spec
-        wanted = nodes.selected(spec, NoWorkLimit()) & nodes.tolerated(spec, NoWorkLimit())
-        return sorted(nodes.index.names[at] for at in np.flatnonzero(wanted))
-
-    def _raw_pod(self, name: str) -> Json:
-        pod, spec = self._named(self._template, name, self.namespace), self._template.child("spec")
-        pod |= {"spec": {**spec.data, "nodeName": ""}, "status": {}}
-        if self._kind != "Pod":
-            uid = f"planned-{self._kind}-{self.namespace}-{self.name}"
-            pod["metadata"]["ownerReferences"] = [
-                {"kind": self._kind, "uid": uid, "controller": True}
-            ]
-        if self._kind == "DaemonSet":
-            own = (each.data for each in spec.children("tolerations"))
-            pod["spec"]["tolerations"] = [*own, *_DAEMONS_TOLERATE]
-        if self._kind == "StatefulSet":
-            pod["metadata"]["labels"] = {
-                **self._template.child("metadata").child("labels").data,
-                "statefulset.kubernetes.io/pod-name": name,
-                "apps.kubernetes.io/pod-index": name.rpartition("-")[2],
+    async def _workload(
+        self, given: Manifest, stored: Stored, namespace: str, name: str
+    ) -> Workload:
+        name = name.partition("/")[0]
+        source = Source(stored, name, namespace, self._simulation, self._server, self._names_taken)
+        if given.group_kind == POSTGRES_CLUSTER:
+            blueprint = await cloudnative_pg.cluster(source)
+        elif given.group_kind == KAFKA_NODE_POOL:
+            kafkas = {
+                f"{key[1]}/{key[2]}": (each.fields, each.live)
+                for key, each in self._stored.items()
+                if key[0] == "/".join(KAFKA)
             }
-        return pod
-
-    def _pod(self, name: str) -> Pod:
-        pod, listed = self._raw_pod(name), self._template.child("spec").children("volumes")
-        volumes = {each.text("name"): each.data for each in listed}
-        for claim in self._spec.children("volumeClaimTemplates") * (self._kind == "StatefulSet"):
-            volume = claim.child("metadata").required_text("name")
-            self.add(CLAIM, f"{volume}-{name}", claim)
-            volumes[volume] = {"persistentVolumeClaim": {"claimName": f"{volume}-{name}"}}
-        for each in listed:
-            if claim := each.child("ephemeral").child("volumeClaimTemplate"):
-                self.add(CLAIM, f"{name}-{each.text('name')}", claim, anew=True)
-        pod["spec"]["volumes"] = list(volumes.values())
-        self._simulation.assume(read := self._read(pod))
-        return read
-
-    def _read(self, raw: Json) -> Pod:
+            blueprint = await strimzi.node_pool(source, kafkas)
+        else:
+            blueprint = await _CONTROLLERS[given.kind](source)
+        members = blueprint.members or [blueprint.sample]
+        self._names_taken.update(source.key(each.name) for each in members)
+        if blueprint.grows_claims:
+            await self._grow_claims(source, members)
         try:
-            pod = read_pod(Fields(raw))
-            if pod.spec.problem:
-                raise FieldError(pod.spec.problem)
-        except ValueError as error:
-            name = raw["metadata"]["name"]
-            raise FieldError(f"{self._kind} {self.name}: pod {name}: {error}") from error
-        return pod
+            pods = await self._pods(source, blueprint, members)
+        except FieldError as error:
+            raise FieldError(f"{given.kind} {name}: {error}") from error
+        key = pods[0].pod.key if given.kind == "StatefulSet" else source.key(name)
+        return Workload(key, pods, idle=not blueprint.members)
 
-    def _named(self, manifest: Fields, name: str, namespace: str) -> Json:
-        """Without what the API server would set, in case the file was exported from one."""
-        metadata = manifest.child("metadata").data
-        kept = {key: metadata[key] for key in ("labels", "annotations") if key in metadata}
-        identity = {"name": name, "namespace": namespace, "uid": f"planned-{namespace}/{name}"}
-        return {**manifest.data, "metadata": kept | identity}
+    async def _pods(
+        self, source: Source, blueprint: Blueprint, members: Sequence[Member]
+    ) -> list[Planned]:
+        """One pod and its claims are tried on the API server, and the others are made like it."""
+        controller = Controller(
+            f"{source.kind} {source.name}", blueprint.rollout, self._admission.quotas, self._storage
+        )
+        new = [each for each in members if source.key(each.name) not in blueprint.kept]
+        planned = {
+            key: Planned(pod, controller, pod.node, runs=True)
+            for key, pod in blueprint.kept.items()
+        }
+        if new:
+            admitted, refusal = await self._admitted_pod(source, blueprint.template, new[0])
+            templates: dict[str, tuple[Fields, str]] = {}
+            usage, pinned = pod_usage(admitted), admitted.child("spec").text("nodeName")
+            for member in new:
+                usages, refused = await self._new_claims(source, admitted, member, templates)
+                pod = _read(source, admitted, member)
+                if not self._simulation.context.pods.get(pod.key):
+                    self._simulation.assume(pod)
+                planned[pod.key] = Planned(
+                    pod,
+                    controller,
+                    member.node or pinned,
+                    skips_scheduler=bool(pinned),
+                    refusal=refused or refusal,
+                    usages=[*usages, usage],
+                )
+            if blueprint.members:
+                self._check_unknowns(controller.name, pod, scheduled=not pinned)
+        return [planned[source.key(each.name)] for each in members]
 
-    def _defaulted(self, claim: Fields) -> Json:
-        """Its spec, as the API server would store it."""
-        spec = claim.child("spec")
-        requests = _as_text(spec.child("resources").child("requests"))
-        result = {**spec.data, "resources": {"requests": requests}}
-        annotations = claim.child("metadata").child("annotations")
-        if not spec.has("storageClassName") and not annotations.has(CLASS_ANNOTATION):
-            classes = self._simulation.service.volumes.storage.classes.items()
-            defaults = [(each.default_since, name) for name, each in classes if each.default_since]
-            result["storageClassName"] = max(defaults, default=("", None))[1]
-        return result
+    async def _admitted_pod(
+        self, source: Source, template: Fields, member: Member
+    ) -> tuple[Fields, str]:
+        """The pod as it would be stored, or else as it was written and why it is refused."""
+        given, spec = template.child("metadata"), template.child("spec")
+        metadata = {
+            "name": member.name.rstrip("-."),
+            "labels": given.child("labels").data | dict(member.labels),
+            "annotations": given.child("annotations").data,
+        }
+        pod = {"apiVersion": "v1", "kind": "Pod", "metadata": metadata}
+        if source.kind == "Pod":
+            pod = template.data | {"metadata": given.data | metadata}
+        pod["spec"] = spec.data | {"volumes": _volumes(spec, member)}
+        try:
+            return await self._admission.pod(pod, source.namespace), ""
+        except Refused as error:
+            if source.kind == "Pod":
+                raise
+            return Fields(pod), str(error)
+
+    async def _new_claims(
+        self, source: Source, pod: Fields, member: Member, admitted: dict[str, tuple[Fields, str]]
+    ) -> tuple[list[Usage], str]:
+        """Adds those that the member lacks. `admitted` remembers each volume's dry run."""
+        wanted = {k: v for k, v in member.claims.items() if not self._claims.get(source.key(v[0]))}
+        replaced = set()
+        for volume in pod.child("spec").children("volumes"):
+            if template := volume.child("ephemeral").child("volumeClaimTemplate"):
+                name = f"{member.name}-{volume.text('name')}"
+                wanted[volume.text("name")] = name, template
+                if self._claims.get(source.key(name)):
+                    replaced.add(name)
+        usages, refusal = [], ""
+        for key, (name, template) in wanted.items():
+            if key not in admitted:
+                try:
+                    admitted[key] = (
+                        await self._admission.claim(template, name, source.namespace),
+                        "",
+                    )
+                except Refused as error:
+                    admitted[key] = template, f"its claim for {key}: {error}"
+            claim, refused = admitted[key]
+            refusal = refusal or refused
+            self._storage.put(CLAIM, source.namespace, name, claim)
+            usages += [] if name in replaced else [claim_usage(claim)]
+        return usages, refusal
+
+    async def _grow_claims(self, source: Source, members: Sequence[Member]) -> None:
+        for name, template in (claim for each in members for claim in each.claims.values()):
+            size = claim_usage(template).amounts["requests.storage"]
+            if (claim := self._claims.get(source.key(name))) and size > claim.size:
+                if why := await self._refusal_to_grow(claim, size, source.namespace):
+                    self._storage.cannot_grow(claim, size, why)
+                else:
+                    self._storage.grow(claim, size)
+
+    async def _refusal_to_grow(self, claim: Claim, size: int, namespace: str) -> str:
+        spec = {"resources": {"requests": {"storage": str(size)}}}
+        patch = {"apiVersion": "v1", "kind": CLAIM, "metadata": {"name": claim.name}, "spec": spec}
+        try:
+            stored = await self._server.apply(Fields(patch), namespace)
+        except Refused as error:
+            return str(error)
+        return stored.over_quota or self._admission.charge(stored, namespace)
+
+    def _check_unknowns(self, workload: str, pod: Pod, *, scheduled: bool) -> None:
+        known = {"", "default-scheduler", *self._simulation.context.options.scheduler_names}
+        if scheduled and pod.scheduler not in known:
+            self._server.cannot_judge(f"{workload} asks for the scheduler {pod.scheduler}")
+        if pod.spec.has_devices:
+            self._server.cannot_judge(f"the resourceClaims of {workload}")
 
 
-def _as_text(quantities: Fields) -> Json:
-    return {k: str(v) if type(v) in (int, float) else v for k, v in quantities.data.items()}
+def _volumes(spec: Fields, member: Member) -> list[Json]:
+    volumes = {each.text("name"): each.data for each in spec.children("volumes")}
+    for name, (claim, _) in member.claims.items():
+        volumes[name] = {"name": name, "persistentVolumeClaim": {"claimName": claim}}
+    return list(volumes.values())
+
+
+def _read(source: Source, admitted: Fields, member: Member) -> Pod:
+    given, spec = admitted.child("metadata"), admitted.child("spec")
+    metadata: Json = {
+        "name": member.name,
+        "namespace": source.namespace,
+        "uid": f"planned-{source.key(member.name)}",
+        "labels": given.child("labels").data | dict(member.labels),
+        "annotations": given.child("annotations").data,
+    }
+    if source.kind != "Pod":
+        uid = (
+            source.stored.live.child("metadata").text("uid") if source.kind != "Deployment" else ""
+        )
+        kind = "ReplicaSet" if source.kind == "Deployment" else source.kind
+        owner = {"kind": kind, "uid": uid or f"planned-{kind}-{source.key(source.name)}"}
+        metadata["ownerReferences"] = [owner | {"controller": True}]
+    changes: Json = {"nodeName": "", "volumes": _volumes(spec, member)}
+    if spec.text("nodeName"):
+        changes |= _as_the_kubelet_admits(spec)
+    try:
+        pod = read_pod(Fields({"metadata": metadata, "spec": spec.data | changes}))
+        if pod.spec.problem:
+            raise FieldError(pod.spec.problem)
+    except ValueError as error:
+        raise FieldError(f"pod {member.name}: {error}") from error
+    return pod
+
+
+def _as_the_kubelet_admits(spec: Fields) -> Mapping[str, object]:
+    """It heeds neither a cordon, nor NoSchedule taints, nor where other pods are."""
+    own = (each.data for each in spec.children("tolerations"))
+    return {
+        "tolerations": [*own, {"operator": "Exists", "effect": "NoSchedule"}],
+        "affinity": {"nodeAffinity": spec.child("affinity").child("nodeAffinity").data},
+        "topologySpreadConstraints": [],
+    }

@@ -40,6 +40,11 @@ class NodeInfos:
         column = self._allocatable.get(resource)
         return column.values if column else np.zeros(len(self.index), np.int64)
 
+    def pretend_allocatable(self, node: str, resource: str, amount: int) -> None:
+        """For a copy of the cluster that nothing is watching."""
+        column = self._allocatable.setdefault(resource, Column(self.index, np.int64))
+        column.values[self.index.find(node)] = amount
+
     def selected(self, spec: PodSpec, work: WorkLimit) -> Mask:
         """The nodes that meet the pod's nodeSelector and required node affinity."""
         nodes: Mask = self.exists.values.copy()

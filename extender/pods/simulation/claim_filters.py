@@ -58,6 +58,26 @@ class ClaimFilters:
                 continue
             for passes, rule, why in self._of_claim(claim):
                 yield NodeFilter(passes, rule.refusal(f"claim {claim.name}: {why}"))
+        yield from self._one_volume_each(pod)
+
+    def smallest_first(self, pod: Pod) -> list[Claim]:
+        """The order in which kube-scheduler matches a pod's claims to Available volumes."""
+        claims = filter(None, (self._storage.claims.get(use.key) for use in pod.claims))
+        return sorted(claims, key=lambda claim: claim.size)
+
+    def _one_volume_each(self, pod: Pod) -> Iterator[NodeFilter]:
+        """Two claims may match the same Available volume, and only one can have it."""
+        taken: dict[str, Mask] = {}
+        for claim in self.smallest_first(pod) if pod.claims[1:] else ():
+            if (volumes := self._static_volumes(claim)) is None:
+                continue
+            served = self._storage.index.nowhere()
+            for name, nodes in volumes:
+                earlier = taken.get(name, self._storage.index.nowhere())
+                gets = nodes & ~served & ~earlier
+                taken[name], served = earlier | gets, served | gets
+            why = f"claim {claim.name}: the pod's other claims take the volumes that match it there"
+            yield NodeFilter(served, BINDING.refusal(why))
 
     def static_match(self, claim: Claim, node: str) -> str:
         """The Available volume that it gets there, if nothing is provisioned for it."""

@@ -1,7 +1,9 @@
 """Judges pods by kube-scheduler's filters and our rules, and places them as both would."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from random import Random
 
 import numpy as np
 from msgspec import structs
@@ -16,6 +18,7 @@ from extender.pods.cluster.deferred import NoWorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.scheduling.service import PodService
 from extender.pods.simulation.claim_filters import BINDING, NO_CLASS, ClaimFilters
+from extender.pods.simulation.journal import Journal
 from extender.pods.simulation.volumes import VolumeSimulation
 
 FILTER_RULES = [
@@ -54,6 +57,18 @@ class PodSimulation:
         self.context.model = self.context.in_flight = self.model
         self.claims = ClaimFilters(service.volumes)
         self.volumes = VolumeSimulation(service.volumes)
+        self._journal = Journal([self.context.pods, *self.volumes.stores])
+
+    @contextlib.contextmanager
+    def trial(self) -> Iterator[None]:
+        """What is done to pods and volumes inside the block is undone at its end."""
+        before = self.model
+        self.context.model = self.model = before.snapshot()
+        try:
+            with self._journal.undone_afterwards():
+                yield
+        finally:
+            self.context.model = self.model = before
 
     def assume(self, pod: Pod) -> None:
         """Assume that this waiting pod exists, in place of any other of its name."""
@@ -72,9 +87,8 @@ class PodSimulation:
 
     def assign(self, pod: Pod, node: str, judgement: Judgement) -> None:
         """Bind the pod to a node that passed, and give its claims their volumes."""
-        for use in pod.claims:
-            claim = self.context.claims.get(use.key)
-            if claim and (volume := self.claims.static_match(claim, node)):
+        for claim in self.claims.smallest_first(pod):
+            if volume := self.claims.static_match(claim, node):
                 self.volumes.bind(claim, volume)
         self.volumes.assign(pod, node, judgement.ours)
         self.model.assign(pod, node)
@@ -116,13 +130,16 @@ class PodSimulation:
         finally:
             self.context.pods.pretend(pod.key, pod)
 
-    def place(self, pod: Pod, judgement: Judgement) -> str:
+    def place(self, pod: Pod, judgement: Judgement, random: Random | None = None) -> str:
         """Assign the pod to the node with the highest sum of kube-scheduler's scores and ours."""
         passed = judgement.decision.passed
         ours = judgement.ours.viable_scores() * POINTS_PER_EXTENDER_SCORE
         scores = self.model.scores(pod, passed, NoWorkLimit()) + ours
-        # kube-scheduler breaks a tie at random, which evens the load out.
-        node = self.context.index.names[best_of(passed, [scores, self.model.free("pods")])]
+        if random:
+            at = random.choice(np.flatnonzero(passed & (scores == scores[passed].max())).tolist())
+        else:  # kube-scheduler breaks a tie at random, which evens the load out.
+            at = best_of(passed, [scores, self.model.free("pods")])
+        node: str = self.context.index.names[at]
         self.assign(pod, node, judgement)
         return node
 

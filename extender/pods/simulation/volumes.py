@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from msgspec import structs
 
 from extender.engine.decision import Decision
 from extender.engine.rules import Blocked
+from extender.kube.quantity import format_bytes
 from extender.kube.resources import Resource
 from extender.kube.store import Store
 from extender.pods.cluster.claims import Claim, MatchCriteria
@@ -29,6 +31,8 @@ class VolumeSimulation:
         self._chooser = Chooser(storage)
         self._planned: Store[PlacedVolume] = Store(_PLANNED, _never_read, storage.context.faults)
         storage.follow(self._planned, lambda volume: volume)
+        self.stores: list[Store[Any]] = [storage.claims, storage.persistent_volumes, self._planned]
+        """Those in which changes are pretended."""
 
     def assign(self, pod: Pod, node: str, decision: Decision) -> None:
         """Assume that the pod's new volumes are made, and the Available ones it matches taken."""
@@ -86,6 +90,42 @@ class VolumeSimulation:
             return driver.plan(moved, storage_class), nodes
         except Blocked:
             return None
+
+    def nodes_of(self, claim: Claim) -> Sequence[str]:
+        """The nodes of its volume's replicas. Empty if it has no volume, or no node stores it."""
+        storage = self._storage
+        bound = storage.persistent_volumes.get(claim.volume_name)
+        if placed := storage.placed_volume(bound.handle if bound else claim.future_volume):
+            return placed.nodes
+        if bound and bound.topology:
+            return sorted(storage.context.node_labels.within(bound.topology))
+        return ()
+
+    def grow(self, claim: Claim, size: int) -> str:
+        """Take the room to expand a Bound claim on each of its nodes, or say why it cannot be."""
+        storage = self._storage
+        bound = storage.persistent_volumes.get(claim.volume_name)
+        nodes = self.nodes_of(claim)
+        if not bound or not nodes or not (copy := self.copy_of(claim, nodes[0])):
+            placed = bound and storage.placed_volume(bound.handle)
+            return "its volume is a whole disk" if placed and placed.pool.whole_disks else ""
+        pool, extra = copy[0].pool, size - bound.size
+        if pool.whole_disks:
+            return "its volume is a whole disk" if extra > 0 else ""
+        if extra <= 0 or not copy[0].size:  # A thin volume of some drivers reserves nothing.
+            return ""
+        growth = NewVolume(structs.replace(claim, uid=f"grown-{claim.uid}"), pool, extra)
+        room = self.room_for([growth])
+        for node in nodes:
+            at = storage.index.find(node)
+            if not room.after_assumed[at]:
+                free = max(int(room.rooms[pool.resource].after_assumed[at]), 0)
+                return (
+                    f"it needs {format_bytes(extra)} more on {node}, "
+                    f"where the {pool.label} pool has {format_bytes(free)} free"
+                )
+        self._planned.pretend(growth.name, PlacedVolume(tuple(nodes), pool, extra))
+        return ""
 
     def room_for(self, copies: Sequence[NewVolume]) -> Capacity:
         return Capacity(copies, 0, self._storage)

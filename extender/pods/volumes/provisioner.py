@@ -20,6 +20,15 @@ class Provisioner(ABC):
         """Whether it plans the new claims of this StorageClass of a provisioner that it owns."""
         return True
 
+    def is_local(self, storage_class: StorageClass) -> bool:
+        """Whether a volume of the class can be used only on the nodes that store it."""
+        return True
+
+    def pool_of(self, storage_class: StorageClass) -> object:
+        """Equal for the classes of one provisioner that draw on the same pools."""
+        parameters = storage_class.parameters.items()
+        return {k: v for k, v in parameters if not k.lower().endswith("fstype")}
+
     @abstractmethod
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
         """Raises Blocked if it would refuse the class or the size."""

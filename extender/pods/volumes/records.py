@@ -22,6 +22,7 @@ SNAPSHOT_CONTENTS = Resource(
 )
 
 DEFAULT_CLASS = "storageclass.kubernetes.io/is-default-class"
+_BETA_DEFAULT_CLASS = "storageclass.beta.kubernetes.io/is-default-class"
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +128,8 @@ def _read_available(volume: Fields) -> AvailablePV | None:
 
 def read_storage_class(storage_class: Fields) -> StorageClass:
     metadata = storage_class.child("metadata")
-    is_default = metadata.child("annotations").text(DEFAULT_CLASS) == "true"
+    annotations = metadata.child("annotations")
+    is_default = "true" in (annotations.text(DEFAULT_CLASS), annotations.text(_BETA_DEFAULT_CLASS))
     allowed = storage_class.children("allowedTopologies")
     created = str(metadata.data.get("creationTimestamp") or "not yet")
     return StorageClass(

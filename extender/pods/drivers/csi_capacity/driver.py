@@ -30,6 +30,15 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
     def takes(self, name: str) -> bool:
         return name in self.state.pools
 
+    def is_local(self, storage_class: StorageClass) -> bool:
+        return quirks.habits_of(storage_class.provisioner).local
+
+    def pool_of(self, storage_class: StorageClass) -> object:
+        known = quirks.pool_of(storage_class)
+        if known is None:
+            return super().pool_of(storage_class)
+        return known, quirks.is_thin(storage_class)
+
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
         taken = quirks.taken(quirks.size_for(claim, storage_class), storage_class)
         return NewVolume(claim, self.state.pools[claim.storage_class].kind, taken)

@@ -1,0 +1,312 @@
+"""What fit says of a release, against what the real controllers and scheduler then do with it.
+
+The cases of a test run side by side, each in its own namespace and on its own nodes.
+"""
+
+import asyncio
+
+import pytest
+
+from extender.errors import CommandError
+from extender.sandbox import csi, objects
+from extender.sandbox.objects import GIB, merged
+from tests.support.controllers import operated
+from tests.support.gates import with_newer_gates
+from tests.support.kubectl import kubectl
+from tests.support.random_clusters import HOST, PREFERRED, REQUIRED, ZONE
+from tests.support.random_releases import controller, static_volume, with_image
+
+
+class Case:
+    def __init__(self, site, space):
+        self.site, self.api, self.space = site, site.api, space
+
+    async def nodes(self, count=3, cpu="4", gib=100):
+        names = [f"{self.space.name}-{at}" for at in range(count)]
+        for name in names:
+            labels = {"case": self.space.name, ZONE: name, csi.NODE_KEY: name}
+            node = objects.node(name, cpu, labels)
+            await self.site.cluster.storage.add_node(name, node, HDD=gib * GIB)
+        return names
+
+    def pod(self, *claims, name="p", **spec):
+        return objects.pod(name, *claims, nodeSelector={"case": self.space.name}, **spec)
+
+    async def agree(self, *release, run, cause=None, version="1"):
+        answer = await self.space.fit(*release)
+        pods = answer.json["pods"]
+        running = await self.space.apply(*release, version=version)
+        assert (sum(bool(each["node"]) for each in pods), len(running)) == (run, run), answer.text
+        first = next((each["causes"][0]["rule"] for each in pods if not each["node"]), None)
+        assert (answer.status, first) == (int(bool(cause)), cause), answer.text
+        return answer.json
+
+
+async def side_by_side(cluster, *cases):
+    async with operated(cluster) as site:
+        prepared = [Case(site, await site.namespace()) for _ in cases]
+        calls = (case(each) for case, each in zip(cases, prepared, strict=True))
+        results = await asyncio.gather(*calls, return_exceptions=True)
+    if failures := [each for each in results if each]:
+        raise ExceptionGroup("cases failed", failures)
+
+
+def apart(key=HOST, **labels):
+    term = {"labelSelector": {"matchLabels": labels}, "topologyKey": key}
+    return {"podAntiAffinity": {REQUIRED: [term]}}
+
+
+def quota(**hard):
+    return objects.new("ResourceQuota", "quota", spec={"hard": hard})
+
+
+async def under_a_quota(case):
+    await case.nodes()
+    await case.space.kubectl_apply(quota(**{"requests.storage": "15Gi"}))
+    await case.space.quotas_counted()
+    database = controller("StatefulSet", "db", case.pod(), objects.claim("d", "10Gi"), replicas=3)
+    await case.agree(database, run=1, cause="quota")
+
+
+async def a_quota_leaves_no_room_to_surge(case):
+    await case.nodes()
+    await case.space.kubectl_apply(quota(pods="2"))
+    await case.space.quotas_counted()
+    web = controller("Deployment", "web", case.pod(), replicas=2)
+    await case.agree(web, run=2)
+    await case.agree(with_image(web), run=0, cause="quota", version="2")
+
+
+async def under_a_limit_range(case, brought=False):
+    await case.nodes()
+    limits = {"limits": [{"type": "Container", "default": {"cpu": "3"}}]}
+    release = [objects.new("LimitRange", "range", spec=limits)]
+    if not brought:
+        await case.space.kubectl_apply(release.pop())
+    pod = case.pod(containers=[{"name": "c"}])
+    await case.agree(*release, controller("Deployment", "w", pod, replicas=5), run=3, cause="cpu")
+
+
+async def with_its_own_limit_range(case):
+    await under_a_limit_range(case, brought=True)
+
+
+async def under_pod_security(case):
+    await case.nodes(1)
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    await case.api.patch("Namespace", case.space.name, {"metadata": {"labels": labels}})
+    await case.agree(controller("Deployment", "w", case.pod()), run=0, cause="admission")
+
+
+async def files_that_kubectl_refuses(case):
+    web = controller("Deployment", "w", case.pod())
+    for words, raw in {
+        "spec.replica": merged(web, {"spec": {"replica": 3}}),
+        "volumeClaimTemplates": merged(web, {"spec": {"template": {"volumeClaimTemplates": []}}}),
+        "apps/v1beta1": web | {"apiVersion": "apps/v1beta1"},
+    }.items():
+        with pytest.raises(CommandError, match=words):
+            await case.space.fit(raw)
+        with pytest.raises(AssertionError, match=words):
+            await case.space.kubectl_apply(raw)
+
+
+async def without_the_right_to_a_dry_run(case):
+    await case.nodes(1)
+    web, reader = controller("Deployment", "w", case.pod()), case.space.plane.their_kubeconfig
+    answer = await case.space.fit(web, kubeconfig=reader)
+    assert (answer.status, answer.json["fits"]) == (3, False)
+    assert "you may not dry-run deployments" in answer.text
+    assert (await case.space.fit(web)).status == 0
+    assert not await case.api.items("Deployment", case.space.name)
+
+
+async def test_validation_and_admission(cluster):
+    await side_by_side(
+        cluster,
+        under_a_quota,
+        a_quota_leaves_no_room_to_surge,
+        under_a_limit_range,
+        with_its_own_limit_range,
+        under_pod_security,
+        files_that_kubectl_refuses,
+        without_the_right_to_a_dry_run,
+    )
+
+
+async def a_surge_pod_has_no_node(case):
+    await case.nodes()
+    gateway = controller("Deployment", "gw", case.pod(affinity=apart(app="gw")), replicas=3)
+    await case.agree(gateway, run=3)
+    await case.agree(gateway, run=3)
+    await case.agree(with_image(gateway), run=0, cause="pod-affinity", version="2")
+    one_by_one = {"strategy": {"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}}}
+    await case.agree(merged(with_image(gateway), {"spec": one_by_one}), run=3, version="2")
+
+
+async def a_daemon_set_surges_onto_its_own_port(case):
+    await case.nodes(2)
+    containers = [{"name": "c", "ports": [{"containerPort": 80, "hostPort": 80}]}]
+    agent = controller("DaemonSet", "agent", case.pod(containers=containers))
+    await case.agree(agent, run=2)
+    await case.agree(with_image(agent), run=2, version="2")
+    surging = {"updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}}
+    third = merged(with_image(agent, "app:3"), {"spec": surging})
+    await case.agree(third, run=0, cause="ports", version="3")
+
+
+async def a_parallel_set_takes_the_disk_of_an_ordered_one(case):
+    first, second, third = await case.nodes()
+    disks = [(first, 10), (second, 10), (third, 50)]
+    await case.api.create(*(static_volume(node, node, gib) for node, gib in disks))
+    large = f"{case.space.name}-large"
+    await case.api.create(static_volume(large, first, 50))
+    await case.api.create(static_volume(f"{second}-large", second, 50))
+    pod = case.pod(affinity=apart(ZONE, app="pg"))
+    # Kafka prefers the third zone, whose only disk Postgres needs.
+    there = {"matchExpressions": [{"key": ZONE, "operator": "In", "values": [third]}]}
+    prefers = {"nodeAffinity": {PREFERRED: [{"weight": 100, "preference": there}]}}
+    postgres = controller(
+        "StatefulSet", "pg", pod, objects.claim("d", "10Gi", "manual"), replicas=3
+    )
+    kafka = controller(
+        *("StatefulSet", "kafka", case.pod(affinity=prefers), objects.claim("d", "50Gi", "manual")),
+        replicas=2,
+        podManagementPolicy="Parallel",
+    )
+    answer = await case.space.fit(postgres, kafka)
+    at_risk = [each["pod"].partition("/")[2] for each in answer.json["pods"] if each["atRisk"]]
+    assert (answer.status, "pg-2" in at_risk) == (1, True), answer.text
+    # Of the orders that can happen, this is the one in which Kafka is first.
+    await case.space.apply(kafka)
+    assert sorted(await case.space.apply(postgres, kafka)) == ["kafka-0", "kafka-1", "pg-0", "pg-1"]
+
+
+async def a_job_keeps_its_pods_apart(case):
+    await case.nodes()
+    job = controller("Job", "j", case.pod(affinity=apart(**{"job-name": "j"})), parallelism=5)
+    await case.agree(job, run=3, cause="pod-affinity")
+
+
+async def a_neighbour_was_resized_in_place(case):
+    (node,) = await case.nodes(1)
+    await case.space.apply(case.pod(name="shrinking", cpu="1", nodeName=node))
+    held = {"resources": {"requests": {"cpu": "3"}}, "allocatedResources": {"cpu": "3"}}
+    container = {"name": "main", "image": "x", "imageID": "", "ready": True, "restartCount": 0}
+    status = {"status": {"containerStatuses": [container | held]}}
+    await case.api.patch("Pod", "shrinking/status", status, case.space.name)
+    await case.agree(
+        controller("Deployment", "w", case.pod(cpu="1"), replicas=3), run=1, cause="cpu"
+    )
+
+
+async def test_orders_and_update_strategies(cluster):
+    await cluster.api.create(objects.storage_class("manual", "kubernetes.io/no-provisioner"))
+    await side_by_side(
+        cluster,
+        a_surge_pod_has_no_node,
+        a_daemon_set_surges_onto_its_own_port,
+        a_parallel_set_takes_the_disk_of_an_ordered_one,
+        a_job_keeps_its_pods_apart,
+        a_neighbour_was_resized_in_place,
+    )
+
+
+async def a_claim_grows(case):
+    await case.nodes(gib=200)
+    await case.api.create(objects.storage_class("grows", replicaNumber="2") | EXPANDS)
+    pod = controller("Deployment", "w", case.pod("data"))
+    said = await case.agree(objects.claim("data", "60Gi", "grows"), pod, run=1)
+    assert len(set(said["pods"][0]["volumes"][0]["nodes"])) == 2
+    assert (await case.space.fit(objects.claim("data", "190Gi", "grows"), pod)).status == 0
+    answer = await case.space.fit(objects.claim("data", "900Gi", "grows"), pod)
+    assert answer.status == 1
+    assert "it needs 840Gi more" in answer.json["claims"][0]["reason"]
+
+
+async def a_class_binds_at_once(case):
+    for node in await case.nodes(2):
+        await case.site.csi.publish_pool([node], 100 * GIB)
+    await case.api.create(csi.csi_class("at-once") | {"volumeBindingMode": "Immediate"})
+    web = controller("Deployment", "w", case.pod("data"))
+    answer = await case.space.fit(objects.claim("data", "500Gi", "at-once"), web)
+    assert (answer.status, answer.json["pods"][0]["causes"][0]["rule"]) == (1, "size"), answer.text
+
+
+async def the_file_brings_its_class(case):
+    (node,) = await case.nodes(1)
+    pool = await case.site.csi.publish_pool([node], 100 * GIB)
+    own = csi.csi_class("shop-xfs", **{"csi.storage.k8s.io/fstype": "xfs"})
+    claim = objects.claim("d", "40Gi", "shop-xfs")
+    database = controller("StatefulSet", "db", case.pod(), claim, replicas=3)
+    said = (await case.space.fit(own, database)).json["pods"]
+    await case.space.kubectl_apply(own)
+    await case.site.csi.publish_pool([node], pool.total, ["shop-xfs"])  # As the driver now would.
+    assert len(await case.space.apply(database)) == 2
+    assert [each["node"] for each in said] == [node, node, None]
+
+
+async def a_pod_names_its_node(case):
+    (node,) = await case.nodes(1)
+    web = controller("Deployment", "w", case.pod("data", nodeName=node))
+    await case.agree(objects.claim("data", "1Gi"), web, run=0, cause="node-name")
+
+
+async def the_default_class_has_the_beta_annotation(case):
+    await case.nodes(gib=10)
+    beta = {"annotations": {"storageclass.beta.kubernetes.io/is-default-class": "true"}}
+    await case.api.create(
+        merged(objects.storage_class("a-default", replicaNumber="2"), {"metadata": beta}),
+    )
+    claim = objects.claim("d", "10Gi", None)
+    database = controller("StatefulSet", "db", case.pod(), claim)
+    said = await case.agree(database, run=1)
+    assert len(said["pods"][0]["volumes"][0]["nodes"]) == 2
+
+
+async def two_claims_match_one_static_volume(case):
+    (node,) = await case.nodes(1)
+    await case.api.create(static_volume(node, node, 50))
+    claims = [objects.claim(name, "10Gi", "manual") for name in ("data", "wal")]
+    await case.agree(controller("StatefulSet", "db", case.pod(), *claims), run=0, cause="binding")
+
+
+EXPANDS = {"allowVolumeExpansion": True}
+
+
+async def test_classes_and_claims(cluster):
+    await cluster.api.create(objects.storage_class("manual", "kubernetes.io/no-provisioner"))
+    await side_by_side(
+        cluster,
+        a_claim_grows,
+        a_class_binds_at_once,
+        the_file_brings_its_class,
+        a_pod_names_its_node,
+        the_default_class_has_the_beta_annotation,
+        two_claims_match_one_static_volume,
+    )
+
+
+async def a_device_class_serves_the_gpus(case):
+    (node,) = await case.nodes(1)
+    head = {"apiVersion": "resource.k8s.io/v1", "metadata": {"name": "gpu"}}
+    selector = {"cel": {"expression": 'device.driver == "gpu.example.com"'}}
+    served = {"extendedResourceName": "example.com/gpu", "selectors": [selector]}
+    pool = {"name": node, "generation": 1, "resourceSliceCount": 1}
+    devices = {"driver": "gpu.example.com", "nodeName": node, "pool": pool}
+    devices["devices"] = [{"name": "one"}, {"name": "two"}]
+    await case.space.kubectl_apply(
+        head | {"kind": "DeviceClass", "spec": served},
+        head | {"kind": "ResourceSlice", "spec": devices},
+    )
+    containers = [{"name": "c", "resources": {"limits": {"example.com/gpu": "1"}}}]
+    training = controller("StatefulSet", "t", case.pod(containers=containers), replicas=3)
+    try:
+        await case.agree(training, run=2, cause="resources")
+    finally:
+        kubectl(case.space.plane, "delete", "deviceclass/gpu", "resourceslice/gpu")
+
+
+@with_newer_gates
+async def test_devices(cluster):
+    await side_by_side(cluster, a_device_class_serves_the_gpus)
