@@ -159,7 +159,8 @@ async def test_releases_do_what_fit_says_and_pending_knows_why(cluster, number):
             release = [releases.workload(random, f"w{n}") for n in range(random.randint(1, 2))]
             for version in ("1", "2"):
                 answer = await space.fit(*release)
-                running = await space.apply(*release, version=version)
+                sure = sum(bool(p["node"]) and not p["atRisk"] for p in answer.json["pods"])
+                running = await space.apply(*release, version=version, expected=sure)
                 verdicts.add(answer.status)
                 problems = [
                     *releases.against_fit(answer.json["pods"], running),

@@ -35,7 +35,7 @@ class Case:
     async def agree(self, *release, run, cause=None, version="1"):
         answer = await self.space.fit(*release)
         pods = answer.json["pods"]
-        running = await self.space.apply(*release, version=version)
+        running = await self.space.apply(*release, version=version, expected=run)
         assert (sum(bool(each["node"]) for each in pods), len(running)) == (run, run), answer.text
         first = next((each["causes"][0]["rule"] for each in pods if not each["node"]), None)
         assert (answer.status, first) == (int(bool(cause)), cause), answer.text
@@ -178,8 +178,13 @@ async def a_parallel_set_takes_the_disk_of_an_ordered_one(case):
     at_risk = [each["pod"].partition("/")[2] for each in answer.json["pods"] if each["atRisk"]]
     assert (answer.status, "pg-2" in at_risk) == (1, True), answer.text
     # Of the orders that can happen, this is the one in which Kafka is first.
-    await case.space.apply(kafka)
-    assert sorted(await case.space.apply(postgres, kafka)) == ["kafka-0", "kafka-1", "pg-0", "pg-1"]
+    await case.space.apply(kafka, expected=2)
+    assert sorted(await case.space.apply(postgres, kafka, expected=4)) == [
+        "kafka-0",
+        "kafka-1",
+        "pg-0",
+        "pg-1",
+    ]
 
 
 async def a_job_keeps_its_pods_apart(case):
@@ -214,7 +219,9 @@ async def test_orders_and_update_strategies(cluster):
 
 async def a_claim_grows(case):
     await case.nodes(gib=200)
-    await case.api.create(objects.storage_class("grows", replicaNumber="2") | EXPANDS)
+    await case.api.create(
+        objects.storage_class("grows", replicaNumber="2") | {"allowVolumeExpansion": True}
+    )
     pod = controller("Deployment", "w", case.pod("data"))
     said = await case.agree(objects.claim("data", "60Gi", "grows"), pod, run=1)
     assert len(set(said["pods"][0]["volumes"][0]["nodes"])) == 2
@@ -230,7 +237,9 @@ async def a_class_binds_at_once(case):
     await case.api.create(csi.csi_class("at-once") | {"volumeBindingMode": "Immediate"})
     web = controller("Deployment", "w", case.pod("data"))
     answer = await case.space.fit(objects.claim("data", "500Gi", "at-once"), web)
-    assert (answer.status, answer.json["pods"][0]["causes"][0]["rule"]) == (1, "size"), answer.text
+    assert (answer.status, answer.json["pods"][0]["causes"][0]["rule"]) == (1, "capacity"), (
+        answer.text
+    )
 
 
 async def the_file_brings_its_class(case):
@@ -242,7 +251,7 @@ async def the_file_brings_its_class(case):
     said = (await case.space.fit(own, database)).json["pods"]
     await case.space.kubectl_apply(own)
     await case.site.csi.publish_pool([node], pool.total, ["shop-xfs"])  # As the driver now would.
-    assert len(await case.space.apply(database)) == 2
+    assert len(await case.space.apply(database, expected=2)) == 2
     assert [each["node"] for each in said] == [node, node, None]
 
 
@@ -269,9 +278,6 @@ async def two_claims_match_one_static_volume(case):
     await case.api.create(static_volume(node, node, 50))
     claims = [objects.claim(name, "10Gi", "manual") for name in ("data", "wal")]
     await case.agree(controller("StatefulSet", "db", case.pod(), *claims), run=0, cause="binding")
-
-
-EXPANDS = {"allowVolumeExpansion": True}
 
 
 async def test_classes_and_claims(cluster):

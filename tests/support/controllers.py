@@ -28,7 +28,7 @@ CONTROLLERS = (
     "persistentvolume-binder,ephemeral-volume"
 )
 WORKLOADS = ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet", "Job")
-QUIET = 2.5
+QUIET = 1.5
 """Seconds without a change, after which a rollout that is not complete counts as stuck."""
 
 
@@ -102,12 +102,13 @@ class Space:
         words = ("apply", "-n", self.name, "-f", self.file(documents))
         await asyncio.to_thread(kubectl, self.plane, *words, strict=False)
 
-    async def apply(self, *documents, version="1"):
+    async def apply(self, *documents, version="1", expected=0):
         """Returns the nodes of the pods with that image tag which run once things are at rest."""
         await self.kubectl_apply(*documents)
-        return await self.at_rest(version)
+        return await self.at_rest(version, expected)
 
-    async def at_rest(self, version="1"):
+    async def at_rest(self, version="1", expected=0):
+        """A busy machine gets longer to reach the expected count."""
         seen, since = None, 0
 
         async def resting():
@@ -116,16 +117,18 @@ class Space:
             now = {(p["metadata"]["uid"], outcome_of(p).node, p["status"]["phase"]) for p in pods}
             if now != seen or not all(map(_is_decided, pods)):
                 seen, since = now, time.monotonic()
-            await asyncio.sleep(0.2)
-            return [pods] if time.monotonic() - since > QUIET else None
+            running = {
+                pod["metadata"]["name"]: pod["spec"]["nodeName"]
+                for pod in pods
+                if pod["status"]["phase"] == "Running"
+                and pod["spec"]["containers"][0]["image"].endswith(f":{version}")
+            }
+            quiet = QUIET if len(running) >= expected else 10 * QUIET
+            if time.monotonic() - since > quiet:
+                return [running]
+            return await asyncio.sleep(0.3)
 
-        (pods,) = await eventually(resting, f"the pods in {self.name} to be at rest", 90)
-        return {
-            pod["metadata"]["name"]: pod["spec"]["nodeName"]
-            for pod in pods
-            if pod["status"]["phase"] == "Running"
-            and pod["spec"]["containers"][0]["image"].endswith(f":{version}")
-        }
+        return (await eventually(resting, f"the pods in {self.name} to be at rest", 90))[0]
 
     async def refusals(self):
         pods = await self.api.items("Pod", self.name)

@@ -10,7 +10,7 @@ CLASSES = ["hdd", "hdd", "mirrored", "raw", "lvm", "lvm", "manual"]
 SCHEDULER_WORDS = {
     "cordon": ["were unschedulable"],
     "taint": ["untolerated taint"],
-    "not-ready": ["untolerated taint"],
+    "node-not-ready": ["untolerated taint"],
     "node-affinity": ["node affinity/selector", "NodeAffinity"],
     "ports": ["free ports"],
     "cpu": ["Insufficient cpu"],
@@ -57,7 +57,7 @@ async def furnish(random, site):
     for name in names:
         node = merged(draw.node(random, name), {"metadata": {"labels": {csi.NODE_KEY: name}}})
         await storage.add_node(name, node, HDD=random.choice([50, 100]) * GIB)
-        await storage.add_disks(name, HDD=[50 * GIB] * random.randint(1, 2))
+        await storage.add_disk_node(name, HDD=[50 * GIB] * random.randint(1, 2))
         await site.csi.publish_pool([name], random.choice([40, 100]) * GIB)
         for disk in range(random.randint(0, 2)):
             await site.api.create(static_volume(f"{name}-{disk}", name, random.choice([20, 50])))

@@ -146,7 +146,8 @@ class _Applier:
                     self._check_kafka(stored.fields, namespace, name)
                 elif manifest.kind == "Namespace":
                     labels = stored.fields.child("metadata").text_map("labels")
-                    self._simulation.model.namespaces.labels[name] = labels
+                    known = self._simulation.model.namespaces
+                    known.labels = {**(known.labels or {}), name: labels}
         pods = [each.pod for w in workloads for each in w.pods if not each.runs]
         requested = {name for pod in pods for name in pod.spec.requests}
         await count_devices(requested, self._simulation, self._server)

@@ -73,6 +73,7 @@ async def node_pool(source: Source, kafkas: Mapping[str, tuple[Fields, Fields]])
     reported = source.stored.live.child("status").data.get("nodeIds") or ()
     ids = sorted({*own, *(each for each in reported if type(each) is int)})
     wished = _node_ids(metadata.child("annotations").text("strimzi.io/next-node-ids"))
+    # The pods of the release's earlier pools are in the simulation by now, and hold their ids.
     free = (n for n in itertools.chain(wished, itertools.count()) if n not in of_cluster)
     count, chosen = source.count(spec, "replicas"), dict.fromkeys(ids)
     while len(chosen) <= count:
