@@ -10,8 +10,8 @@ from extender.pods.framework.findings import list_if_any
 from extender.pods.simulation.placement import FILTER_RULES, PodSimulation
 
 UNCHECKED = (
-    "Not checked: preemption, other pods that are waiting, devices, attach limits, "
-    "and the room of drivers we do not serve."
+    "Not checked: preemption, other pods that are waiting, quotas, LimitRange defaults, admission "
+    "webhooks, RuntimeClasses, devices, attach limits, and the room of drivers we do not serve."
 )
 
 

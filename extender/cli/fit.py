@@ -11,7 +11,7 @@ from extender.advice.inspection import Inspection
 from extender.advice.manifests.documents import documents_at
 from extender.advice.manifests.objects import contents_of
 from extender.advice.manifests.workloads import Release, Workload, apply
-from extender.advice.simulation import Simulation
+from extender.advice.simulation import UNCHECKED, Simulation
 from extender.cli import output
 from extender.cli.output import say, text
 from extender.engine.messages import some_of
@@ -19,6 +19,10 @@ from extender.kube.indexes import name_of
 
 DOES_NOT_FIT, NOT_ALL_JUDGED = 1, 3
 """Exit statuses. 2 is a mistake on the command line."""
+UNCHECKED_OF_A_RELEASE = (
+    "Not checked: preemption, other pods that are waiting, attach limits, "
+    "and the room of drivers we do not serve."
+)
 ONE_WAY = "This is the worst of the orders that were tried. kube-scheduler breaks ties at random."
 
 
@@ -28,7 +32,8 @@ async def _release(arguments: argparse.Namespace, simulation: Simulation) -> Rel
     progress.text = "reading the manifests"
     contents = contents_of(documents_at(arguments.filename, recursive=arguments.recursive))
     await simulation.fill()
-    simulation.notes[:0] = contents.notes
+    others = (UNCHECKED_OF_A_RELEASE if each == UNCHECKED else each for each in simulation.notes)
+    simulation.notes = [*contents.notes, *others]
     return await apply(contents, simulation)
 
 

@@ -218,3 +218,8 @@ async def test_of_two_default_classes_of_one_age_the_first_by_name_wins(world, f
         world.patch("StorageClass", name, metadata=marked)
     path = file(objects.claim("data", "150Gi", None), objects.pod("p", "data"))
     assert (await by_pod(world, "fit", "-f", path))["p"]["node"] == "a"
+
+
+async def test_a_misspelt_kind_of_an_installed_operator_is_refused(outcome):
+    with pytest.raises(CommandError, match="did you mean VolumeSnapshot"):
+        await outcome(custom("snapshot.storage.k8s.io/v1", "VolumeSnapshots", "s"), WEB)

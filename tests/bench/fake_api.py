@@ -10,7 +10,7 @@ import uvloop
 from aiohttp import web
 
 from extender.sandbox import objects
-from extender.sandbox.api import plural
+from extender.sandbox.api import API_VERSIONS, NAMESPACED, plural
 from extender.sandbox.objects import GIB, merged
 from extender.sandbox.pools import Pool, storage_node
 
@@ -136,12 +136,30 @@ async def review(_request):
     return web.json_response({"status": {"allowed": True}})
 
 
+async def discover(request):
+    served = (kind for kind, version in API_VERSIONS.items() if request.path.endswith(version))
+    kinds = [{"kind": k, "name": plural(k), "namespaced": k in NAMESPACED} for k in served]
+    return web.json_response({"resources": kinds})
+
+
+async def dry_run(request):
+    return web.json_response(await request.json())
+
+
+async def not_found(_request):
+    raise web.HTTPNotFound
+
+
 async def set_mode(request):
     mode["now"] = request.match_info["mode"]
     return web.Response()
 
 
 app = web.Application()
+SETS = "/apis/apps/v1/namespaces/default/statefulsets"
+app.add_routes([web.get("/api/v1", discover), web.get("/apis/apps/v1", discover)])
+app.add_routes([web.get(SETS + "/{name}", not_found), web.post(SETS, dry_run)])
+app.add_routes([web.post("/api/v1/namespaces/default/{plural}", dry_run)])
 app.add_routes([web.post("/mode/{mode}", set_mode), web.get("/{path:.*}", serve)])
 app.add_routes([web.post("/api/v1/namespaces/default/pods/p0/binding", bind)])
 app.add_routes([web.post("/apis/authorization.k8s.io/v1/{reviews}", review)])

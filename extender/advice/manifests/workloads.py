@@ -11,6 +11,7 @@ from extender.advice.manifests.objects import (
     POSTGRES_CLUSTER,
     Contents,
     Manifest,
+    is_built_in,
 )
 from extender.advice.release import cloudnative_pg, controllers, strimzi
 from extender.advice.release.admission import CLAIM, Admission
@@ -115,10 +116,12 @@ class _Applier:
                 )
                 name = metadata.text("name") or generated or metadata.required_text("name")
             # As with kubectl, the last of the same name wins.
-            kind = each.kind if each.kind not in ("Cluster", "Kafka") else "/".join(each.group_kind)
+            built_in = is_built_in(each.group_kind[0])
+            kind = each.kind if built_in else "/".join(each.group_kind)
             self._manifests[kind, "" if each.kind in _CLUSTER_WIDE else namespace, name] = each
         namespaces = {name for kind, _, name in self._manifests if kind == "Namespace"}
-        self._server = DryRun(simulation.inspection.client, namespaces)
+        crds = any(each.kind == "CustomResourceDefinition" for each in contents.others)
+        self._server = DryRun(simulation.inspection.client, namespaces, brings_crds=crds)
         self._stored: dict[tuple[str, str, str], Stored] = {}
         self._admission = Admission(self._server, simulation, self._stored)
         self._storage = ReleaseStorage(simulation, self._server)
@@ -155,16 +158,17 @@ class _Applier:
         return Release(workloads, self._storage.problems, unjudged)
 
     async def _dry_run(self) -> None:
-        async def tried(namespace: str, manifest: Manifest) -> Stored:
+        async def tried(namespace: str, name: str, manifest: Manifest) -> Stored:
             with _blaming(manifest):
-                if manifest.kind == "Pod":  # It is tried later, like the pods of controllers.
+                exists = self._simulation.context.pods.get(f"{namespace}/{name}")
+                if manifest.kind == "Pod" and not exists:  # It is tried like a controller's pods.
                     manifest.fields.required_text("apiVersion")
                     return Stored(manifest.fields, Fields({}))
                 # Helm deletes a hook's last object before it creates the next.
                 hook = manifest.fields.child("metadata").child("annotations").has("helm.sh/hook")
                 return await self._server.apply(manifest.fields, namespace, anew=hook)
 
-        calls = (tried(key[1], each) for key, each in self._manifests.items())
+        calls = (tried(key[1], key[2], each) for key, each in self._manifests.items())
         results = await asyncio.gather(*calls, return_exceptions=True)
         for key, result in zip(self._manifests, results, strict=True):
             if isinstance(result, BaseException):
@@ -184,7 +188,7 @@ class _Applier:
     def _check_kafka(self, kafka: Fields, namespace: str, name: str) -> None:
         if parts := strimzi.side_workloads(kafka):
             self._server.cannot_judge(f"the pods of the {', '.join(parts)} of Kafka {name}")
-        if not any(key[:2] == (KAFKA_NODE_POOL[1], namespace) for key in self._manifests):
+        if not any(key[:2] == ("/".join(KAFKA_NODE_POOL), namespace) for key in self._manifests):
             self._server.cannot_judge(f"the brokers of Kafka {name}: its node pools are not given")
 
     async def _workload(

@@ -7,6 +7,7 @@ from extender.advice.release.dry_run import DryRun, Stored
 from extender.advice.release.rollouts import InWaves, Rollout, Wave
 from extender.advice.simulation import Simulation
 from extender.kube.fields import FieldError, Fields, Json
+from extender.pods.cluster.nodes import Node
 from extender.pods.cluster.pod import Pod
 
 MOST_PODS = 10_000
@@ -78,7 +79,20 @@ class Source:
 
     def is_available(self, pod: Pod) -> bool:
         node = self.simulation.context.nodes.get(pod.node)
-        return pod.live and node is not None and not any(t.key in _DEAD for t in node.taints)
+        return pod.live and node is not None and not _is_dead(node)
+
+    def waits_for_deletion(self, pods: Sequence[Pod]) -> None:
+        """The controller makes no new pod until these are gone, which takes their kubelet."""
+        for pod in pods:
+            if (node := self.simulation.context.nodes.get(pod.node)) and _is_dead(node):
+                self.server.cannot_judge(
+                    f"{self.kind} {self.name} waits for pod {pod.key}, which cannot be deleted "
+                    f"while node {pod.node} does not respond"
+                )
+
+
+def _is_dead(node: Node) -> bool:
+    return any(taint.key in _DEAD for taint in node.taints)
 
 
 def of_named_members(
@@ -94,6 +108,7 @@ def of_named_members(
     A member on a dead node counts as missing. Returns the rollout, and the pods that stay.
     """
     keys, by_key = [source.key(each.name) for each in members], {p.key: p for p in existing}
+    source.waits_for_deletion(existing)
     available = {pod.key for pod in existing if source.is_available(pod)}
     missing = [key for key in keys if key not in available]
     wanted = set(keys)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from extender.advice.release.blueprint import Blueprint, Member, Source, of_named_members
-from extender.advice.release.rollouts import InWaves, RollingUpdate, Rollout, Wave
+from extender.advice.release.rollouts import InWaves, NodeByNode, RollingUpdate, Rollout, Wave
 from extender.kube.fields import FieldError, Fields
 from extender.kube.indexes import name_of
 from extender.kube.selectors import read_selector
@@ -89,6 +89,7 @@ async def deployment(source: Source) -> Blueprint:
     plan = _replicas(source, template, count, own, current, {_TEMPLATE_HASH: revision})
     strategy = spec.child("strategy")
     if strategy.text("type") == "Recreate":
+        source.waits_for_deletion(own)
         return plan
     surge = _scaled(strategy.child("rollingUpdate"), "maxSurge", "25%", count, up=True)
     unavailable = _scaled(strategy.child("rollingUpdate"), "maxUnavailable", "25%", count, up=False)
@@ -174,15 +175,14 @@ async def daemon_set(source: Source) -> Blueprint:
     ]
     on_node = {each.node: source.key(each.name) for each in members}
     surplus = [each for each in own if running.get(each.node) is not each]
-    waves = [Wave(surplus, [key for node, key in on_node.items() if node not in running])]
+    missing = [key for node, key in on_node.items() if node not in running]
     bounds = strategy.child("rollingUpdate")
     surge = _scaled(bounds, "maxSurge", 0, len(nodes), up=True)
     step = surge or max(_scaled(bounds, "maxUnavailable", 1, len(nodes), up=True), 1)
     old = [] if stays else list(running.values())
-    for group in (old[at : at + step] for at in range(0, len(old), step)):
-        new = [on_node[each.node] for each in group]
-        waves += [Wave([], new), Wave(group)] if surge else [Wave(group, new)]
-    return Blueprint(template, members, Member(next(names)), InWaves(waves), kept)
+    replacements = [(each, on_node[each.node]) for each in old]
+    rollout = NodeByNode(surplus, missing, replacements, step, surges=bool(surge))
+    return Blueprint(template, members, Member(next(names)), rollout, kept)
 
 
 def _template(source: Source, spec: Fields | None = None) -> Fields:

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from urllib.parse import quote
 
 from extender.advice.manifests.objects import is_built_in
+from extender.engine.spelling import suggestion
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import FieldError, Fields, Json
 
@@ -37,7 +38,8 @@ class Stored:
 
 
 class DryRun:
-    def __init__(self, client: KubeClient, new_namespaces: set[str]) -> None:
+    def __init__(self, client: KubeClient, new_namespaces: set[str], *, brings_crds: bool) -> None:
+        self._brings_crds = brings_crds
         self._client = client
         self._new_namespaces = new_namespaces
         self._discovered: dict[str, asyncio.Task[list[Fields]]] = {}
@@ -74,6 +76,9 @@ class DryRun:
         if not (resource := await self._resource(prefix, kind)):
             if is_built_in(group):
                 raise Refused(f"the cluster serves no {kind} in version {version}")
+            kinds = [each.text("kind") for each in await self._discovered[prefix]]
+            if kinds and not self._brings_crds:
+                raise Refused(f"{version} has no kind {kind}{suggestion(kind, kinds)}")
             self.cannot_judge(f"the cluster serves no {kind} in version {version} yet")
             return Stored(manifest, Fields({}))
         plural, namespaced = resource.text("name"), resource.flag("namespaced")

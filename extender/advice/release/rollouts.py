@@ -1,5 +1,6 @@
 """The order in which a controller deletes old pods and creates new ones."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from random import Random
@@ -59,3 +60,36 @@ class RollingUpdate:
             allowed = max(len(self.new) + self.surge - len(old), created)
             yield self.new[created:allowed]
             created = allowed
+
+
+@dataclass(frozen=True, slots=True)
+class NodeByNode:
+    """A DaemonSet's: only so many nodes at a time, in no particular order."""
+
+    surplus: Sequence[Pod]
+    missing: Sequence[str]
+    """For the nodes that have no pod. Without surge, they count as unavailable until it runs."""
+    replacements: Sequence[tuple[Pod, str]]
+    at_once: int
+    surges: bool
+    """The old pod goes only when the new one runs."""
+
+    def batches(self, delete: Delete, random: Random | None) -> Iterator[Sequence[str]]:
+        for pod in self.surplus:
+            delete(pod)
+        left, batch = list(reversed(self.replacements)), list(self.missing)
+        if random:
+            random.shuffle(left)
+        starting: deque[Pod | None] = deque([None] * len(batch))
+        limit = self.at_once + len(batch) * self.surges
+        while starting or left:
+            while left and len(starting) < limit:
+                old, new = left.pop()
+                if not self.surges:
+                    delete(old)
+                starting.append(old if self.surges else None)
+                batch.append(new)
+            yield batch
+            batch = []
+            if replaced := starting.popleft():
+                delete(replaced)
