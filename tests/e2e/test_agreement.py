@@ -164,7 +164,7 @@ async def test_releases_do_what_fit_says_and_pending_knows_why(cluster, number):
                 verdicts.add(answer.status)
                 problems = [
                     *releases.against_fit(answer.json["pods"], running),
-                    *releases.against_pending(await space.pending(), await space.refusals()),
+                    *releases.against_pending(*await space.causes_and_refusals()),
                 ]
                 disagreements += [f"{each}: {answer.text} of {release}" for each in problems]
                 if answer.status == 1 or len(running) < len(answer.json["pods"]):

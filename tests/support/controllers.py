@@ -19,7 +19,7 @@ from extender.sandbox.csi import CsiDriver
 from extender.sandbox.outcomes import outcome_of
 from extender.sandbox.process import Process
 from tests.support.advice import Answer
-from tests.support.kubectl import kubectl
+from tests.support.kubectl import NAME, kubectl
 from tests.support.kubelet import LONG_AGO
 from tests.support.waiting import eventually
 
@@ -105,6 +105,16 @@ class Space:
     async def apply(self, *documents, version="1", expected=0):
         """Returns the nodes of the pods with that image tag which run once things are at rest."""
         await self.kubectl_apply(*documents)
+
+        async def noticed():
+            for each in (each for each in documents if each["kind"] in WORKLOADS):
+                raw = await self.api.get(each["kind"], each["metadata"]["name"], self.name)
+                observed = raw["status"].get("observedGeneration", raw["metadata"]["generation"])
+                if observed != raw["metadata"]["generation"]:
+                    return False
+            return True
+
+        await eventually(noticed, "the controllers to act on the release")
         return await self.at_rest(version, expected)
 
     async def at_rest(self, version="1", expected=0):
@@ -133,6 +143,17 @@ class Space:
     async def refusals(self):
         pods = await self.api.items("Pod", self.name)
         return {p["metadata"]["name"]: why for p in pods if (why := outcome_of(p).refusal)}
+
+    async def causes_and_refusals(self):
+        """What pending says and what kube-scheduler says, of the same moment."""
+
+        async def unchanged_meanwhile():
+            before, causes = await self.refusals(), await self.pending()
+            pods = await self.api.items("Pod", self.name)
+            settled = all(map(_is_decided, pods)) and before == await self.refusals()
+            return (causes, before) if settled else None
+
+        return await eventually(unchanged_meanwhile, "kube-scheduler's refusals to settle", 120)
 
     async def quotas_counted(self):
         async def counted():
@@ -177,7 +198,29 @@ class Site:
 
 
 @contextlib.asynccontextmanager
+async def _installation_set_aside(cluster):
+    """The controllers would start the extender's own Deployment, which other tests expect idle."""
+    api = cluster.api
+    before = await api.get("Deployment", NAME, NAME)
+    await api.patch("Deployment", NAME, {"spec": {"replicas": 0}}, NAME)
+    try:
+        yield
+    finally:
+        await Space(cluster, NAME).delete_all("ReplicaSet", "Event")
+        await api.patch("Deployment", f"{NAME}/status", {"status": None}, NAME)
+        await api.patch(
+            "Deployment", NAME, {"spec": {"replicas": before["spec"]["replicas"]}}, NAME
+        )
+
+
+@contextlib.asynccontextmanager
 async def operated(cluster):
+    async with _installation_set_aside(cluster), _with_controllers(cluster) as site:
+        yield site
+
+
+@contextlib.asynccontextmanager
+async def _with_controllers(cluster):
     plane = cluster.plane
     program = plane.programs / "kube-controller-manager"
     flags = [f"--kubeconfig={plane.kubeconfig}", f"--controllers={CONTROLLERS}", "--secure-port=0"]
