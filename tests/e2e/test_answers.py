@@ -13,7 +13,8 @@ from tests.support.doctor import failures
 from tests.support.kubectl import MANIFESTS, NAME, kubectl
 
 WORKLOADS = """
-kind: Service
+apiVersion: v1
+kind: ConfigMap
 metadata: {name: ignored}
 ---
 kind: List
