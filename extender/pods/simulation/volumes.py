@@ -114,6 +114,7 @@ class VolumeSimulation:
             return "its volume is a whole disk" if extra > 0 else ""
         if extra <= 0 or not copy[0].size:  # A thin volume of some drivers reserves nothing.
             return ""
+        extra *= max(copy[0].size // max(bound.size, 1), 1)  # A pool may hold several copies.
         growth = NewVolume(structs.replace(claim, uid=f"grown-{claim.uid}"), pool, extra)
         room = self.room_for([growth])
         for node in nodes:

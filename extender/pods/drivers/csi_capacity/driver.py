@@ -31,13 +31,12 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
         return name in self.state.pools
 
     def is_local(self, storage_class: StorageClass) -> bool:
-        return quirks.habits_of(storage_class.provisioner).local
+        return quirks.quirks_of(storage_class.provisioner).local
 
     def pool_of(self, storage_class: StorageClass) -> object:
-        known = quirks.pool_of(storage_class)
-        if known is None:
-            return super().pool_of(storage_class)
-        return known, quirks.is_thin(storage_class)
+        if known := quirks.pool_of(storage_class):
+            return known, quirks.taken(1, storage_class)
+        return super().pool_of(storage_class)
 
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
         taken = quirks.taken(quirks.size_for(claim, storage_class), storage_class)
