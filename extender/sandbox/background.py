@@ -88,6 +88,13 @@ class StandIn:
         await self._patch_claim(claim, bound)
         await self._patch_claim(claim, {"status": {"phase": "Bound"}}, "/status")
 
+    async def _is_retained(self, volume: str) -> bool:
+        """Whether the PersistentVolume outlasts its claim."""
+        with unless_gone():
+            spec = (await self._api.get("PersistentVolume", volume))["spec"]
+            return bool(spec["persistentVolumeReclaimPolicy"] == "Retain")
+        return False
+
     async def _send_back(self, claim: Json) -> None:
         """What external-provisioner does on ResourceExhausted."""
         await self._patch_claim(claim, {"metadata": {"annotations": {objects.SELECTED_NODE: None}}})

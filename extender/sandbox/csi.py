@@ -129,7 +129,7 @@ class CsiDriver(StandIn):
         return self._made[raw["spec"]["volumeName"]]
 
     async def _delete(self, name: str) -> None:
-        if pool := self._made.pop(name, None):
+        if (pool := self._made.pop(name, None)) and not await self._is_retained(name):
             del pool.volumes[name]
             self._measure(pool)
             with unless_gone():

@@ -281,3 +281,31 @@ def offer(name: str, policies: Sequence[str], *targets: Json) -> Json:
         "violationPolicy": "Ignore",
     }
     return new("ConstraintPolicyOffer", name, spec=spec)
+
+
+def stateful_set(name: str, replicas: int, claims: Sequence[Json] = (), **options: Any) -> Json:
+    """`claims` are its templates, and `options` those of `pod`."""
+    template = pod(name, labels={"app": name}, **options)
+    mounts = [
+        {"name": each["metadata"]["name"], "mountPath": f"/{each['metadata']['name']}"}
+        for each in claims
+    ]
+    template["spec"]["containers"][0]["volumeMounts"] = mounts
+    metadata = {key: template["metadata"][key] for key in ("labels", "annotations")}
+    spec = {
+        "replicas": replicas,
+        "serviceName": name,
+        "podManagementPolicy": "Parallel",
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": metadata, "spec": template["spec"]},
+        "volumeClaimTemplates": [
+            {"metadata": {"name": each["metadata"]["name"]}, "spec": each["spec"]}
+            for each in claims
+        ],
+    }
+    return new("StatefulSet", name, spec=spec)
+
+
+def budget(app: str, **spec: Any) -> Json:
+    selector = {"matchLabels": {"app": app}}
+    return new("PodDisruptionBudget", app, spec={"selector": selector, **spec})

@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 CONCURRENCY = 16
 RETRY_AFTER = 0.5
+_DELETED_WITH_CLAIM = {"spec": {"persistentVolumeReclaimPolicy": "Delete"}}
 _COPIED = ("VolumeSnapshot", "PersistentVolumeClaim")
 
 
@@ -59,7 +60,7 @@ class Provisioner(Agents):
         created = await self._api.create(
             objects.local_volume(name, size, nodes, **options),
             *(objects.replica(name, node) for node in nodes),
-            objects.persistent_volume(name, size),
+            objects.merged(objects.persistent_volume(name, size), _DELETED_WITH_CLAIM),
             objects.bound_claim(claim, size, name, "mirrored" if nodes[1:] else "hdd"),
         )
         self._volume_of[created["metadata"]["uid"]] = name
@@ -214,14 +215,15 @@ class Provisioner(Agents):
 
     def _persistent_volume(self, claim: Json, size: int, driver: str) -> Json:
         name = self._volume_of[claim["metadata"]["uid"]]
-        return objects.persistent_volume(name, size, claim["spec"]["storageClassName"], driver)
+        volume = objects.persistent_volume(name, size, claim["spec"]["storageClassName"], driver)
+        return objects.merged(volume, _DELETED_WITH_CLAIM)
 
     async def _delete(self, claim: Json) -> None:
         uid = claim["metadata"]["uid"]
         self._deleted.add(uid)
         if provisioning := self._provisioning.get(uid):
             await asyncio.wait([provisioning])
-        if name := self._volume_of.pop(uid, None):
+        if (name := self._volume_of.pop(uid, None)) and not await self._is_retained(name):
             await self._remove(claim, name)
 
     async def _remove(self, claim: Json, name: str) -> None:

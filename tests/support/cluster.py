@@ -14,7 +14,7 @@ from tests.support.waiting import eventually
 
 WIPED = [
     *("Pod", "PersistentVolumeClaim", "PersistentVolume", "StorageClass", "Node", "Event"),
-    *("StatefulSet", "CSIDriver", "CSIStorageCapacity"),
+    *("StatefulSet", "PodDisruptionBudget", "VolumeAttachment", "CSIDriver", "CSIStorageCapacity"),
     *CUSTOM_KINDS,
 ]
 
