@@ -18,7 +18,7 @@ from extender.advice.capacity import (
 )
 from extender.advice.inspection import UNSEEN_HOLDS, Inspection
 from extender.advice.reading import read_for_capacity
-from extender.cli import output
+from extender.cli import output, survive
 from extender.cli.output import say, text
 from extender.engine.messages import some_of
 from extender.kube.quantity import format_bytes
@@ -28,6 +28,8 @@ _SIZES = ("Used", "Promised", "Free", "Largest new")
 
 
 async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable[[], None]:
+    if arguments.survive:
+        return await survive.run(arguments, inspection)
     await read_for_capacity(inspection)
     pools, notes = usages(inspection.service.volumes.storage), [UNSEEN_HOLDS]
     if headroom := inspection.service.context.options.headroom:

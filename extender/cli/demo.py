@@ -16,7 +16,7 @@ from rich.text import Text
 
 from extender.advice.installations import DEMO_MARKER
 from extender.errors import CommandError
-from extender.sandbox import crds, scenes
+from extender.sandbox import crds, drain_scene, scenes
 from extender.sandbox.api import Api
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.objects import MIGRATE_STATE
@@ -69,6 +69,9 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
                 say("Zones: node-a and node-c share one, and node-b has its own")
                 rows = await _play(plane, scenes.play(api, storage))
                 console.print("", _table(rows), "")
+                if all(row.right for row in rows):
+                    say(f"{drain_scene.LAYOUT}\n$ extender {shlex.join(drain_scene.COMMAND)}")
+                    say("\n".join([*await drain_scene.play(api, storage, plane.kubeconfig), ""]))
                 if keep:
                     await _ready_for_doctor(api)
                     await _stay(plane)

@@ -1,49 +1,67 @@
 """`extender drain`."""
 
 import argparse
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from extender.advice.causes import in_words
-from extender.advice.drain import NOTE, Drain, DrainResult
 from extender.advice.inspection import Inspection
-from extender.advice.simulation import Simulation
-from extender.cli import output
+from extender.cli import moves, output
 from extender.cli.output import say, text
 from extender.engine.messages import some_of
-from extender.kube.indexes import name_of
-from extender.kube.quantity import format_bytes
-
-_STYLES = {"moves": "green", "stays": "", "needs-migration": "yellow", "nowhere": "red"}
+from extender.errors import CommandError
+from extender.kube.resources import NODES
+from extender.kube.selectors import parse_selector, read_labels
+from extender.kube.store import key_of
+from extender.moves.drain import Drain
+from extender.moves.plan import Plan
+from extender.moves.reboot import Reboot, plan_reboots
+from extender.moves.survey import list_all
 
 
 async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable[[], None]:
-    simulation = Simulation(inspection)
-    await simulation.fill()
-    node = arguments.node.removeprefix("node/").removeprefix("nodes/")
-    results = await Drain(simulation, node).run()
-    fields = {"node": node, "pods": results, "notes": [*simulation.notes, NOTE]}
-    return output.answer(arguments.output, fields, partial(_show, node, results))
+    nodes, consent = await _nodes(arguments, inspection), moves.consent_of(arguments, inspection)
+    if arguments.reboot:
+        planner = await moves.planner_for(inspection, "drain")
+        reboots = await plan_reboots(planner, nodes)
+        status = int(any(each.obstacles for each in reboots))
+        fields = {"reboots": reboots, "notes": planner.plan.notes}
+        return output.answer(arguments.output, fields, partial(_show_reboots, reboots), status)
+
+    def show(plan: Plan) -> None:
+        say(f"Draining {some_of(nodes)}: {moves.summary(plan)}.", "bold")
+        moves.show_plan(plan)
+
+    job = moves.Job(
+        "drain",
+        nodes,
+        lambda planner: Drain(planner, nodes, consent).run(),
+        lambda plan: {"node": nodes[0], "nodes": nodes, **moves.results(plan)},
+        show,
+    )
+    return await moves.perform(job, arguments, inspection)
 
 
-def _show(node: str, results: list[DrainResult]) -> None:
-    counts = Counter(each.outcome for each in results)
-    summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
-    say(f"If {node} were drained: {summary or 'it has no pods'}. Nothing was changed.", "bold")
-    if not results:
-        return
-    table = output.table("Pod", "Outcome", "Node", "Details")
-    for each in results:
-        details = [in_words(each.causes), *each.notes]
-        if each.nodes_with_room:
-            volumes = ", ".join(
-                f"{name_of(v.claim)} ({format_bytes(v.size)})" for v in each.volumes
-            )
-            details.insert(0, f"migrate {volumes}; room on {some_of(each.nodes_with_room)}")
-        outcome = text(each.outcome, _STYLES[each.outcome])
-        table.add_row(
-            text(each.pod), outcome, text(each.node or ""), text("\n".join(filter(None, details)))
-        )
-    say("")
-    output.console().print(table)
+async def _nodes(arguments: argparse.Namespace, inspection: Inspection) -> list[str]:
+    if bool(arguments.nodes) == (arguments.selector is not None):
+        raise CommandError("give either the names of nodes or --selector")
+    if arguments.nodes:
+        return list(dict.fromkeys(map(moves.node_name, arguments.nodes)))
+    try:
+        selector = parse_selector(arguments.selector)
+    except ValueError as error:
+        raise CommandError(f"--selector: {error}") from error
+    if not selector.requirements:
+        raise CommandError("--selector is empty, and would match every node")
+    listed = await list_all(inspection.client, NODES)
+    if nodes := sorted(key_of(each.data) for each in listed if selector.matches(read_labels(each))):
+        return nodes
+    raise CommandError(f"no node matches {arguments.selector}")
+
+
+def _show_reboots(reboots: list[Reboot]) -> None:
+    say("Take the nodes one at a time, in this order. Data stays. Nothing was changed.", "bold")
+    table = output.table("Node", "Pods that move", "Down meanwhile", "Allowed")
+    for each in reboots:
+        allowed = text("\n".join(each.obstacles), "red") if each.obstacles else text("yes", "green")
+        table.add_row(text(each.node), str(len(each.moves)), text("\n".join(each.down)), allowed)
+    output.console().print("", table)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from extender import __version__
-from extender.cli import sources
+from extender.cli import move_flags, sources
 from extender.cli.settings import Settings
 from extender.errors import CommandError
 
@@ -82,12 +82,13 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     fit.add_argument("-f", "--filename", required=True, **files)
     for command in (explain, fit):
         command.add_argument("-R", "--recursive", action="store_true", help="read subdirectories")
-    drain = add("drain", "say what a drain would do to a node's pods, without draining it")
-    drain.add_argument("node", metavar="NODE")
+    move_flags.add_commands(add)
     pending = add("pending", "group the waiting pods by cause")
     pending.add_argument("-A", "--all-namespaces", action="store_true")
     capacity = add("capacity", "show each pool's used, promised and free space")
-    capacity.add_argument("--by", metavar="LABEL", help="total by a node label, such as zone")
+    view = capacity.add_mutually_exclusive_group()
+    view.add_argument("--by", metavar="LABEL", help="total by a node label, such as zone")
+    move_flags.add_survive(view)
     doctor = add("doctor", "check the installation and the cluster")
     doctor.add_argument("--scheduler-config", metavar="FILE", help="instead of the installed one")
 

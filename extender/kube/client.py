@@ -74,6 +74,10 @@ class KubeClient:
     async def create(self, path: str, body: Json) -> Json:
         return await self._call("POST", path, body=body)
 
+    async def delete(self, path: str, uid: str, **options: Any) -> Json:
+        """Refused with a conflict if another object has taken the name."""
+        return await self._call("DELETE", path, body={"preconditions": {"uid": uid}, **options})
+
     async def merge_patch(self, path: str, body: Json) -> Json:
         return await self._call("PATCH", path, body=body, media="application/merge-patch+json")
 

@@ -68,12 +68,12 @@ async def test_pods_that_share_a_volume_need_one_migration(world):
     assert list((await results(world)).values()) == [("needs-migration", "b")] * 2
 
 
-async def test_another_driver_s_volume_needs_migration_too():
+async def test_another_driver_s_volume_cannot_be_migrated():
     world = CsiWorld()
     world.provision("data", "a", 60)
     world.publish("b", 50)
     run_on(world, "a", "db", "data")
-    assert await results(world) == {"db": ("needs-migration", "c")}
+    assert await results(world) == {"db": ("nowhere", None)}
 
 
 async def test_drain_names_a_misspelt_node(world):

@@ -10,6 +10,7 @@ from aiohttp import web
 from extender.kube.fields import Fields
 from extender.pods.cluster.pod import read_pod
 from extender.sandbox import objects
+from extender.sandbox.migrations import Migrator, migration
 from extender.sandbox.objects import merged
 from extender.sandbox.outcomes import outcome_of, outcomes
 from tests.support import random_clusters as draw
@@ -196,17 +197,38 @@ async def test_a_real_drain_does_what_drain_says(cluster, run, aiohttp_server, n
         metadata = {key: pod["metadata"][key] for key in ("name", "labels")}
         spec = merged(pod["spec"], {"nodeName": None})
         pods[metadata["name"]] = objects.new("Pod", "", metadata=metadata, spec=spec)
-    results = await said(run, "drain", drained)
+    plan = orjson.loads((await run("drain", drained, "-o", "json")).stdout)
+    results = {each["pod"].removeprefix("default/"): each for each in plan["pods"]}
 
     # Which of several nodes a pod gets is chance, and decides what is left for the next.
     referee.favourites = {name: result["node"] for name, result in results.items()}
     favouring = {**await referee.start(aiohttp_server), "prioritizeVerb": "favour", "weight": 100}
-    kubectl(cluster.plane, "drain", drained, "--force", strict=False)
+    kubectl(cluster.plane, "cordon", drained, strict=False)
     await cluster.start("--startup-quiet=0", adjust=lambda c: c["extenders"].append(favouring))
     disagreements = []
-    for name, result in results.items():  # As their controllers would make them again.
+
+    async def replace(name):
+        """As its controller would make it again."""
+        await cluster.api.delete("Pod", name)
         outcome = await tried(cluster, pods[name])
-        if outcome.node != (result["node"] if result["outcome"] == "moves" else ""):
-            disagreements.append(f"{name}: {outcome}; we said {result}")
+        if outcome.node != (results[name]["node"] or ""):
+            disagreements.append(f"{name}: {outcome}; we said {results[name]}")
+
+    async def no_migration():
+        return not await cluster.api.items("LocalVolumeMigrate")
+
+    async with Migrator(cluster.api, cluster.storage).running():
+        for step in (each for each in plan["steps"] if each["pods"]):
+            for claim in step["claims"] if step["action"] == "migrate" else ():
+                volume = claim.replace("default/", "volume-")
+                forbid = {"annotations": {"hwameistor.io/replica-affinity": "forbid"}}
+                move = migration(volume, volume, drained, step["to"])
+                await cluster.api.create(merged(move, {"metadata": forbid}))
+                await eventually(no_migration)
+            await replace(step["pods"][0].removeprefix("default/"))
+    for name in (name for name, result in results.items() if result["outcome"] == "nowhere"):
+        await replace(name)
+        if not disagreements:  # In the plan it stays, and can be in another's way.
+            await cluster.api.create(merged(pods[name], {"spec": {"nodeName": drained}}))
     assert not disagreements, "\n".join(disagreements)
     assert len({result["outcome"] for result in results.values()}) > 1

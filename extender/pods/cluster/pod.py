@@ -21,6 +21,9 @@ from extender.pods.cluster.pod_spec import PodSpec, read_pod_spec
 
 ANNOTATION_PREFIX = "scheduling.extender/"
 WAKE_ANNOTATION = f"{ANNOTATION_PREFIX}woken-at"
+REBUILD = f"{ANNOTATION_PREFIX}rebuild"
+"""On a StatefulSet's pod template: a member that starts empty gets its data from the others."""
+_NOT_RULES = (WAKE_ANNOTATION, REBUILD)
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
 _NO_AFFINITY = AffinityAndTolerations()
 _NO_CONDITIONS: Mapping[str, tuple[str, str]] = {}
@@ -70,7 +73,7 @@ class Pod(Struct, frozen=True):
     deleting: bool
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
-    """Those under our prefix, but for the wake-up."""
+    """Those under our prefix, but for the wake-up and the consent to a rebuild."""
     finalizers: tuple[str, ...]
     """Those that may record an underlay path."""
     conditions: Mapping[str, tuple[str, str]]
@@ -150,7 +153,7 @@ def _nominator(metadata: Fields) -> str:
 
 def _our_annotations(metadata: Fields) -> Mapping[str, str]:
     annotations = metadata.child("annotations")
-    ours = [k for k in annotations.data if k.startswith(ANNOTATION_PREFIX) and k != WAKE_ANNOTATION]
+    ours = [k for k in annotations.data if k.startswith(ANNOTATION_PREFIX) and k not in _NOT_RULES]
     return shared({key: annotations.text(key) for key in ours})
 
 

@@ -16,6 +16,7 @@ from extender.pods.scheduling.data_node_events import DataNodeEvents
 from extender.pods.scheduling.leadership import Leadership
 from extender.pods.scheduling.pipeline import Pipeline
 from extender.pods.volumes.kept_nodes import KeptNodes
+from extender.pods.volumes.move_targets import MoveTargets
 from extender.pods.volumes.plugin import VolumePlugin
 
 log = structlog.get_logger()
@@ -43,7 +44,8 @@ class PodService:
         self.context = context
         self.volumes = volumes
         self.policies = PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod))
-        self.plugins: list[PodPlugin] = [volumes, self.policies, KeptNodes(context)]
+        targets = MoveTargets(volumes.storage, volumes.moves)
+        self.plugins: list[PodPlugin] = [volumes, self.policies, KeptNodes(context), targets]
         self.pipeline: Pipeline = Pipeline(context, self.plugins, volumes.storage)
         self.binder = Binder(context, self.plugins)
         self._data_node_events = DataNodeEvents(context, volumes, self.pipeline.decider)

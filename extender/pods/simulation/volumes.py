@@ -131,10 +131,6 @@ class VolumeSimulation:
     def room_for(self, copies: Sequence[NewVolume]) -> Capacity:
         return Capacity(copies, 0, self._storage)
 
-    def migrate(self, copies: Sequence[NewVolume], node: str) -> None:
-        for each in copies:
-            self._planned.pretend(each.name, PlacedVolume((node,), each.pool, each.size))
-
     def _nodes_for(
         self, volume: NewVolume, node: str, own: VolumeResult, decision: Decision
     ) -> Sequence[str]:

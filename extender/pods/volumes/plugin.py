@@ -18,6 +18,7 @@ from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.destinations import Destinations
 from extender.pods.volumes.reservations.expansions import Expansions
 from extender.pods.volumes.reservations.handover import Handover
+from extender.pods.volumes.reservations.moves import Moves
 from extender.pods.volumes.reservations.reports import Reports
 from extender.pods.volumes.reservations.writer import ReservationWriter
 from extender.pods.volumes.result import VolumeResult
@@ -35,6 +36,7 @@ class VolumePlugin(PodPlugin):
         self.reservations = reservations = Reservations(storage, planner, writer)
         self._destinations = Destinations(storage, planner, reservations)
         self._expansions = Expansions(storage, writer)
+        self.moves = Moves(storage, writer)
         self._cache_copies = CacheCopies(storage, writer)
         self._handover = Handover(storage, planner, reservations)
         self._preparer = Preparer(storage, reservations)

@@ -15,6 +15,7 @@ from extender.pods.cluster.claims import (
     MatchCriteria,
     read_criteria,
 )
+from extender.pods.volumes.move_records import MOVES, Step, read_steps
 
 SNAPSHOTS = Resource("VolumeSnapshot", f"{SNAPSHOT_GROUP}/v1", "volumesnapshots", custom=True)
 SNAPSHOT_CONTENTS = Resource(
@@ -51,6 +52,7 @@ class PersistentVolume:
     """Read only while it is Available."""
     node_name: str = ""
     """The node that its affinity names by `matchFields`, which `topology` leaves out."""
+    moves: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +99,7 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
         retained=spec.text("persistentVolumeReclaimPolicy") != "Delete",
         available=_read_available(volume) if vacant else None,
         node_name=_read_node_name(spec.child("nodeAffinity").child("required")),
+        moves=read_steps(metadata.child("annotations").text(MOVES)),
     )
 
 

@@ -84,6 +84,8 @@ class LocalVolume:
     """Where the volume was created, unless a migration has since dropped that replica."""
     all_replicas_ready: bool
     """The controller has seen a Ready LocalVolumeReplica for each of `replica_nodes`."""
+    raw_block: bool
+    """It has been attached as a block device at some time."""
 
     @property
     def has_unfinished_copy(self) -> bool:
@@ -223,6 +225,7 @@ def read_local_volume(volume: Fields) -> LocalVolume:
         not_provisioned=None if made else _not_provisioned(metadata),
         original_node=sys.intern(original),
         all_replicas_ready=status.text("state") == READY and len(seen_ready) >= len(replicas),
+        raw_block=status.flag("rawblock"),
     )
 
 

@@ -1,0 +1,1 @@
+"""Plans and carries out drain, recover and rebalance."""
