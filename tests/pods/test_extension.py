@@ -13,7 +13,7 @@ from tests.support.world import NODES, World, volume_of
 
 
 def keep(world, raw):
-    world.client.objects[raw["kind"], raw["metadata"]["name"]] = raw
+    world.client.objects[f"/{raw['kind']}/{raw['metadata']['name']}"] = raw
     world.show(raw)
 
 
