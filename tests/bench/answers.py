@@ -36,7 +36,9 @@ async def measure(folder, rounds):
         def seconds(words):
             start = time.perf_counter()
             command = [sys.executable, "-m", "extender", *words, f"--kubeconfig={kubeconfig}"]
-            subprocess.run(command, check=True, capture_output=True)
+            # drain exits 1 when its plan has an obstacle, which is an answer too.
+            done = subprocess.run(command, check=words[0] != "drain", capture_output=True)
+            assert done.stdout, done.stderr
             return time.perf_counter() - start
 
         return {
