@@ -61,7 +61,7 @@ def test_the_reference_has_every_metric(world):
         ("Annotations", r'(?:\{ANNOTATION_PREFIX\}|_ANNOTATION = "scheduling.extender/)([-\w]+)"'),
         (
             "Events",
-            r'(?:Notice\(|_warn\(|reason, message = |(?:STALLED|RELEASED|\nREASON) = )[^"]*"([A-Z]\w+)"',
+            r'(?:Notice\(|_warn\(|reason, message = |(?:LED|SED|\nREASON) = )[^"]*"([A-Z]\w+)"',
         ),
     ],
 )

@@ -108,7 +108,7 @@ class Planner:
             for store, key, old in self._undo[mark:][::-1]:
                 store.pretend(key, old)
             del self._undo[mark:]
-            self.simulation.model = self.context.model = self.context.in_flight = model
+            self.simulation.use_model(model)
             self.plan = plan
 
     def _remember(self, store: Store[Any], key: str, old: Any, _new: Any) -> None:

@@ -15,6 +15,7 @@ from extender.engine.rules import Blocked
 from extender.engine.spelling import suggestion
 from extender.pods.cluster import node_filters, pod_filters
 from extender.pods.cluster.deferred import NoWorkLimit
+from extender.pods.cluster.model import Snapshot
 from extender.pods.cluster.pod import Pod
 from extender.pods.scheduling.service import PodService
 from extender.pods.simulation.claim_filters import BINDING, NO_CLASS, ClaimFilters
@@ -53,8 +54,7 @@ class PodSimulation:
     def __init__(self, service: PodService) -> None:
         self.service = service
         self.context = service.context
-        self.model = self.context.model.snapshot()
-        self.context.model = self.context.in_flight = self.model
+        self.use_model(self.context.model.snapshot())
         self.claims = ClaimFilters(service.volumes)
         self.volumes = VolumeSimulation(service.volumes)
         self._journal = Journal([self.context.pods, *self.volumes.stores])
@@ -63,12 +63,17 @@ class PodSimulation:
     def trial(self) -> Iterator[None]:
         """What is done to pods and volumes inside the block is undone at its end."""
         before = self.model
-        self.context.model = self.model = before.snapshot()
+        self.use_model(before.snapshot())
         try:
             with self._journal.undone_afterwards():
                 yield
         finally:
-            self.context.model = self.model = before
+            self.use_model(before)
+
+    def use_model(self, snapshot: Snapshot) -> None:
+        """For kube-scheduler's filters, and for our own choices of nodes."""
+        self.model = snapshot
+        self.context.model = self.context.in_flight = snapshot
 
     def assume(self, pod: Pod) -> None:
         """Assume that this waiting pod exists, in place of any other of its name."""

@@ -140,7 +140,7 @@ class VolumeSimulation:
         if preparation and preparation.steering and volume in preparation.steering.volumes:
             steering, feasible = preparation.steering, decision.feasible(own)
             peers = self._chooser.with_peers(
-                node, steering, own.demand, preparation.wishes, feasible, own.capacity.scores
+                node, steering, own.demand, preparation.preferences, feasible, own.capacity.scores
             )
         else:  # The driver picks, and prefers room.
             by_room = np.argsort(-own.capacity.scores, kind="stable")

@@ -30,16 +30,16 @@ class Chooser:
         pod: Pod,
         among: Mask,
         steering: ReplicaPlacement | None,
-        wishes: NodePreferences,
+        preferences: NodePreferences,
         feasible: FeasibleNodes,
     ) -> str:
-        points = feasible.scores * POINTS_PER_GRADE + wishes.load
+        points = feasible.scores * POINTS_PER_GRADE + preferences.load
         merits = (
             self._index.only([pod.nominated_node]),
-            -wishes.rival_replicas,
-            _can_fail_over(steering, wishes),
-            wishes.preferred,
-            -wishes.arriving_siblings,
+            -preferences.rival_replicas,
+            _can_fail_over(steering, preferences),
+            preferences.preferred,
+            -preferences.arriving_siblings,
             # The load leaves out pods whose nodes are open, so near equals take turns.
             np.minimum(points, points[among].max() - MARGIN),
             -self._last_chosen.values,
@@ -54,7 +54,7 @@ class Chooser:
         node: str,
         steering: ReplicaPlacement,
         demand: Demand,
-        wishes: NodePreferences,
+        preferences: NodePreferences,
         feasible: FeasibleNodes,
         room: Values,
     ) -> list[str]:
@@ -66,29 +66,29 @@ class Chooser:
                 has_data += index.only(placed.nodes)
         while len(chosen) < steering.count:
             taken = index.only(chosen)
-            new_zone = ~np.isin(wishes.zones, wishes.zones[taken])
+            new_zone = ~np.isin(preferences.zones, preferences.zones[taken])
             merits = (
                 has_data,
-                wishes.admitted,
+                preferences.admitted,
                 feasible.allowed,
-                *(domains == domains[index.find(node)] for domains in wishes.own_domains),
-                wishes.feasible,
-                -wishes.rival_replicas,
+                *(domains == domains[index.find(node)] for domains in preferences.own_domains),
+                preferences.feasible,
+                -preferences.rival_replicas,
                 new_zone,
                 feasible.offered,
-                wishes.preferred,
-                -wishes.arriving_siblings,
+                preferences.preferred,
+                -preferences.arriving_siblings,
                 room,
             )
             chosen.append(index.names[best_of(steering.open & ~taken, merits)])
         return sorted(chosen)
 
 
-def _can_fail_over(steering: ReplicaPlacement | None, wishes: NodePreferences) -> Values:
+def _can_fail_over(steering: ReplicaPlacement | None, preferences: NodePreferences) -> Values:
     """By how many of the pod's rules the node's own domain has nodes for all of its replicas."""
-    rules = np.zeros(len(wishes.admitted), np.int64)
+    rules = np.zeros(len(preferences.admitted), np.int64)
     if steering:
-        candidates = (steering.open & wishes.admitted).astype(np.int64)
-        for domains in wishes.own_domains:
+        candidates = (steering.open & preferences.admitted).astype(np.int64)
+        for domains in preferences.own_domains:
             rules += per_domain(candidates, domains) >= steering.count
     return rules

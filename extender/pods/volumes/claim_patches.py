@@ -30,12 +30,12 @@ class ReplicaPlacement:
 
 @dataclass(slots=True)
 class ClaimPatches:
-    wishes: NodePreferences
+    preferences: NodePreferences
     edits: list[Edit] = field(default_factory=list)
     steering: ReplicaPlacement | None = None
-    leads: list[NewVolume] = field(default_factory=list)
+    provision_first: list[NewVolume] = field(default_factory=list)
     """We select their node ourselves, so that they are made before the pod's other volumes."""
-    awaits_leads: bool = False
+    awaits_first: bool = False
     """Earlier ones have yet to be made."""
     gives_way: bool = False
     """Another pod that shares a claim has chosen for it, and has its turn."""

@@ -30,7 +30,7 @@ class Preparer:
         return any(self._writer.is_writing(use.key) for use in pod.claims)
 
     def is_under_way(self, pod: Pod, preparation: ClaimPatches) -> bool:
-        waits = preparation.awaits_leads or preparation.gives_way
+        waits = preparation.awaits_first or preparation.gives_way
         return waits or self.is_writing(pod) or self._in_backoff(pod)
 
     def release(self, pod: Pod) -> None:
@@ -55,16 +55,16 @@ class Preparer:
         nodes: Sequence[str] = ()
         if steering and some(kept := among & self._storage.index.only(steering.chosen)):
             among, nodes = kept, steering.chosen
-        node = self._chooser.node(pod, among, steering, preparation.wishes, feasible)
+        node = self._chooser.node(pod, among, steering, preparation.preferences, feasible)
         if steering and capacity and not nodes:
             nodes = self._chooser.with_peers(
-                node, steering, demand, preparation.wishes, feasible, capacity.scores
+                node, steering, demand, preparation.preferences, feasible, capacity.scores
             )
             edits += steering.edits(nodes)
-        # A nominee's victims may outlast any hold, so filter checks its choice again, and leads.
+        # A nominee's victims may outlast any hold, so no claim goes first before filter.
         if verb is Verb.FILTER:
-            leads = [] if preparation.awaits_leads else preparation.leads
-            goes_first = bool(leads) or preparation.awaits_leads
+            provision_first = [] if preparation.awaits_first else preparation.provision_first
+            goes_first = bool(provision_first) or preparation.awaits_first
             self._reservations.withdraw(pod)
             if steering or goes_first:
                 targets = {each.name: nodes for each in (steering.volumes if steering else ())}
@@ -74,7 +74,9 @@ class Preparer:
             else:
                 possible = feasible.viable & self._storage.index.only(nodes) if nodes else among
                 self._assumed.assume(pod, Basis.CHOSEN, possible, nodes)
-            edits += (Edit(v.claim.key, partial(self._select, v.name, node)) for v in leads)
+            edits += (
+                Edit(v.claim.key, partial(self._select, v.name, node)) for v in provision_first
+            )
         if edits:
             self._writer.now(edits, undo=partial(self.release, pod))
 

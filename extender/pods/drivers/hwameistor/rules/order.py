@@ -30,12 +30,12 @@ def order(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     common = cycle.common
     disks, awaits_disks = _first_disks(cycle)
     volumes = _fewest_replicas(cycle)
-    leads = [each for each in (*disks, *volumes) if not each.claim.selected_node]
-    if not (leads or volumes or awaits_disks):
+    provision_first = [each for each in (*disks, *volumes) if not each.claim.selected_node]
+    if not (provision_first or volumes or awaits_disks):
         return
     preparation = common.prepare()
-    preparation.leads = leads
-    preparation.awaits_leads = awaits_disks or (bool(volumes) and not leads)
+    preparation.provision_first = provision_first
+    preparation.awaits_first = awaits_disks or (bool(volumes) and not provision_first)
     claims = [each.claim for each in common.demand.new]
     if not any(claim.selected_node for claim in claims):
         common.wake_on(KEPT_NODE_RELEASED)
@@ -64,7 +64,7 @@ def _first_disks(cycle: HwameiStorCycle) -> tuple[list[NewVolume], bool]:
     The driver takes a disk that node status calls Available, and reserves nothing.
     """
     storage = cycle.common.storage
-    leads: list[NewVolume] = []
+    provision_first: list[NewVolume] = []
     awaited = False
     for pool in dict.fromkeys(each.pool for each in cycle.new_disks):
         unstarted, started = [], []
@@ -82,8 +82,8 @@ def _first_disks(cycle: HwameiStorCycle) -> tuple[list[NewVolume], bool]:
             cycle.common.wake_on(less_in_doubt(pool.resource))
             awaited = True
         elif len(unstarted) > 1:
-            leads.append(unstarted[0])
-    return leads, awaited
+            provision_first.append(unstarted[0])
+    return provision_first, awaited
 
 
 def _fewest_replicas(cycle: HwameiStorCycle) -> list[NewVolume]:
