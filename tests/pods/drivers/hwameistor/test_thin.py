@@ -127,6 +127,7 @@ def test_thin_pools_rank_by_real_space_and_a_nearly_full_one_last(world):
 
 async def test_capacity_and_doctor_show_how_full_a_thin_pool_is(world):
     for name, percent in [("a", "100.00"), ("b", "85.50"), ("c", "10.00")]:
+        world.add(objects.node(name))
         written(world, name, percent)
     pools = (await ask(world, "capacity", "-o", "json")).json["pools"]
     thin = [each for each in pools if each["pool"] == "HDD thin"]
