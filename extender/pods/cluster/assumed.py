@@ -30,6 +30,11 @@ def assumed_with(claim_key: str) -> Topic:
     return ("assumed pods", claim_key)
 
 
+def node_settled(uid: str) -> Topic:
+    """A pod that was passed for several nodes has one now, or is no longer on its way."""
+    return ("node of an assumed pod", uid)
+
+
 class Basis(enum.Enum):
     """Why a pod is assumed to be on its way."""
 
@@ -193,6 +198,8 @@ class AssumedPods:
             del self._by_namespace[pod.namespace]
         if old and old.basis in UNCOUNTED and not (new and new.basis is old.basis):
             self._signals.emit(KEPT_NODE_RELEASED)
+        if old and old.basis is Basis.PASSED and not old.node:
+            self._signals.emit(node_settled(pod.uid))
         for use in pod.claims:
             self._signals.emit(assumed_with(use.key))
         for listener in self.listeners:

@@ -27,7 +27,13 @@ from extender.pods.scheduling.decider import FAULT, Decider
 from extender.pods.scheduling.nominator import Nominator
 from extender.pods.scheduling.pending import PendingPod, PendingPods
 from extender.pods.scheduling.sample_sizes import SampleSizes
-from extender.pods.scheduling.search import MISSED, SAMPLE, Search
+from extender.pods.scheduling.search import (
+    BEHIND_SIBLINGS,
+    MISSED,
+    SAMPLE,
+    Search,
+    SiblingsUnsettled,
+)
 from extender.pods.scheduling.waker import Waker
 from extender.pods.volumes.storage import Storage
 
@@ -197,6 +203,8 @@ class Pipeline:
                 better = self._search.better_node(record, pod, decision, offered)
             except Blocked as blocked:
                 decision = self.decider.parked(decision, blocked.refusal, ())
+            except SiblingsUnsettled as unsettled:
+                decision = self.decider.parked(decision, BEHIND_SIBLINGS, unsettled.topics)
         wide = decision
         if partial_offer and not (better or decision.not_yet):
             decision = Decision(offered, decision.results)

@@ -1,5 +1,7 @@
 """Looks beyond kube-scheduler's sample, so that a pod is placed as if it had seen every node."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,12 +10,15 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked, Rule
+from extender.engine.signals import Topic
+from extender.pods.cluster.assumed import node_settled
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.scheduling.best_nodes import BestNodes
 from extender.pods.scheduling.decider import Decider
 from extender.pods.scheduling.nominator import Nominator, nomination_changed
 from extender.pods.scheduling.pending import PendingPod
+from extender.pods.scheduling.siblings import unsettled_siblings
 
 MOST_IMPROVEMENTS = 3
 """How often a pod that could run on a sample's node is sent back for a better one."""
@@ -27,6 +32,18 @@ SAMPLE: Rule[Any] = Rule(
 MISSED = SAMPLE.refusal(
     "node(s) cannot take the pod yet: it fits best on a node outside kube-scheduler's sample"
 )
+
+
+BEHIND_SIBLINGS = SAMPLE.refusal(
+    "node(s) cannot take the pod yet: a pod that it would rather avoid is being placed"
+)
+
+
+class SiblingsUnsettled(Exception):
+    """The offer cannot be judged until one of these topics is signalled."""
+
+    def __init__(self, topics: Iterable[Topic]) -> None:
+        self.topics = list(topics)
 
 
 class Search:
@@ -58,7 +75,10 @@ class Search:
         return decision
 
     def better_node(self, record: PendingPod, pod: Pod, decision: Decision, offered: Mask) -> str:
-        """The best node, unless the offer has one about as good. Raises Blocked."""
+        """The best node, unless the offer has one about as good.
+
+        Raises Blocked or SiblingsUnsettled.
+        """
         if not some(decision.passed & ~offered):
             return ""
         nomination, would_do = record.nomination, some(decision.passed & offered)
@@ -67,6 +87,10 @@ class Search:
             return ""
         ranking = self._best_nodes.rank(pod, decision, PluginResult())
         if some(ranking.good & offered):
+            with suppress(Blocked):
+                good, passed = ranking.good, decision.passed
+                if siblings := unsettled_siblings(self._context, pod, good, passed, offered):
+                    raise SiblingsUnsettled(node_settled(each.pod.uid) for each in siblings)
             return ""
         node = nomination.node if ranking.good[self._index.find(nomination.node)] else ranking.best
         nomination.improvements += would_do and node != nomination.node

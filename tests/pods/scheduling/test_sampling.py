@@ -12,7 +12,7 @@ from extender.pods.scheduling.sample_sizes import SampleSizes
 from extender.pods.scheduling.search import MISSED, MOST_IMPROVEMENTS
 from extender.pods.scheduling.waker import PREEMPT_FOLLOWS
 from extender.sandbox import objects
-from tests.support.wishes import TAINT, preferring
+from tests.support.wishes import HOSTNAME, TAINT, avoiding, preferring
 from tests.support.world import nominated_by
 
 SAMPLE = [f"bare{number}" for number in range(100)]
@@ -115,6 +115,18 @@ async def test_siblings_are_nominated_for_different_nodes(world):
         world.patch("Pod", name, metadata=owner)
     nodes = [await fails_on_a_sample(world, name) for name in "pqr"]
     assert (nodes[0], sorted(nodes[1:])) == ("large", ["a", "b"])
+
+
+async def test_a_pod_waits_to_learn_whether_its_sibling_took_the_sample_s_only_good_node(world):
+    with_room(world, "a", "b", "c", gib=1000)
+    for name in "pq":
+        waiting_pod(world, name, labels={"app": "db"}, affinity=avoiding("db", HOSTNAME))
+    assert (await world.pipeline.filter(cached(world), [*SAMPLE, "a", "b"])).passed == ["a", "b"]
+    parked = (await world.pipeline.filter(cached(world, "q"), [*SAMPLE, "bare100", "a"])).parked
+    assert "would rather avoid is being placed" in parked
+    world.select("p", "a")
+    assert "q" in await world.woken()
+    assert nomination(world, "q") in ("b", "c")
 
 
 @pytest.mark.parametrize(
