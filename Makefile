@@ -9,14 +9,16 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PIN := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--no-header --no-annotate
 
-.PHONY: demo test quick test-nodes test-versions fuzz lint bench stubs overlays reasons pins image push
+.PHONY: demo test test-slow quick test-nodes test-versions fuzz lint bench stubs overlays reasons pins image push
 
 demo: $(VENV)/.demo
 	@$(BIN)/extender demo $(ARGS)
 
-# The end-to-end tests wait much of the time, so three workers suit two cores.
 test: $(VENV)/.dev
-	$(BIN)/pytest --numprocesses=3 --dist=loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses=2 --dist=loadfile -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(BIN)/pytest -m slow $(ARGS)
 
 quick: lint
 	$(BIN)/pytest --quiet --numprocesses=auto --dist=worksteal --ignore=tests/e2e $(ARGS)

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import subprocess
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -44,9 +45,12 @@ async def until(condition: Callable[[], Awaitable[T | None]], what: str, timeout
     """Poll until the condition gives something true, and return that."""
     try:
         async with asyncio.timeout(timeout):
-            while not (result := await condition()):
-                await asyncio.sleep(POLL_INTERVAL)
-            return result
+            while True:
+                began = time.monotonic()
+                if result := await condition():
+                    return result
+                # A costly look, such as a list of thousands of pods, must not starve the cluster.
+                await asyncio.sleep(min(POLL_INTERVAL + 2 * (time.monotonic() - began), 1))
     except TimeoutError:
         raise SandboxError(f"gave up after {timeout:g} s waiting for {what}") from None
 

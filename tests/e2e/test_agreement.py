@@ -17,11 +17,12 @@ from tests.support import random_clusters as draw
 from tests.support import random_releases as releases
 from tests.support.controllers import operated
 from tests.support.kubectl import kubectl
+from tests.support.marks import slow
 from tests.support.model import feasible_nodes, work_in
 from tests.support.waiting import eventually
 from tests.support.world import World
 
-CLUSTERS = range(int(os.environ.get("AGREEMENT_CLUSTERS", 3)))
+CLUSTERS = [0, *slow(*range(1, int(os.environ.get("AGREEMENT_CLUSTERS", 3))))]
 # kube-scheduler says these while its caches catch up, and we while we park a pod.
 PASSING_WORDS = ("not found", " yet", "no nodes available", "unbound immediate")
 

@@ -104,6 +104,7 @@ async def test_60_claims_fill_ten_nodes_though_nominations_go_first(cluster, bur
     await sixty_claims_fill_ten_nodes(cluster, default_api_rate, *BURSTS[burst])
 
 
+@pytest.mark.slow
 async def test_1000_claims_exactly_fill_ten_nodes(cluster):
     await cluster.add_nodes(10, 100)
     await cluster.start()

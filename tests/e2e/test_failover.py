@@ -14,6 +14,7 @@ from extender.sandbox.objects import GIB
 from extender.sandbox.outcomes import decided, placed
 from tests.support.cluster import borrowed
 from tests.support.kubectl import NAME
+from tests.support.marks import slow
 from tests.support.relay import Relay
 from tests.support.waiting import eventually
 
@@ -90,7 +91,7 @@ async def own_cluster(bare_plane):
 
 @needs_host_names
 @pytest.mark.parametrize(
-    "failure", ["the leader", "its extender", "a rolling restart", "the API server"]
+    "failure", ["the leader", "the API server", *slow("its extender", "a rolling restart")]
 )
 async def test_a_burst_overfills_nothing_and_finishes_through_the_loss_of(own_cluster, failure):
     cluster, plane = own_cluster, own_cluster.plane

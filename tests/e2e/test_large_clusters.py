@@ -7,6 +7,7 @@ import pytest
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, merged
 from extender.sandbox.outcomes import decided, placed
+from tests.support.marks import slow
 from tests.support.quality import POOL, SOFT_TAINT, RandomCluster
 from tests.support.waiting import eventually
 from tests.support.wishes import HOSTNAME, TAINT, avoiding, spread_over
@@ -24,7 +25,7 @@ def member(name, app, **spec):
     return merged(pod, {"metadata": {"ownerReferences": [owner | {"controller": True}]}})
 
 
-@pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.parametrize("seed", [1, *slow(2)])
 async def test_the_shipped_sample_places_pods_as_well_as_a_look_at_every_node(cluster, seed):
     """The same pods on the same cluster, twice. No kind of wish may be met less often.
 

@@ -22,6 +22,7 @@ from extender.sandbox.kubelets import Kubelets, is_ready
 from extender.sandbox.migrations import Evictor, Migrator, replica_nodes
 from extender.sandbox.objects import GIB, MIGRATE_STATE
 from extender.sandbox.process import Process
+from tests.support.marks import slow
 from tests.support.moves import DEAD
 from tests.support.waiting import eventually
 
@@ -189,7 +190,7 @@ async def test_a_node_is_emptied_while_new_claims_keep_arriving(stage, run):
     assert (node["spec"], list(node["metadata"]["labels"])) == ({}, ["kubernetes.io/hostname"])
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, *slow(1)])
 async def test_a_plan_is_carried_out_as_printed_wherever_it_is_killed(stage, seed):
     random = Random(seed)
     others = {f"n{at}": (random.choice([100, 150, 200]), random.choice("468")) for at in range(3)}

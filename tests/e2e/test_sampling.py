@@ -42,6 +42,7 @@ async def none_nominated(cluster):
     await eventually(none, "every nomination to end")
 
 
+@pytest.mark.slow
 async def test_on_2000_nodes_every_pod_that_fits_the_few_with_room_is_placed(cluster):
     roomy = [f"roomy{number}" for number in range(5)]
     await large(cluster, 2000, roomy)

@@ -8,7 +8,7 @@ import pytest
 from extender.sandbox import objects
 from extender.sandbox.csi import CsiDriver
 from extender.sandbox.objects import GIB, SELECTED_NODE
-from extender.sandbox.outcomes import decided, outcomes, placed
+from extender.sandbox.outcomes import outcomes, placed
 from extender.sandbox.process import POLL_INTERVAL
 from tests.support.crowds import URGENT, claims
 from tests.support.gates import both_ways, with_newer_gates
@@ -132,7 +132,8 @@ async def test_a_pod_keeps_the_room_for_a_second_volume_that_fails_once(cluster,
         return (await api.get(CLAIM, "first"))["status"]["phase"] == "Bound"
 
     await eventually(first_is_made, "the first volume")
-    await decided(api, await cluster.submit(claims("rival", 3, "60Gi", driver.storage_class)))
+    await cluster.submit(claims("rival", 3, "60Gi", driver.storage_class))
+    await cluster.metric_reaches("extender_waiting_pods", 3)  # Refused, or parked by a late figure.
 
     # What external-provisioner does when a create fails for good.
     await api.patch(CLAIM, "second", {"metadata": {"annotations": {SELECTED_NODE: None}}})

@@ -217,6 +217,7 @@ async def test_a_slow_provider_s_pods_let_a_plain_pod_past_and_are_all_placed(cl
         assert await cluster.metric("extender_provider_calls_total") == 100
 
 
+@pytest.mark.slow
 async def test_2000_urgent_pods_that_do_not_fit_starve_nobody(cluster):
     if cluster.plane.version < (1, 33):
         pytest.skip("older versions need the short backoff, with which they do")
@@ -261,6 +262,7 @@ async def test_the_largest_calls_fit_the_shipped_memory_limit(cluster):
     assert resident_megabytes(cluster.extender.pid) * 10**6 < parse_quantity(limit) / 2
 
 
+@pytest.mark.slow
 async def test_the_main_job_runs_with_all_of_them_at_once(cluster, frozen_claims):
     api, storage = cluster.api, cluster.storage
     async with serving(StandInServer()) as server, contextlib.AsyncExitStack() as stack:
