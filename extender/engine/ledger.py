@@ -169,6 +169,8 @@ class Ledger:
             self._reserve(resource, key, position, amount)
             if amount < 0:
                 self._signals.emit(more_room(resource))
+            elif old and new and old.phase is not new.phase:  # It has moved on, so it is not stuck.
+                self._reserved_at.values[position] = self._clock()
         if was_ranked and not (new and (new.nodes, new.priority) == _terms(was_ranked)):
             for resource in was_ranked.amounts:
                 self._signals.emit(more_room(resource))

@@ -2,14 +2,14 @@
 
 Each kind has its own queue of undelivered watch events, so kinds overtake each other. What
 docs/reservations.md names as a risk is left out: a write that is delayed for a long time, or at all
-if its pod is gone by a restart, and a late volume that no pod waits for or whose peers are open.
+if its pod is gone by a restart, and a late volume that no pod waits for or while peers are open.
 """
 
 import asyncio
 from collections import defaultdict, deque
 from random import Random
 
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
@@ -91,6 +91,10 @@ class Cluster(RuleBasedStateMachine):
 
     def is_awaited(self, claim):
         return any(claim in claims for claims in self.pods.values())
+
+    def picks_peers(self):
+        """The controller may then take a node whose reservation is overdue."""
+        return self.mirrors
 
     def homes(self, claim):
         return [node for node, pool in self.pools.items() if volume_of(claim) in pool.volumes]
@@ -288,7 +292,7 @@ class Cluster(RuleBasedStateMachine):
     def wait_for_the_provisioner(self, seconds):
         self.land_all_writes()
         for claim in list(self.selected):
-            if not self.is_awaited(claim) or self.claims[claim][1] > 1:
+            if not self.is_awaited(claim) or self.claims[claim][1] > 1 or self.picks_peers():
                 self.provision(sorted(self.selected).index(claim), 0)
         while self.expansions:
             self.allocate(0)
@@ -398,6 +402,9 @@ class SteeredCluster(Cluster):
         super().__init__()
         self.world.add(*map(objects.node, NODES))
 
+    def picks_peers(self):
+        return False
+
     def possible_peers(self, claim, node):
         return set(self.world.annotations(claim).get(CHOSEN, node).split(",")) - {node}
 
@@ -423,5 +430,6 @@ class SteeredCluster(Cluster):
 
 
 TestCluster, TestSteeredCluster = Cluster.TestCase, SteeredCluster.TestCase
-TestCluster.settings = settings(max_examples=100, stateful_step_count=50)
-TestSteeredCluster.settings = settings(max_examples=60, stateful_step_count=50)
+# Shrinking a failure takes many minutes.
+TestCluster.settings = settings(max_examples=100, stateful_step_count=50, phases=[Phase.generate])
+TestSteeredCluster.settings = settings(TestCluster.settings, max_examples=60)
