@@ -65,3 +65,21 @@ serviceMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+
+# A ConfigMap with the Grafana dashboard. The labels are those by which Grafana's sidecar finds it.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
+
+# A PriorityClass for pods with local data. The default scheduler's pods are not ours to refuse, so
+# only a higher priority gets such a pod its node back from them.
+localDataPriority:
+  enabled: true
+  # The release's name with -local-data, if empty.
+  name: ""
+  value: 100000
+
+# A CronJob that runs `extender violations --all-namespaces --execute`, with its own account.
+violations:
+  enabled: false
+  schedule: "*/5 * * * *"
