@@ -20,7 +20,7 @@ from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes import records
 from extender.pods.volumes.claim_writer import ClaimWriter
 from extender.pods.volumes.users import Users
-from extender.pods.volumes.volume import READY, NewVolume, PlacedVolume, Pool, PoolKind
+from extender.pods.volumes.volume import FULL, READY, NewVolume, PlacedVolume, Pool, PoolKind
 
 T = TypeVar("T")
 
@@ -247,5 +247,8 @@ class Storage:
     def has_room_for(self, name: str, volume: NewVolume | PlacedVolume, node: str) -> bool:
         """Whether the driver, which sees only the node's status, would make it there now."""
         at = self.index.find(node)
-        usable = self.could_make(volume, node) and self.ready[volume.pool.resource].values[at]
+        if not self.could_make(volume, node):
+            return False
+        ready = self.ready[volume.pool.resource].values[at]
+        usable = ready or ((pool := self.pools_on(node).get(volume.pool)) and pool.state == FULL)
         return bool(usable) and self.ledger.reported_fits(name, volume.amounts, at)

@@ -12,6 +12,8 @@ from extender.kube.selectors import Topology
 from extender.pods.cluster.claims import Claim
 
 READY = "Ready"
+FULL = "Full"
+"""A thin pool that is Ready but has no real space left. Its driver still makes volumes there."""
 LARGEST_FIGURE = 2**52
 """Far above any real pool, and low enough that no sum or score overflows 64 bits."""
 

@@ -4,13 +4,10 @@ import functools
 
 from extender.engine.ledger import Supply
 from extender.pods.drivers.hwameistor.records import DiskNode, DiskVolume, LocalVolume, StorageNode
-from extender.pods.volumes.volume import READY, PlacedVolume, Pool, PoolKind
+from extender.pods.volumes.volume import FULL, READY, PlacedVolume, Pool, PoolKind
 
 EXTENT = 4 * 2**20
 """LVM allocates in multiples of this."""
-
-FULL = "Full"
-"""The state of a thin pool that has no real space left."""
 
 POOL_CLASSES = ("HDD", "SSD", "NVMe")
 _POOL_PREFIX = "LocalStorage_Pool"
@@ -91,7 +88,7 @@ def lvm_pools(node: StorageNode) -> tuple[dict[PoolKind, Pool], dict[str, Supply
                 pool.thin_free,
                 pool.thin_volumes,
                 limit,
-                FULL if pool.thin_percent >= 100 else node.state,
+                FULL if pool.thin_percent >= 100 and node.state == READY else node.state,
                 written_percent=pool.thin_percent,
             )
     return pools, slots

@@ -116,6 +116,27 @@ async def test_a_thin_copy_waits_until_the_full_pool_is_extended(world, source):
     assert await world.woken() == ["p"]
 
 
+def test_a_thin_claim_that_joins_a_pair_needs_real_space_only_where_it_is_made(world):
+    world.bound("old", ["a", "b"], group="g")
+    world.add(objects.volume_group("g", ["old"], ["a", "b"]))
+    world.claim("data", 15, "thin")
+    written(world, "a", "10.00")
+    written(world, "b", "100.00")
+    assert world.passing("old", "data") == ["a"]
+    written(world, "b", "10.00", size=5)
+    assert "on every node of LocalVolumeGroup g" in world.reason("old", "data", nodes=["a"])
+    written(world, "a", "100.00")
+    assert "physically full" in world.reason("old", "data", nodes=["a"])
+
+
+def test_a_claim_on_a_physically_full_pool_is_not_pinned_since_the_driver_makes_it(world):
+    world.add(objects.node("a"))
+    written(world, "a", "100.00")
+    world.claim("data", 1, "thin")
+    world.select("data", "a")
+    assert world.metric("extender_pinned_claims") == 0
+
+
 def test_thin_pools_rank_by_real_space_and_a_nearly_full_one_last(world):
     written(world, "a", "90.00", size=500)
     written(world, "b", "50.00")
