@@ -34,11 +34,25 @@ async def test_volume_groups_thin_pools_and_large_maximums_run_every_pod(cluster
     if alone:
         cluster.plane.start_scheduler("", lambda config: config.pop("extenders"))
     else:
-        await cluster.start()
+        await cluster.start("--capacity-lag=60s")  # The thin pool's trial lasts a tenth of it.
     assert (len(await cluster.bound(3 + 4 + 1)), backends.failed) == (8, [])
     if not alone:  # Each node's groups have 20Gi and 20Gi left, and still publish 100Gi.
         await cluster.submit(claims("late", 1, "30Gi", "groups"))
         assert "any one of the volume groups" in (await decided(api, ["late0"]))["late0"].refusal
+
+
+async def test_the_first_burst_does_not_overfill_a_thick_pool_that_may_be_thin(cluster, backends):
+    await backends.add("linstor", "linstor.csi.linbit.com", {"a": [100]})
+    await cluster.start("--capacity-lag=1h")
+    await cluster.submit(claims("c", 4, "40Gi", "linstor"))
+
+    async def two_are_told(words):
+        return sum(words in each.refusal for each in (await outcomes(cluster.api)).values()) == 2
+
+    await eventually(lambda: two_are_told("whether it is thin"), "two pods to wait for a figure")
+    await cluster.api.patch(FIGURE, "linstor-a", {"capacity": "20Gi"})
+    await eventually(lambda: two_are_told("enough free"), "two pods to be refused")
+    assert (len(await cluster.bound(2)), backends.failed) == (2, [])
 
 
 async def test_a_zone_s_pool_fills_once_even_if_a_figure_is_made_anew(cluster, backends):

@@ -58,11 +58,9 @@ class _Recent:
 class FreeSpaceEstimate:
     """For one object's figures, which are taken to be written in the order of their measurement."""
 
-    def __init__(self, figure: int, promised: Promised) -> None:
+    def __init__(self, moment: float, figure: int, promised: Promised) -> None:
         self.figure = figure
         self.at_best = figure + sum(promised.values())
-        self.follows_volumes: bool | None = None
-        """Whether the last volume that could tell has made the figure fall by its size."""
         self._made = _Recent()  # Every volume and expansion that is younger than the lag.
         self._awaited = _Recent()  # Of those: we saw it made, and the figure has not fallen for it.
         self._unknown = _Recent()  # Of those: it may have been in the figure before we saw it.
@@ -73,6 +71,8 @@ class FreeSpaceEstimate:
         # What the figure may show already of these promised volumes, and since when.
         self._early, self._early_for = sum(promised.values()), set(promised)
         self._early_at = self._written_at = -math.inf
+        # By promised volume: since when a figure may have shown it. None once that is too long ago.
+        self._maybe_shown: dict[str, float | None] = dict.fromkeys(promised, moment)
 
     @property
     def room(self) -> int:
@@ -97,7 +97,17 @@ class FreeSpaceEstimate:
     @property
     def depends_on_promises(self) -> bool:
         """If not, `settle` needs none."""
-        return bool(self._early) or self.at_best > self.figure + self._freed.total
+        return bool(self._early or self._maybe_shown)
+
+    def has_ignored_a_volume(self, made_before: float) -> bool:
+        """Whether the figure has yet to fall for a large volume of that age, as on a thin pool."""
+        return self._awaited.total - self._awaited.since(made_before) >= TELLING_SIZE
+
+    def would_show_a_volume(self, figure: int, promised: Promised) -> bool:
+        """Whether this next figure is lower by just a new volume's size, as on a thick pool."""
+        sizes = [self._awaited.total, *(size for _, size in self._made.parts), *promised.values()]
+        # A driver may add a little for metadata.
+        return any(TELLING_SIZE <= size <= self.figure - figure <= size * 1.01 for size in sizes)
 
     def unshown(self) -> Iterator[int]:
         """The sizes of the volumes that `room` deducts, taken to be the newest."""
@@ -139,6 +149,9 @@ class FreeSpaceEstimate:
         elif change < 0:
             self._fell(moment, -change, promised)
         if change:  # It may now show every volume, even those that are only promised.
+            for name, size in promised.items():
+                if name not in self._maybe_shown or size <= -change:
+                    self._maybe_shown[name] = moment
             self.at_best = figure + self._freed.total + sum(promised.values())
         self._bound(promised)
 
@@ -154,18 +167,16 @@ class FreeSpaceEstimate:
 
     def settle(self, now: float, lag: float, promised: Promised) -> None:
         """A figure shows whatever is older than `lag`, whether it has changed or not."""
-        if self._awaited.total - self._awaited.since(now - lag) >= TELLING_SIZE:
-            self.follows_volumes = False
+        # A PersistentVolume does not trail the figure by that long, so these have not been made.
+        for name, since in self._maybe_shown.items():
+            if since is not None and since <= now - lag:
+                self._maybe_shown[name] = None
         taking = self._made, self._awaited, self._unknown
         for each in (*taking, self._deleted, self._freed, self._gained, self._suspect):
             each.forget_until(now - lag)
         self._bound(promised)
 
     def _fell(self, moment: float, fall: int, promised: Promised) -> None:
-        sizes = [self._awaited.total, *(size for _, size in self._made.parts), *promised.values()]
-        # A driver may add a little for metadata.
-        if any(TELLING_SIZE <= size <= fall <= size * 1.01 for size in sizes):
-            self.follows_volumes = True
         # `_unknown` comes last. Were it first, each new volume would take over the doubt of an
         # older one, and a busy pool would never be rid of it.
         fall -= self._gained.take(self._suspect.take(fall))
@@ -180,5 +191,7 @@ class FreeSpaceEstimate:
 
     def _bound(self, promised: Promised) -> None:
         self._early = min(self._early, sum(promised.get(name, 0) for name in self._early_for))
-        most = self.figure + self._freed.total + sum(promised.values())
+        self._maybe_shown = {k: since for k, since in self._maybe_shown.items() if k in promised}
+        shown = (promised[name] for name, since in self._maybe_shown.items() if since is not None)
+        most = self.figure + self._freed.total + sum(shown)
         self.at_best = max(min(self.at_best, most), self.room)

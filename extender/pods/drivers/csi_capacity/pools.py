@@ -4,10 +4,12 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
+from extender.engine.ledger import less_in_doubt
 from extender.engine.nodes import Column
 from extender.engine.signals import Topic
 from extender.kube.indexes import Index
@@ -21,6 +23,9 @@ from extender.pods.drivers.csi_capacity.site import LVM_NODE, Site
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import LARGEST_FIGURE, Pool, PoolKind
+
+TRIAL_SHARE_OF_LAG = 0.1
+"""The provisioner asks for a figure straight after a create, so a thick pool shows it by then."""
 
 
 def limits_changed(storage_class: str) -> Topic:
@@ -54,8 +59,13 @@ class Pools:
         first, label = classes[min(classes)], "+".join(sorted(classes))
         # Named after the pool where that is known, so that holds outlast a class that joins it.
         self.kind = PoolKind(f"class {quirks.pool_of(first) or label}/bytes", label)
-        self.largest_volume = {name: Column(storage.index, np.int64) for name in classes}
+        column = partial(Column, storage.index, np.int64, keeps_nodes=False)
+        self.largest_volume = {name: column() for name in classes}
         """By class."""
+        self.on_trial = False
+        """They may be thin or thick, and no volume has shown which."""
+        self.trial_figure, self.trial_room = column(), column()
+        """On each such pool's nodes: its figure, and how much is surely free if it is thick."""
         patterns = {quirks.group_pattern(each) for each in classes.values()}
         self.group_pattern = patterns.pop() if len(patterns) == 1 else ""
         """For OpenEBS LVM: the volume groups that these classes draw on."""
@@ -67,7 +77,8 @@ class Pools:
         self._figure_age = self._quirks.figure_age or self._context.options.capacity_lag / 2
         self._meaning = quirks.meaning_of_figure(first)
         self._shared_by = quirks.shared_by(first)
-        self._follows_volumes = False
+        self._is_thick: bool | None = None
+        """What the last volume that could tell has shown."""
         self._figures: dict[str, tuple[StorageCapacity, Site]] = {}
         self._sites: dict[Selector, Site] = {}
         self._covering: dict[str, list[Site]] = defaultdict(list)
@@ -187,9 +198,11 @@ class Pools:
             needed = any(each.depends_on_promises for each in estimates)
             promised = self._promised(site) if needed else {}
             before = [(each.room, each.at_best) for each in estimates]
+            patience = lag * TRIAL_SHARE_OF_LAG if self.on_trial else lag
+            if any(each.has_ignored_a_volume(now - patience) for each in estimates):
+                self._learn(is_thick=False)
             for each in estimates:
                 each.settle(now, lag, promised)
-                self._learn_from(each)
             if before != [(each.room, each.at_best) for each in estimates]:
                 self._report(site)
             if all(each.at_rest for each in estimates):
@@ -309,9 +322,12 @@ class Pools:
 
     def _published(self, site: Site, key: str, free: int, written: float) -> None:
         if estimate := site.estimates.get(key):
-            estimate.published(self._context.clock(), free, self._promised(site))
+            known = self._promised(site)
+            shows_a_volume = estimate.would_show_a_volume(free, known)
+            estimate.published(self._context.clock(), free, known)
             estimate.written(self._moment_of(written), self._figure_age)
-            self._learn_from(estimate)
+            if shows_a_volume:
+                self._learn(is_thick=True)
             return
         # The ledger reserves nothing on a node that has no pool, so ask the claims too.
         promised = dict(self._promised(site))
@@ -320,7 +336,7 @@ class Pools:
             if storage_class and not self._storage.persistent_volumes.get(claim.future_volume):
                 size = quirks.size_for(claim, storage_class)
                 promised[claim.future_volume] = quirks.taken(size, storage_class)
-        estimate = site.estimates[key] = FreeSpaceEstimate(free, promised)
+        estimate = site.estimates[key] = FreeSpaceEstimate(self._context.clock(), free, promised)
         for node in site.nodes:
             self._tell_of(estimate, self._volumes_on.get(node, {}).values())
         for each in self._deletions:
@@ -328,25 +344,23 @@ class Pools:
                 self._tell_of(estimate, [each.volume])
                 estimate.deleted(each.moment, each.volume.size, retained=each.retained)
 
-    def _learn_from(self, estimate: FreeSpaceEstimate) -> None:
-        """Whether these classes' volumes take their size from the figure."""
-        follows, estimate.follows_volumes = estimate.follows_volumes, None
-        if follows is not None and follows != self._follows_volumes:
-            self._follows_volumes = follows
+    def _learn(self, *, is_thick: bool) -> None:
+        if is_thick != self._is_thick:
+            self._is_thick, self.on_trial = is_thick, False
+            self._context.signals.emit(less_in_doubt(self.kind.resource))
             for site in self._sites.values():
                 self._report(site)
 
-    def _bounds_the_sum(self, site: Site) -> bool:
-        """Whether claims that add up to more than the figure are sure to fail."""
-        if LVM_NODE in site.estimates:
-            return True
-        if self._meaning is quirks.Meaning.LARGEST_OF_SEVERAL:
+    def _shows_only_the_largest(self, site: Site) -> bool:
+        return self._meaning is quirks.Meaning.LARGEST_OF_SEVERAL and LVM_NODE not in site.estimates
+
+    def _may_be_thin(self, site: Site) -> bool:
+        if LVM_NODE in site.estimates or self._meaning is quirks.Meaning.LARGEST_OF_SEVERAL:
             return False
         figures = (site.figures[key] for key in site.newest().values())
         overcommits = any(each.largest_volume > each.free for each in figures)
         maybe_thin = self._meaning is quirks.Meaning.MAYBE_THIN
-        maybe_thin |= overcommits and not self._quirks.fixed_maximum
-        return self._follows_volumes or not maybe_thin
+        return maybe_thin or (overcommits and not self._quirks.fixed_maximum)
 
     def _report(self, site: Site, *, limits: bool = False) -> None:
         if not site.nodes or not site.figures or not self._filled:
@@ -355,7 +369,14 @@ class Pools:
         estimates, nodes = site.current(), list(site.nodes)
         figure = min(each.figure for each in estimates)
         room, at_best = min(each.room for each in estimates), min(e.at_best for e in estimates)
-        if not (bounded := self._bounds_the_sum(site)):
+        maybe_thin = self._may_be_thin(site)
+        if maybe_thin and self._is_thick is None:
+            self._report_trial(nodes, figure, room)
+        elif self.on_trial:
+            self._report_trial(nodes, 0, 0)
+        # Whether claims that add up to more than the figure are sure to fail.
+        bounded = bool(self._is_thick) if maybe_thin else not self._shows_only_the_largest(site)
+        if not bounded:
             room = at_best = figure
         likely = min(each.likely for each in estimates) if bounded else figure
         total = min(likely + site.used, LARGEST_FIGURE)
@@ -373,6 +394,12 @@ class Pools:
         if limits:
             self._report_limits(site)
         self._storage.report_pool(nodes, self.kind, pool)
+
+    def _report_trial(self, nodes: list[str], figure: int, room: int) -> None:
+        positions = self._storage.index.positions(nodes)
+        self.trial_figure.values[positions], self.trial_room.values[positions] = figure, room
+        self.on_trial = True
+        self._context.signals.emit(less_in_doubt(self.kind.resource))
 
     def _report_limits(self, site: Site) -> None:
         """As kube-scheduler has them: a node may use the best of the figures that select it."""

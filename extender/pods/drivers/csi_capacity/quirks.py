@@ -73,6 +73,13 @@ def _linstor_copies(parameters: Parameters) -> int:
     return int(count) if shared and re.fullmatch("[1-9][0-9]?", count) else 1
 
 
+def _longhorn_copies(parameters: Parameters) -> int:
+    """A zone's figure sums its nodes, and a zonal volume has all of its replicas there."""
+    zonal = _values("storagecapacitymode", "volumetopology")(parameters) == ("zone", "zonal")
+    count = parameters.get("numberofreplicas", "")
+    return int(count) if zonal and re.fullmatch("[1-9][0-9]?", count) else 1
+
+
 def _mirrors(parameters: Parameters) -> int:
     return 2 if parameters.get("type") == "mirror" else 1
 
@@ -180,6 +187,7 @@ _KNOWN = {
         shared_by=lambda parameters: (
             (ZONE,) if parameters.get("storagecapacitymode") == "zone" else None
         ),
+        replicas=_longhorn_copies,
     ),
 }
 _UNKNOWN = DriverQuirks()

@@ -51,6 +51,29 @@ def _figures(size: int, limits: Values, at: int) -> str:
     return f"needs {format_bytes(size)}, at most {format_bytes(largest)}" if largest < size else ""
 
 
+@room.late_capacity.checked_by(Stage.LAST)
+def thin_or_thick(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
+    """A pool that may be thin is filled only up to its figure, until a volume shows which it is."""
+    common, state = cycle
+    if not common.capacity or not common.context.acting:  # A command sees no volume being made.
+        return
+    for kind, claims in common.capacity.claims_by_pool.items():
+        pools = state.pools.get(claims[0].storage_class)
+        if not pools or not pools.on_trial or all(claim.selected_node for claim in claims):
+            continue
+        common.wake_on(less_in_doubt(kind.resource))
+        space, left = common.capacity.rooms[kind.resource], pools.trial_room.values
+        # Claims above the figure are tried at once: there may be no other volume to learn from.
+        needs_thin = space.wanted > pools.trial_figure.values
+        why = f"the {kind.label} pool's published capacity has yet to show whether it is thin"
+        reason = not_yet(room.late_capacity, claims, why)
+        yield NodeFilter(needs_thin | space.fits(left), reason, FilterKind.PROVISIONAL)
+        reserved = space.reported - space.after_tentative
+        why = f"unless the {kind.label} pool proves thin, its room is held for other claims"
+        reason = not_yet(room.held, claims, why)
+        yield NodeFilter(needs_thin | space.fits(left - reserved), reason, FilterKind.PROVISIONAL)
+
+
 @room.capacity.checked_by(Stage.LAST)
 def one_volume_group(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
     """The ledger adds up an OpenEBS LVM class's volume groups, but no volume spans two."""
@@ -106,4 +129,9 @@ def _reserved_in_groups(
     return settled, possible
 
 
-RULES: Sequence[Rule[CsiCapacityCycle]] = [node_affinity, largest_volume, one_volume_group]
+RULES: Sequence[Rule[CsiCapacityCycle]] = [
+    node_affinity,
+    largest_volume,
+    one_volume_group,
+    thin_or_thick,
+]

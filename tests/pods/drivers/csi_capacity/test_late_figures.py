@@ -220,3 +220,31 @@ def test_a_figure_that_is_made_anew_still_lacks_the_recent_volumes(world):
     world.delete("CSIStorageCapacity", "lvm-a")
     world.publish("a", 100)
     assert world.free() == 70
+
+
+@pytest.mark.parametrize("cause", ["restart", "figure", "figures", "deletion"])
+async def test_a_claim_that_is_never_provisioned_prolongs_no_doubt(world, cause):
+    world.provision("old", "a", 20)
+    world.publish("a", 80)
+    world.advance(LAG + 1)
+    world.claim("stuck", 40)
+    world.judge(pod=world.pod("owner", "stuck"), nodes=["a"], hold=True)
+    world.select("stuck", "a")
+    if cause == "restart":
+        world.restart()
+    elif cause == "deletion":
+        world.delete(VOLUME, volume_of("old"))
+    else:
+        world.publish("a", 79)
+    world.claim("next", 50)
+    assert "may not show" in (await world.pipeline.filter(world.pod("p", "next"), ["a"])).parked
+    for figure in (78, 77):
+        world.advance(LAG / 2)
+        if cause == "figures":  # As when writes to a ZFS pool move it.
+            world.publish("a", figure)
+    assert "p" in await world.woken()
+    assert "not enough free space" in world.reason("next", nodes=["a"])
+
+    world.publish("a", 30)  # The provisioner is back, and this may be its volume.
+    world.claim("small", 30)
+    assert "may not show" in world.judge("small", nodes=["a"]).parked

@@ -215,13 +215,48 @@ def test_a_figure_that_falls_by_a_volume_s_size_shows_that_the_pool_is_thick(fig
     world = CsiWorld(LINSTOR, LOCAL_ONLY)
     world.provision("first", "a", 10)
     world.publish("a", figure)
+    world.advance(15)
     assert two_large_claims_pass(world) is not thick
+
+
+@pytest.mark.parametrize("thick", [True, False])
+@pytest.mark.parametrize(("driver", "maximum"), [(LINSTOR, None), ("other.example", "1Ti")])
+async def test_a_first_burst_stops_at_the_figure_until_a_volume_shows_whether_the_pool_is_thin(
+    driver, maximum, thick
+):
+    world = CsiWorld(driver, LOCAL_ONLY)
+    world.publish("a", 100, maximumVolumeSize=maximum)
+    for name in ("one", "two", "three"):
+        world.claim(name, 40)
+    for name in ("one", "two"):
+        assert world.passing(name, nodes=["a"], hold=True) == ["a"]
+        world.select(name, "a")
+    assert "unless the lvm pool proves thin" in world.judge("three", nodes=["a"]).parked
+    for name in ("one", "two"):
+        world.make(name, "a", 40)
+    assert (
+        "whether it is thin" in (await world.pipeline.filter(world.pod("p", "three"), ["a"])).parked
+    )
+    world.advance(14)
+    assert await world.woken() == []
+    if thick:
+        world.publish("a", 20, maximumVolumeSize=maximum)
+    world.advance(1)
+    assert await world.woken() == ["p"]
+    assert world.passing("three", nodes=["a"]) == ([] if thick else ["a"])
 
 
 @pytest.mark.parametrize(
     ("driver", "parameters", "free"),
     [
         (LONGHORN, {"storageCapacityMode": "zone"}, [70, 70, 100]),
+        (LONGHORN, {"storageCapacityMode": "zone", "numberOfReplicas": "2"}, [70, 70, 100]),
+        (
+            LONGHORN,
+            {"storageCapacityMode": "zone", "numberOfReplicas": "2", "volumeTopology": "zonal"},
+            [40, 40, 100],
+        ),
+        (LONGHORN, {"storageCapacityMode": "node"}, [70, 100, 100]),
         (LONGHORN, {}, [70, 100, 100]),
         (LINSTOR, {"overProvision": "1"}, [70, 70, 70]),
         (LINSTOR, {"overProvision": "1", "placementCount": "2"}, [40, 40, 40]),
