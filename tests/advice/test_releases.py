@@ -8,7 +8,7 @@ from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB, merged
 from tests.support.advice import ask, by_pod
 from tests.support.csi import CsiWorld
-from tests.support.random_clusters import HOST, ZONE
+from tests.support.random_clusters import HOST, REQUIRED, ZONE
 from tests.support.random_releases import controller, with_image
 from tests.support.world import NODES
 
@@ -75,12 +75,43 @@ async def test_postgres_instances_have_all_their_claims_and_their_anti_affinity(
     assert (await outcome(required))["pg-4"] == "pod-affinity"
 
 
+async def test_postgres_has_its_scratch_volume_and_the_recommended_labels(outcome):
+    scratch = {"volumeClaimTemplate": {"spec": objects.claim("", "50Gi", "ssd")["spec"]}}
+    assert await outcome(postgres("60Gi", 1, ephemeralVolumeSource=scratch)) == {"pg-1": "capacity"}
+    term = {"labelSelector": {"matchLabels": {"app.kubernetes.io/name": "postgresql"}}}
+    apart = {"additionalPodAntiAffinity": {REQUIRED: [term | {"topologyKey": HOST}]}}
+    assert (await outcome(postgres("1Gi", 4, affinity=apart)))["pg-4"] == "pod-affinity"
+
+
+async def test_postgres_fills_gaps_in_its_serials_and_hibernates(world, outcome):
+    world.bound("pg-2", ["b"], 1, pool_class="SSD")
+    assert list(await outcome(postgres("1Gi"))) == ["pg-1", "pg-2", "pg-3"]
+    asleep = {"metadata": {"annotations": {"cnpg.io/hibernation": "on"}}}
+    assert await outcome(merged(postgres("1Gi"), asleep)) == {}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"metadata": {"annotations": {"cnpg.io/podPatch": "[]"}}}, "what cnpg.io/podPatch does"),
+        ({"spec": {"bootstrap": {"recovery": {"volumeSnapshots": {}}}}}, "where the snapshots"),
+    ],
+)
+async def test_what_only_the_operator_knows_is_not_judged(world, file, change, words):
+    assert (
+        f"Not judged: {words}"
+        in (await ask(world, "fit", "-f", file(merged(postgres(), change)))).text
+    )
+
+
 async def test_an_operator_s_claims_grow_only_where_there_is_room(world, file):
     world.bound("pg-2", ["b"], 60, pool_class="SSD")
     for size, problems in [("90Gi", 0), ("900Gi", 1)]:
         answer = (await ask(world, "fit", "-f", file(postgres(size, 1)), "-o", "json")).json
         assert [each["pod"] for each in answer["pods"]] == ["default/pg-2"]
         assert len(answer["claims"]) == problems
+    offline = merged(postgres("900Gi", 1), {"spec": {"storage": {"resizeInUseVolumes": False}}})
+    assert (await ask(world, "fit", "-f", file(offline), "-o", "json")).json["claims"] == []
 
 
 async def test_node_pools_share_ids_and_inherit_from_their_kafka(world, file, outcome):
@@ -92,7 +123,35 @@ async def test_node_pools_share_ids_and_inherit_from_their_kafka(world, file, ou
     claims = [each["claim"] for each in pods["k-a-1"]["volumes"]]
     assert claims == ["default/data-0-k-a-1", "default/data-1-k-a-1"]
     racked = kafka(rack={"topologyKey": ZONE})
-    assert await outcome(racked, node_pool("a", 1, "1Gi")) == {"k-a-0": "node-affinity"}
+    pools = (node_pool(role, 1, "1Gi", roles=[role]) for role in ("broker", "controller"))
+    found = await outcome(racked, *pools)
+    assert (found["k-broker-0"], found["k-controller-1"] in NODES) == ("node-affinity", True)
+
+
+async def test_a_pool_replaces_only_the_parts_of_the_template_that_it_has(outcome):
+    apart = {"labelSelector": {"matchLabels": {"team": "x"}}, "topologyKey": HOST}
+    shared = kafka(template={"pod": {"affinity": {"podAntiAffinity": {REQUIRED: [apart]}}}})
+    for part, last in (("podSet", ["pod-affinity"]), ("pod", NODES)):
+        pool = node_pool("a", 4, template={part: {"metadata": {"labels": {"any": "label"}}}})
+        pool["metadata"]["labels"]["team"] = "x"
+        assert (await outcome(shared, pool))["k-a-3"] in last
+
+
+async def test_node_ids_come_and_go_as_the_annotations_say(world, outcome):
+    labels = {"strimzi.io/name": "k-kafka", "strimzi.io/pool-name": "a"}
+    for number in range(3):
+        world.pod(f"k-a-{number}", labels=labels, nodeName="a")
+    ids = {"strimzi.io/remove-node-ids": "[1-0]", "strimzi.io/next-node-ids": "[2, 20-30]"}
+    for replicas, expected in ((2, [0, 2]), (4, [0, 1, 2, 20])):
+        pool = merged(node_pool("a", replicas), {"metadata": {"annotations": ids}})
+        assert list(await outcome(kafka(), pool)) == [f"k-a-{each}" for each in expected]
+
+
+async def test_a_kafka_is_not_judged_by_the_pools_of_another(world, file):
+    other = merged(kafka(), {"metadata": {"name": "other"}})
+    answer = await ask(world, "fit", "-f", file(kafka(), other, node_pool("a", 1)))
+    assert "the brokers of Kafka other" in answer.text
+    assert "the brokers of Kafka k" not in answer.text
 
 
 @pytest.mark.parametrize("beside", [[], [WEB]])

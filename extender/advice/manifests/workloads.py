@@ -188,7 +188,12 @@ class _Applier:
     def _check_kafka(self, kafka: Fields, namespace: str, name: str) -> None:
         if parts := strimzi.side_workloads(kafka):
             self._server.cannot_judge(f"the pods of the {', '.join(parts)} of Kafka {name}")
-        if not any(key[:2] == ("/".join(KAFKA_NODE_POOL), namespace) for key in self._manifests):
+        pools = (
+            each.fields
+            for key, each in self._manifests.items()
+            if key[:2] == ("/".join(KAFKA_NODE_POOL), namespace)
+        )
+        if name not in map(strimzi.kafka_of, pools):
             self._server.cannot_judge(f"the brokers of Kafka {name}: its node pools are not given")
 
     async def _workload(
