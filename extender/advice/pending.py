@@ -1,15 +1,22 @@
 """The waiting pods, grouped by what they wait for."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from extender.advice.causes import Cause, causes_of
+from extender.advice.priorities import (
+    BELONG_TO_THEIR_NODE,
+    Priorities,
+    has_local_data,
+    read_priorities,
+)
 from extender.advice.simulation import Simulation
 from extender.advice.stuck_pods import bypassing_the_scheduler, never_provisioned
 from extender.engine.spelling import suggestion
 from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.reservations.reports import Pinned
+from extender.pods.volumes.ties import common_nodes, ties_of
 
 _WITH_NODE_NAME = (
     "a volume that will never be provisioned",
@@ -38,12 +45,18 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
     context, found = simulation.context, []
     pods = [pod for pod in context.pods if pod.waiting and namespace in ("", pod.namespace)]
     pinned = {each.claim.key: each for each in simulation.service.volumes.reports.pinned_claims()}
+    priorities = None
     for number, pod in enumerate(sorted(pods, key=lambda pod: pod.key)):
         simulation.inspection.progress.text = f"judging pod {number} of {len(pods)}"
         judgement = await simulation.judge_alone(pod)
         causes = [_pinned(pinned[use.key]) for use in pod.claims if use.key in pinned]
         causes += [] if judgement.passes else causes_of(judgement, simulation, pod)
         causes = causes or [_though_it_fits(pod, judgement, simulation)]
+        if causes[0].names_nodes and causes[0].rule in ("cpu", "memory"):
+            priorities = priorities or await read_priorities(simulation.inspection.client)
+            if await _lacks_only_priority(pod, priorities, simulation):
+                remedy = f"set {priorities.to_give} to preempt the pods there, or move them away"
+                causes[0] = replace(causes[0], remedy=remedy)
         found.append(Waiting(pod.key, causes[0].rule, causes))
     for pod, claim in bypassing_the_scheduler(simulation.service.volumes.storage):
         if namespace in ("", pod.namespace):
@@ -62,6 +75,30 @@ def grouped(waiting: list[Waiting]) -> list[Group]:
         for (cause, remedy), pods in by_cause.items()
     ]
     return sorted(groups, key=lambda group: (-len(group.pods), group.cause))
+
+
+async def _lacks_only_priority(pod: Pod, priorities: Priorities, simulation: Simulation) -> bool:
+    """Whether preemption would get it its node with our class, and does not now.
+
+    Pods that have only this node themselves do not count: evicting them strands them instead.
+    """
+    volumes = simulation.service.volumes
+    evictable = [
+        other
+        for node in common_nodes(ties_of(pod, volumes))
+        for other in simulation.model.pods_on(node)
+        if other.owner_kind not in BELONG_TO_THEIR_NODE and not has_local_data(other, volumes)
+    ]
+
+    async def runs_with(priority: int) -> bool:
+        if not (victims := [each for each in evictable if each.priority < priority]):
+            return False
+        with simulation.trial():
+            for victim in victims:
+                simulation.delete(victim)
+            return (await simulation.judge_alone(pod)).passes
+
+    return await runs_with(priorities.value) and not await runs_with(pod.priority)
 
 
 def _pinned(claim: Pinned) -> Cause:

@@ -4,6 +4,7 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - deployment.yaml
+  - priority.yaml
 labels:
   - pairs:
       app.kubernetes.io/name: kube-placement-extender

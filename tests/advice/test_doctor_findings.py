@@ -1,13 +1,16 @@
 """doctor's checks of stranded pods, stuck claims and operations, and newer installations."""
 
+import msgspec
 import pytest
 
-from extender.advice.doctor import claims, stranded
+from extender.advice.doctor import claims, moves, stranded
 from extender.advice.installations import OUR_LABEL, File, Installation
 from extender.cli.inspection import _serving
 from extender.cli.installed_settings import installed_settings
+from extender.cli.main import build_parser
 from extender.errors import CommandError
 from extender.kube.fields import Fields
+from extender.pods.volumes.move_records import MOVES, Step, StepVolume
 from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB, merged
 from tests.support.advice import inspection_of
@@ -176,3 +179,25 @@ def test_the_same_settings_are_a_fault_of_an_older_installation():
 def test_the_user_s_own_misspelt_variable_is_still_refused():
     with pytest.raises(CommandError, match="did you mean EXTENDER_HEADROOM"):
         installed_settings(installation("9.0.0"), {}, {"EXTENDER_HEADROM": "1"})
+
+
+async def test_an_unfinished_plan_is_reported_once_with_the_command_that_cancels_it(world):
+    for name in ("data", "wal"):
+        world.bound(name, ["a"], 10)
+    assert await found(world, moves.unfinished) == []
+    volumes = tuple(
+        StepVolume(f"pv-{name}", f"default/{name}", "uid", f"lv-{name}", 10 * GIB, "pool")
+        for name in ("data", "wal")
+    )
+    steps = [Step(command, "migrate", "a", "b", (), volumes) for command in ("drain", "rebalance")]
+    for each in volumes:
+        recorded = {"annotations": {MOVES: msgspec.json.encode(steps).decode()}}
+        world.patch("PersistentVolume", each.volume, metadata=recorded)
+    inspection = inspection_of(world)
+    await inspection.fill()
+    drain, rebalance = [each async for each in moves.unfinished(inspection)]
+    assert "1 unfinished step, for which up to 20Gi stays reserved on b." in drain.message
+    assert (drain.fix, drain.level) == ("extender drain a --cancel", "warning")
+    assert rebalance.fix == "extender rebalance --cancel"
+    for each in (drain, rebalance):
+        assert build_parser().parse_args(each.fix.split()[1:]).cancel

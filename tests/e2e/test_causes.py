@@ -4,10 +4,10 @@ import orjson
 
 from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB
-from extender.sandbox.outcomes import outcomes
+from extender.sandbox.outcomes import Outcome, outcomes
 from extender.sandbox.process import Process
 from tests.support.doctor import report
-from tests.support.kubectl import kubectl
+from tests.support.kubectl import NAME, kubectl
 from tests.support.waiting import eventually
 
 CONTROLLERS = "statefulset,deployment,replicaset,job,resourcequota"
@@ -111,6 +111,37 @@ async def test_databases_whose_nodes_go_wrong(cluster, run):
     placed = await cluster.bound(5)
     assert {name: placed[f"{name}-0"] for name in TROUBLES} == {name: name for name in TROUBLES}
     assert "never" not in await cluster.selected_nodes()
+
+
+async def test_the_shipped_priority_class_gets_a_database_its_node_back(cluster, run):
+    api, name = cluster.api, f"{NAME}-local-data"
+    start_controllers(cluster.plane)
+    await cluster.storage.add_node("a", objects.node("a", "4"), HDD=100 * GIB)
+    await cluster.storage.add_volume("data-db-0", 10 * GIB, ["a"])
+    await api.create(objects.pod("web", nodeName="a", cpu="3", schedulerName="default-scheduler"))
+    await cluster.start()
+    await api.create(stateful_set("db", 1, objects.claim("data", "10Gi"), cpu="3"))
+
+    async def refused():
+        return (await outcomes(api)).get("db-0", Outcome()).refusal
+
+    await eventually(refused, "db-0 to be refused")
+    (group,) = (await answer(run, "pending"))["groups"]
+    assert (group["cause"], f"priorityClassName: {name}" in group["remedy"]) == ("cpu", True)
+    (finding,) = (await report(run))["priorities"]["findings"]
+    assert (finding["level"], "StatefulSet default/db." in finding["message"]) == ("warning", True)
+    assert (await run(finding["fix"], command=["sh", "-c"])).returncode == 0
+
+    async def runs_alone():
+        # A StatefulSet does not replace a Pending pod by itself.
+        for pod in await api.items("Pod"):
+            if pod["metadata"]["name"] == "db-0" and not pod["spec"]["priority"]:
+                await api.delete("Pod", "db-0")
+        found = await outcomes(api)
+        return found.get("db-0") == Outcome("a") and "web" not in found
+
+    await eventually(runs_alone, "db-0 to take the place of web")
+    assert (await report(run))["priorities"]["result"] == "ok"
 
 
 async def test_workloads_under_a_quota(cluster, run):

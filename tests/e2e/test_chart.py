@@ -100,6 +100,20 @@ def test_no_setting_that_the_chart_writes_can_be_given_too():
     assert written.keys() < settings_schema.DECIDED_BY_THE_CHART
 
 
+@pytest.mark.parametrize("package", [HELM_3, HELM_4])
+def test_each_installation_has_its_own_priority_class(tmp_path, package):
+    def priority(*flags):
+        found = rendered(*flags, package=package).get("PriorityClass")
+        return found and (found["metadata"]["name"], found["value"])
+
+    for namespace in ("one", "other"):
+        assert priority("-n", namespace) == (f"placement-{NAME}-{namespace}-local-data", 100_000)
+    assert priority("--set=localDataPriority=null") == priority()
+    assert priority("--set=localDataPriority.enabled=false") is None
+    (values := tmp_path / "values.yaml").write_text("localDataPriority: {name: db, value: 2000000}")
+    assert priority("-f", values) == ("db", 2_000_000)
+
+
 def test_the_size_of_the_sample_is_a_value():
     found = rendered("--set=scheduler.percentageOfNodesToScore=0")
     assert file_in(found, "scheduler-config.yaml")["percentageOfNodesToScore"] == 0

@@ -58,6 +58,8 @@ async def test_an_upgrade_restarts_only_for_a_change_and_uninstall_leaves_nothin
     assert state() == (template, keys)
     site.helm("upgrade", "--reuse-values", "--set=settings.headroom=10%", package=package)
     assert [old == new for old, new in zip((template, keys), state(), strict=True)] == [False, True]
+    higher = ("--reuse-values", "--set=localDataPriority.value=7")
+    assert "cannot change" in site.helm("upgrade", *higher, package=package, fails=True)
 
     site.helm("install", namespace="elsewhere", package=package)
     await site.follow({"fix": "kubectl apply -k manifests"})
@@ -66,6 +68,9 @@ async def test_an_upgrade_restarts_only_for_a_change_and_uninstall_leaves_nothin
     for namespace in (NAMESPACE, "elsewhere"):
         site.helm("uninstall", namespace=namespace, package=package)
     await eventually(lambda: not left(), "everything of ours to go")
+    # Workloads may still name the class, and the next installation takes it over.
+    assert site.get("priorityclass", f"{DEPLOYMENT}-{NAMESPACE}-local-data")["value"] == 100_000
+    site.helm("install", package=package)
 
 
 async def test_routing_is_refused_where_the_cluster_lacks_the_api(site):

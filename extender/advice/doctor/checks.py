@@ -7,7 +7,9 @@ from http import HTTPStatus
 from extender.advice.doctor import (
     claims,
     configuration,
+    moves,
     permissions,
+    priorities,
     rivals,
     running,
     stranded,
@@ -35,6 +37,8 @@ async def run_checks(inspection: Inspection, scheduler_config: str | None) -> li
     sources = {
         "waiting pods": [running.waiting_pods(inspection)],
         "stranded pods": [stranded.on_dead_nodes(inspection), stranded.unscheduled(inspection)],
+        "priorities": [priorities.unprotected_workloads(inspection)],
+        "unfinished moves": [moves.unfinished(inspection)],
         "CRDs": [workloads.crds(inspection)],
         "old schedulers": [rivals.old_schedulers(inspection)],
         "storage classes": [

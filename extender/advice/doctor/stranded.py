@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from extender.advice.inspection import Inspection
+from extender.advice.priorities import BELONG_TO_THEIR_NODE
 from extender.advice.stuck_pods import bypassing_the_scheduler, never_provisioned
 from extender.engine.messages import some_of
 from extender.kube.indexes import name_of
@@ -35,7 +36,7 @@ def _stranded_by(pod: Pod, volumes: VolumePlugin) -> Sequence[str]:
     context = volumes.storage.context
     if pod.node:
         # A DaemonSet's pod or a static pod belongs to its node, and is not missed elsewhere.
-        if not outage_of(pod.node, context) or pod.owner_kind in ("DaemonSet", "Node"):
+        if not outage_of(pod.node, context) or pod.owner_kind in BELONG_TO_THEIR_NODE:
             return ()
         lasting = {use.key for use in pod.claims if not use.ephemeral}
         return [pod.node] * any(tie.claim.key in lasting for tie in ties_of(pod, volumes))
