@@ -26,6 +26,7 @@ def options_of(settings: Settings) -> Options:
     return Options(
         scheduler_names=frozenset(settings.scheduler_names),
         hold_timeout=settings.hold_timeout,
+        keep_place_for=settings.keep_place_for,
         startup_quiet=settings.startup_quiet,
         backoff=Backoff(
             settings.min_delay_on_failure,

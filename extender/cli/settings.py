@@ -74,6 +74,9 @@ class Settings(BaseModel):
     hold_timeout: Duration = setting(
         "2m", "DURATION", "how long room is held for a claim that gets no node", gt=0
     )
+    keep_place_for: Duration = setting(
+        "1m", "DURATION", "how long a restarting pod's place is kept beside its data; 0 for never"
+    )
     startup_quiet: Duration = setting(
         "1s", "DURATION", "after start-up, new claims wait until no node is selected for this long"
     )

@@ -38,6 +38,16 @@ rules:
   - apiGroups: [constraint.ciena.com]
     resources: [constraintpolicies, constraintpolicyoffers]
     verbs: [get, list, watch]
+  # Whether a stopped pod will have a successor, whose place is then kept.
+  - apiGroups: [apps]
+    resources: [statefulsets, replicasets, daemonsets]
+    verbs: [get]
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get]
+  - apiGroups: [""]
+    resources: [replicationcontrollers]
+    verbs: [get]
   # Wake-ups and underlay finalizers on pods; affinity, tolerations and nodes on claims.
   - apiGroups: [""]
     resources: [pods, persistentvolumeclaims]

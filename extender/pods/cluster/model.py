@@ -168,6 +168,13 @@ class Model(ABC):
         filters = node_filters.admission(self._cycle(pod, work), name_taints=False)
         return _passing(self.nodes.exists.values, filters)
 
+    def unobstructed(self, pod: Pod, work: WorkLimit) -> Mask:
+        """The nodes that admit the pod, and where no bound pod is in its way. Raises Blocked."""
+        cycle = self._cycle(pod, work)
+        cycle.nominated = replace_fields(cycle.nominated, layers=[])
+        filters = (*node_filters.room(cycle), *pod_filters.anti_affinity(cycle))
+        return _passing(self.admitting(pod, work), filters)
+
     def score_parts(self, pod: Pod, among: Positions, work: WorkLimit) -> ScoreParts:
         """Unlike kube-scheduler it counts nominated pods, or a burst would all get one node."""
         cycle = self._cycle(pod, work)

@@ -1,5 +1,6 @@
 """What we read of a pod, whether it comes from a verb or from the watch."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,6 +26,7 @@ REBUILD = f"{ANNOTATION_PREFIX}rebuild"
 """On a StatefulSet's pod template: a member that starts empty gets its data from the others."""
 _NOT_RULES = (WAKE_ANNOTATION, REBUILD)
 _MIRROR_ANNOTATION = "kubernetes.io/config.mirror"
+_NO_FIELDS = Fields({})
 _NO_AFFINITY = AffinityAndTolerations()
 _NO_CONDITIONS: Mapping[str, tuple[str, str]] = {}
 
@@ -36,6 +38,14 @@ MOST_FINALIZERS = 256
 class ClaimUse(Struct, frozen=True):
     key: str
     ephemeral: bool
+
+
+class OwnerReference(Struct, frozen=True):
+    api_version: str = ""
+    name: str = ""
+
+
+_NO_OWNER = OwnerReference()
 
 
 class Pod(Struct, frozen=True):
@@ -51,6 +61,8 @@ class Pod(Struct, frozen=True):
     """The UID of its controller."""
     owner_kind: str
     """The kind of its controller. A static pod's is Node."""
+    owner_ref: OwnerReference
+    """Read only if it has claims."""
     keeps_apart: bool
     """Where it may run depends on where others are. Read only while it waits with claims."""
     has_soft_constraints: bool
@@ -104,7 +116,7 @@ def read_pod(pod: Fields) -> Pod:
     elif len(claims) > MOST_CLAIMS:
         claims, problem = (), f"it has over {MOST_CLAIMS} claims"
     labels = NOTHING if problem else shared(metadata.text_map("labels"))
-    owner, owner_kind = _controller(metadata)
+    owner = _controller(metadata)
     finished = phase in ("Succeeded", "Failed")
     return Pod(
         key=f"{namespace}/{name}",
@@ -114,8 +126,9 @@ def read_pod(pod: Fields) -> Pod:
         claims=claims,
         affinity=_affinity(spec) if claims or waiting else _NO_AFFINITY,
         spec=read_pod_spec(spec, status, namespace, labels),
-        owner=sys.intern(owner),
-        owner_kind=sys.intern(owner_kind),
+        owner=sys.intern(owner.text("uid")),
+        owner_kind=sys.intern(owner.text("kind") if owner else _kind_without_owner(metadata)),
+        owner_ref=_reference(owner.text("apiVersion"), owner.text("name")) if claims else _NO_OWNER,
         keeps_apart=has_wishes and bool(claims) and _keeps_apart(spec),
         has_soft_constraints=has_wishes and _has_soft_constraints(spec),
         node=node,
@@ -188,18 +201,23 @@ def _affinity(spec: Fields) -> AffinityAndTolerations:
 
 
 def controller_of(metadata: Fields) -> str:
-    for owner in metadata.children("ownerReferences"):
-        if owner.flag("controller"):
-            return owner.text("uid")
-    return ""
+    """Its UID."""
+    return _controller(metadata).text("uid")
 
 
-def _controller(metadata: Fields) -> tuple[str, str]:
-    """Its UID and kind."""
-    for owner in metadata.children("ownerReferences"):
-        if owner.flag("controller"):
-            return owner.text("uid"), owner.text("kind")
-    return "", "Node" if metadata.child("annotations").has(_MIRROR_ANNOTATION) else ""
+def _controller(metadata: Fields) -> Fields:
+    owners = metadata.children("ownerReferences")
+    return next((each for each in owners if each.flag("controller")), _NO_FIELDS)
+
+
+def _kind_without_owner(metadata: Fields) -> str:
+    return "Node" if metadata.child("annotations").has(_MIRROR_ANNOTATION) else ""
+
+
+@functools.lru_cache(maxsize=4096)
+def _reference(api_version: str, name: str) -> OwnerReference:
+    """The pods of one controller share it."""
+    return OwnerReference(api_version, name)
 
 
 def _keeps_apart(spec: Fields) -> bool:

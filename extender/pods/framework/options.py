@@ -30,6 +30,8 @@ class Headroom:
 class Options:
     scheduler_names: frozenset[str]
     hold_timeout: float
+    keep_place_for: float
+    """0 keeps none."""
     startup_quiet: float
     backoff: Backoff
     wake_rate: float

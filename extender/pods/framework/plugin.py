@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any, TypeVar
 
+from extender.engine.nodes import Mask
 from extender.engine.plugins import Plugin, PluginResult
 from extender.engine.rules import Blocked, Rule
 from extender.engine.signals import Topic
@@ -31,6 +32,10 @@ UNSEEN: Rule[Any] = Rule(
 class PodPlugin(Plugin[Pod]):
     rules: Sequence[Rule[Any]] = ()
     """Every rule by which it refuses."""
+
+    def assess_offer(self, pod: Pod, offered: Mask) -> PluginResult | None:
+        """What follows from kube-scheduler's own filters having just passed these nodes."""
+        return None
 
     def assess_binding(self, pod: Pod, node: str) -> PluginResult | None:
         """What can have gone wrong for this node since filter passed it."""

@@ -131,9 +131,13 @@ class Pipeline:
         partial_offer = self._is_partial_offer(record, pod, names)
 
         def decide() -> Decision:
+            offered = candidates.mask()
             if partial_offer:
-                return self._search.decide(record, pod, candidates.mask())
-            return self.decider.decide(pod, candidates.mask())
+                decision = self._search.decide(record, pod, offered)
+            else:
+                decision = self.decider.decide(pod, offered)
+            doubts = [doubt for each in self._plugins if (doubt := each.assess_offer(pod, offered))]
+            return Decision(decision.offered, [*decision.results, *doubts]) if doubts else decision
 
         try:
             decision = await self.decider.settled(record, pod, decide, Verb.FILTER)

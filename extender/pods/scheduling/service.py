@@ -15,6 +15,8 @@ from extender.pods.scheduling.binder import Binder
 from extender.pods.scheduling.data_node_events import DataNodeEvents
 from extender.pods.scheduling.leadership import Leadership
 from extender.pods.scheduling.pipeline import Pipeline
+from extender.pods.scheduling.places.plugin import KeptPlaces
+from extender.pods.scheduling.places.successors import CONTROLLERS
 from extender.pods.volumes.kept_nodes import KeptNodes
 from extender.pods.volumes.move_targets import MoveTargets
 from extender.pods.volumes.plugin import VolumePlugin
@@ -45,7 +47,9 @@ class PodService:
         self.volumes = volumes
         self.policies = PolicyPlugin(context, tries=lambda pod: self.pipeline.waker.tries(pod))
         targets = MoveTargets(volumes.storage, volumes.moves)
-        self.plugins: list[PodPlugin] = [volumes, self.policies, KeptNodes(context), targets]
+        self.kept_places = KeptPlaces(volumes, [volumes, self.policies])
+        keepers = [KeptNodes(context), self.kept_places, targets]
+        self.plugins: list[PodPlugin] = [volumes, self.policies, *keepers]
         self.pipeline: Pipeline = Pipeline(context, self.plugins, volumes.storage)
         self.binder = Binder(context, self.plugins)
         self._data_node_events = DataNodeEvents(context, volumes, self.pipeline.decider)
@@ -72,7 +76,7 @@ class PodService:
         watched = (store.resource for store in self.context.cache.stores.values())
         return _BESIDES_THE_CACHES | {
             Permission(verb, resource.group, resource.plural, resource.only)
-            for resource in watched
+            for resource in (*watched, *CONTROLLERS.values())
             for verb in resource.verbs
         }
 
