@@ -1,6 +1,6 @@
 """kube-scheduler's filters that look at a pod's claims, whichever driver has them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from extender.engine.nodes import Mask
@@ -36,14 +36,19 @@ def _claims_in_use(_key: str, pod: Pod) -> list[str]:
 
 
 class ClaimFilters:
-    """It must be made before the stores are filled."""
+    def __init__(
+        self, volumes: VolumePlugin, in_use: Callable[[str], object] | None = None
+    ) -> None:
+        """`in_use` says, by a claim's key, whether a pod that has a node uses it.
 
-    def __init__(self, volumes: VolumePlugin) -> None:
+        Without it, this must be made before the stores are filled.
+        """
         self._volumes = volumes
         self._storage = volumes.storage
         self.planned: set[str] = set()
         """Claims that are yet to be created, and that an Immediate class would then provision."""
-        self._users = Index(self._storage.context.pods, "claim in use", _claims_in_use)
+        pods = self._storage.context.pods
+        self._in_use = in_use or Index(pods, "claim in use", _claims_in_use).__getitem__
 
     def filters(self, pod: Pod) -> Iterator[NodeFilter]:
         claims, nowhere = self._storage.claims, self._storage.index.nowhere()
@@ -88,7 +93,7 @@ class ClaimFilters:
         storage, index = self._storage, self._storage.index
         if claim.terminating:
             yield index.nowhere(), BINDING, "it is being deleted"
-        if claim.exclusive and self._users[claim.key]:
+        if claim.exclusive and self._in_use(claim.key):
             yield index.nowhere(), BINDING, "it is ReadWriteOncePod, and another pod uses it"
         if claim.volume_name:
             if not (volume := storage.persistent_volumes.get(claim.volume_name)):

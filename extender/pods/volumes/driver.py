@@ -1,6 +1,6 @@
 """What a storage driver tells the rest of the extender."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence, Set
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence, Set
 from typing import Any, Generic, TypeVar, cast
 
 from extender.engine.rules import Rule
@@ -38,6 +38,10 @@ class Driver(Provisioner, Generic[DriverCase]):
 
     def detach_from(self, node: str) -> None:
         """Pretend that the node's pods have stopped."""
+
+    def migrating(self) -> Iterable[str]:
+        """The names of the volumes that it is moving to another node."""
+        return ()
 
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         """For doctor, by the name of the check."""

@@ -79,7 +79,7 @@ class VolumePlugin(PodPlugin):
         )
         try:
             demand = self.planner.demand(pod, result, offered)
-            result.adopt(self._apply(pod, demand, result, offered))
+            result.adopt(self.apply_rules(pod, demand, result, offered))
         except Blocked as blocked:
             return blocked.apply_to(result, self.storage.index)
         return result if result.filters or result.unconfirmed else None
@@ -100,12 +100,12 @@ class VolumePlugin(PodPlugin):
                 if (each.claim.selected_node, each.claim.future_volume) != (node, each.name)
                 or storage.placed_volume(each.name)
             ]
-            self._apply(pod, demand, result, None)
+            self.apply_rules(pod, demand, result, None)
         except Blocked as blocked:
             return blocked.apply_to(result, storage.index)
         return result
 
-    def _apply(
+    def apply_rules(
         self, pod: Pod, demand: Demand, result: PluginResult, offered: Mask | None
     ) -> CycleState:
         """Raises Blocked."""

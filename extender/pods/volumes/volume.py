@@ -56,6 +56,8 @@ class Pool:
     """The part of that which probably is, and which `total` therefore takes to be free."""
     unlimited: bool = False
     """How much it can take is not known, so it refuses nothing. Its usage only ranks it."""
+    has_size: bool = True
+    """False if nothing at all says how large it is, so that `free` means nothing."""
 
     @property
     def supply(self) -> int:

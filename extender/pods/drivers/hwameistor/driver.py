@@ -1,6 +1,6 @@
 """HwameiStor behind the driver interface."""
 
-from collections.abc import AsyncIterator, Callable, Mapping, Set
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Set
 from dataclasses import replace
 
 from extender.kube.fields import Json
@@ -71,6 +71,9 @@ class HwameiStor(Driver[HwameiStorCycle]):
         for name, volume in list(self.state.volumes.items()):
             if volume.published_node == node:
                 self.state.volumes.pretend(name, replace(volume, published_node=""))
+
+    def migrating(self) -> Iterable[str]:
+        return self.state.migrating[""]
 
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         return {

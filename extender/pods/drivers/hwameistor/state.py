@@ -35,6 +35,8 @@ class HwameiStorState:
         self.migrating_by_group = Index(
             self.volumes, "migrating group", lambda _, v: [v.group] if v.migrating else (), emit
         )
+        self.migrating = Index(self.volumes, "migrating", lambda _, v: [""] if v.migrating else ())
+        """All of them, under the one empty term."""
         self.replicas_by_volume = Index(self.replicas, "replica of", lambda _, r: [r.volume], emit)
 
         self.present = Column(index, np.bool_)

@@ -150,6 +150,6 @@ class LocalPools:
                 # The provisioner checks no size, so a claim that has its node always takes room.
                 pool = Pool(size, size - used, ceiling=LARGEST_FIGURE)
             else:
-                pool = Pool(used, 0, unlimited=True)
+                pool = Pool(used, 0, unlimited=True, has_size=False)
         self.storage.index.add(name)
         self.storage.report_pool([name], pool_kind(storage_class), pool)
