@@ -77,6 +77,8 @@ class Pod(Struct, frozen=True):
     attempted: bool
     """It has a PodScheduled condition, as a pod with a scheduling gate does too."""
     unschedulable: bool
+    parked: bool
+    """Its condition gives a reason of ours that is to end soon."""
     errored: bool
     """kube-scheduler's last attempt ended in an error, such as a failed write to a claim."""
     live: bool
@@ -106,7 +108,7 @@ def read_pod(pod: Fields) -> Pod:
     phase, deleting = status.text("phase"), metadata.has("deletionTimestamp")
     waiting = phase in ("", "Pending") and not node and not deleting
     nominated = status.text("nominatedNodeName")
-    outcome = _outcome(status) if waiting else ""
+    outcome, message = _outcome(status) if waiting else ("", "")
     finalizers = _our_finalizers(metadata)
     # Most pods have neither, and every pod is read on its way through filter.
     has_wishes = waiting and ("affinity" in spec.data or "topologySpreadConstraints" in spec.data)
@@ -138,6 +140,7 @@ def read_pod(pod: Fields) -> Pod:
         preempts=waiting and spec.text("preemptionPolicy") != "Never",
         attempted=bool(outcome),
         unschedulable=outcome == "Unschedulable",
+        parked=outcome == "Unschedulable" and " yet: " in message,
         errored=outcome == "SchedulerError",
         live=not deleting and not finished,
         finished=finished,
@@ -238,11 +241,12 @@ def _has_soft_constraints(spec: Fields) -> bool:
     )
 
 
-def _outcome(status: Fields) -> str:
+def _outcome(status: Fields) -> tuple[str, str]:
+    """The reason and the message of its PodScheduled condition."""
     for condition in status.children("conditions"):
         if condition.text("type") == "PodScheduled":
-            return condition.text("reason")
-    return ""
+            return condition.text("reason"), condition.text("message")
+    return "", ""
 
 
 def _our_conditions(status: Fields) -> Mapping[str, tuple[str, str]]:

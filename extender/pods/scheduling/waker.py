@@ -279,7 +279,13 @@ class Waker:
         record = self._pending.get(new.uid) if new and new.unschedulable else None
         if record and record.state is State.INHERITED:
             index, sampled = self._context.index, self._context.nodes.count > SMALLEST_SAMPLE
-            record.refusal = LastRefusal(NodeBitset(index, index.known()), of_a_sample=sampled)
+            # Like any parked pod, it is owed a final reason and its chance to preempt.
+            parked = (new and new.parked) or (record.refusal and record.refusal.parked_for)
+            record.refusal = LastRefusal(
+                NodeBitset(index, index.known()),
+                parked_for="a reason from before we began to lead" if parked else "",
+                of_a_sample=sampled,
+            )
             record.state = State.REFUSED
             self._watch(record, Decision(index.known(), ()))
             self._look_again(record)
