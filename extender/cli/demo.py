@@ -74,7 +74,7 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
                     say("\n".join([*await drain_scene.play(api, storage, plane.kubeconfig), ""]))
                 if keep:
                     await _ready_for_doctor(api)
-                    await _stay(plane)
+                    await _stay(plane, f"{extender.probe_url}/metrics")
     say("Cleaned up.")
     return [row.pod for row in rows if not row.right]
 
@@ -123,8 +123,9 @@ async def _ready_for_doctor(api: Api) -> None:
             await api.patch("LocalVolume", volume["metadata"]["name"], unmarked)
 
 
-async def _stay(plane: ControlPlane) -> None:
+async def _stay(plane: ControlPlane, metrics_url: str) -> None:
     kubectl = plane.programs / "kubectl"
+    say(f"Prometheus can scrape {metrics_url}")
     say(f"Running until Ctrl-C. Logs are in {plane.folder}. In another terminal:\n")
     say(f"  export KUBECONFIG={shlex.quote(str(plane.kubeconfig))}")
     say(f"  {shlex.quote(str(kubectl)) if kubectl.exists() else 'kubectl'} get pods -o wide\n")

@@ -13,7 +13,7 @@ from extender.engine.pacing import Backoff
 from extender.kube.client import CredentialsError, connect
 from extender.pods.framework.options import Headroom, Options
 from extender.pods.scheduling.assembly import assemble
-from extender.server.app import make_app
+from extender.server.app import BEFORE_SCRAPE, make_app
 from extender.server.listener import listening
 from extender.server.probes import make_probe_app
 from extender.server.scheduler_gate import SchedulerGate
@@ -89,6 +89,6 @@ async def _serve(settings: Settings) -> None:
             listeners.append(gate.open())
             not_ready = gate.not_ready
         if settings.probe_listen:
-            probes = make_probe_app(not_ready, service.context.metrics)
+            probes = make_probe_app(not_ready, service.context.metrics, app[BEFORE_SCRAPE])
             listeners.insert(0, listening(probes, *settings.probe_listen))
         await daemon.until_stopped(lambda: service.run(on_ready=_settle_collector), listeners)
