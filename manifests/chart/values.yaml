@@ -75,7 +75,7 @@ dashboard:
 # only a higher priority gets such a pod its node back from them.
 localDataPriority:
   enabled: true
-  # The release's name with -local-data, if empty.
+  # If empty, it is made of the release's name and namespace, and -local-data. Uninstalling leaves it.
   name: ""
   value: 100000
 

@@ -4,12 +4,13 @@ import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as replace_fields
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
-from extender.engine.nodes import Column, Mask, NodeIndex, Positions, Values, some
+from extender.engine.nodes import Mask, NodeIndex, Positions, Values, some
 from extender.engine.plugins import NodeFilter
 from extender.engine.rules import Blocked
 from extender.engine.signals import Clock, Signals
@@ -23,14 +24,12 @@ from extender.pods.cluster.node_verdicts import NODES_CHANGED
 from extender.pods.cluster.nodes import Node
 from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.pod_counts import (
-    LARGEST_TOTAL,
     Cycle,
     Layer,
     PodCounts,
     requested,
 )
 from extender.pods.cluster.pod_table import PodTable
-from extender.pods.cluster.resources import SCORED
 from extender.pods.cluster.terms import Term
 
 POD_LEFT = ("pods on nodes", "left")
@@ -38,8 +37,6 @@ POD_LEFT = ("pods on nodes", "left")
 POD_JOINED = ("pods on nodes", "joined")
 """A pod has been bound, or has changed on its node."""
 
-COMMON_RESOURCES = ("pods", "cpu", "memory", "ephemeral-storage", *SCORED.values())
-"""Their totals are kept as arrays. Tenants can invent others, so those are kept by node name."""
 _COUNTED = operator.attrgetter(
     "node", "spec", "labels", "deleting", "owner", "owner_kind", "claims"
 )
@@ -57,10 +54,9 @@ class ScoreParts(NamedTuple):
 class _Placements:
     """The pods that take room on a node: the bound ones, and by priority the nominated ones."""
 
-    def __init__(self, signals: Signals, clock: Clock) -> None:
-        self._signals = signals
-        self._clock = clock
-        self.bound = PodTable(signals, clock)
+    def __init__(self, index: NodeIndex, signals: Signals, clock: Clock) -> None:
+        self._new_table = partial(PodTable, index, signals, clock)
+        self.bound = self._new_table()
         self.nominated: dict[int, PodTable] = {}
         """The records in these have their nominated node as `node`, and are still `waiting`."""
 
@@ -77,7 +73,7 @@ class _Placements:
         if old:
             (self.nominated[old.priority] if old.waiting else self.bound).remove(old)
         if new and new.waiting and new.priority not in self.nominated:
-            self.nominated[new.priority] = PodTable(self._signals, self._clock)
+            self.nominated[new.priority] = self._new_table()
         if new:
             (self.nominated[new.priority] if new.waiting else self.bound).add(new)
         if old and old.waiting and not self.nominated[old.priority]:
@@ -94,7 +90,6 @@ class Model(ABC):
 
     nodes: NodeInfos
     namespaces: Namespaces
-    _columns: dict[str, Column[np.int64]]
     _clock: Clock
     _cordoned: Sequence[str] = ()
 
@@ -111,7 +106,7 @@ class Model(ABC):
     def free(self, resource: str) -> Values:
         """Allocatable less the requests of the bound pods. 0 where there is no Node."""
         layers = [(each.bound, sign) for each, sign in self._layers()]
-        used = requested(self.nodes.index, resource, layers, self._columns.get(resource))
+        used = requested(self.nodes.index, resource, layers)
         return (self.nodes.allocatable(resource) - used) * self.nodes.exists.values
 
     def pods_on(self, node: str) -> list[Pod]:
@@ -187,7 +182,7 @@ class Model(ABC):
             raise Blocked(LIMIT.refusal(f"node(s) refused: the pod cannot be judged: {problem}"))
         layers = self._layers()
         if itself := self._placed(pod.key):
-            alone = _Placements(Signals(), self._clock)
+            alone = _Placements(self.nodes.index, Signals(), self._clock)
             alone.put(pod.key, itself)
             layers.append((alone, -1))
         live, *others = [(each.bound, sign) for each, sign in layers]
@@ -198,11 +193,11 @@ class Model(ABC):
             if priority >= pod.priority
         ]
 
-        def counts(tables: list[Layer], columns: dict[str, Column[np.int64]]) -> PodCounts:
-            return PodCounts(pod, tables, columns, self.nodes.index, self.namespaces, work)
+        def counts(tables: list[Layer]) -> PodCounts:
+            return PodCounts(pod, tables, self.nodes.index, self.namespaces, work)
 
-        bound = counts([live, *(each for each in others if each[0])], self._columns)
-        return Cycle(pod, self.nodes, self._cordoned, bound, counts(nominated, {}), work)
+        bound = counts([live, *(each for each in others if each[0])])
+        return Cycle(pod, self.nodes, self._cordoned, bound, counts(nominated), work)
 
 
 class LiveModel(Model):
@@ -212,15 +207,13 @@ class LiveModel(Model):
         self, pods: Store[Pod], nodes: Store[Node], index: NodeIndex, signals: Signals, clock: Clock
     ) -> None:
         self.nodes = NodeInfos(index, nodes, signals)
-        self.placements = _Placements(signals, clock)
+        self.placements = _Placements(index, signals, clock)
         self.namespaces = Namespaces()
         self.generation = 0
         """Rises with each change to `placements`."""
         self._signals = signals
         self._clock = clock
-        self._columns = {name: Column(index, np.int64) for name in COMMON_RESOURCES}
         pods.subscribe(self._on_pod, real_only=True)
-        nodes.subscribe(self._on_node, real_only=True)
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self)
@@ -241,24 +234,11 @@ class LiveModel(Model):
             return
         left, joined = self.placements.put(key, placed)
         self.generation += 1
-        for pod in (left, joined):
-            if pod and not pod.waiting and self.nodes.store.get(pod.node):
-                self._write_columns(pod.node, exists=True)
         # A nominated pod that stays on its node, bound or not, frees nothing.
         if left and not (joined and _COUNTED(left) == _COUNTED(joined)):
             self._signals.emit(POD_LEFT)
         if joined and not joined.waiting:
             self._signals.emit(POD_JOINED)
-
-    def _on_node(self, name: str, _old: Node | None, new: Node | None) -> None:
-        self._write_columns(name, exists=new is not None)
-
-    def _write_columns(self, node: str, *, exists: bool) -> None:
-        """Only a Node gets a position in the index: a pod can name any node."""
-        at, totals = self.nodes.index.find(node), self.placements.bound.requested
-        for resource, column in self._columns.items():
-            by_node = totals.get(resource) if exists else None
-            column.values[at] = min(by_node.get(node, 0), LARGEST_TOTAL) if by_node else 0
 
 
 class Snapshot(Model):
@@ -269,13 +249,13 @@ class Snapshot(Model):
 
     def __init__(self, live: LiveModel) -> None:
         self.nodes, self.namespaces = live.nodes, live.namespaces
-        self._columns, self._clock = live._columns, live._clock
+        self._clock = live._clock
         self._live = live
         self._generation = live.generation
         self._moved: set[str] = set()
         unheard = Signals()
-        self._assigned = _Placements(unheard, self._clock)
-        self._hidden = _Placements(unheard, self._clock)
+        self._assigned = _Placements(live.nodes.index, unheard, self._clock)
+        self._hidden = _Placements(live.nodes.index, unheard, self._clock)
         """The live model's records of the moved pods."""
 
     def assign(self, pod: Pod, node: str) -> None:

@@ -1,18 +1,18 @@
 """The pods that count against one pod, summed into arrays. Every method may raise Blocked."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from extender.engine.nodes import UNKNOWN, Column, NodeIndex, Values
+from extender.engine.nodes import NodeIndex, Values
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.matches import NODES_PER_TERM
 from extender.pods.cluster.namespaces import Namespaces
 from extender.pods.cluster.node_infos import NodeInfos
 from extender.pods.cluster.pod import Pod
-from extender.pods.cluster.pod_table import PodQuery, PodTable
+from extender.pods.cluster.pod_table import COMMON_RESOURCES, PodQuery, PodTable, as_array
 from extender.pods.cluster.resources import HostPort
 from extender.pods.cluster.terms import AffinityTerm, Term
 
@@ -20,50 +20,35 @@ Layer = tuple[PodTable, int]
 """A table, and +1 if its pods are added to the other layers' or -1 if they are taken away."""
 Signed = tuple[Mapping[str, int], int]
 
-LARGEST_TOTAL = 2**55
 ARRAY_WORK = 50
 """What the array operations for one term cost, in the units of a WorkLimit."""
 _WHAT = "pod affinity terms, spread constraints and host ports"
 
 
-def as_array(index: NodeIndex, parts: Iterable[Signed]) -> Values:
-    total = np.zeros(len(index), np.int64)
-    for by_node, sign in parts:
-        if by_node:
-            amounts = np.fromiter(by_node.values(), np.float64, len(by_node))
-            bounded = np.minimum(amounts, LARGEST_TOTAL).astype(np.int64)
-            total[index.positions(list(by_node))] += sign * bounded
-    total[UNKNOWN] = 0
-    return total
-
-
-def requested(
-    index: NodeIndex, resource: str, layers: Sequence[Layer], first: Column[np.int64] | None
-) -> Values:
-    """`first` has the first layer's totals, if they are kept as an array."""
-    rest = layers[1:] if first else layers
-    if first and not rest:
-        return first.values
-    total = as_array(index, ((table.requested.get(resource, {}), sign) for table, sign in rest))
-    return total + first.values if first else total
+def requested(index: NodeIndex, resource: str, layers: Sequence[Layer]) -> Values:
+    """The caller must not change it."""
+    total = None
+    for table, sign in layers:
+        if resource in table.requested:
+            part = table.requests_of(resource)
+            part = part if sign > 0 else -part
+            total = part if total is None else total + part
+    return np.zeros(len(index), np.int64) if total is None else total
 
 
 @dataclass(slots=True)
 class PodCounts:
     pod: Pod
     layers: Sequence[Layer]
-    columns: Mapping[str, Column[np.int64]]
-    """The first layer's requests, for the common resources."""
     index: NodeIndex
     namespaces: Namespaces
     work: WorkLimit
 
     def requested(self, resource: str) -> Values:
-        column = self.columns.get(resource)
-        by_name = self.layers[1:] if column else self.layers
-        if nodes := sum(len(table.requested.get(resource, ())) for table, _ in by_name):
+        if resource not in COMMON_RESOURCES:
+            nodes = sum(len(table.requested.get(resource, ())) for table, _ in self.layers)
             self.work.spend(nodes // NODES_PER_TERM, "resources")
-        return requested(self.index, resource, self.layers, column)
+        return requested(self.index, resource, self.layers)
 
     def using(self, port: HostPort) -> Values:
         parts = []
@@ -124,7 +109,11 @@ class PodCounts:
     def _sum(self, parts: Sequence[Signed]) -> Values:
         nodes = sum(len(by_node) for by_node, _ in parts)
         self.work.spend(ARRAY_WORK + len(parts) + nodes // NODES_PER_TERM, _WHAT)
-        return as_array(self.index, parts)
+        total = np.zeros(len(self.index), np.int64)
+        for by_node, sign in parts:
+            if by_node:
+                total += sign * as_array(self.index, by_node)
+        return total
 
 
 @dataclass(slots=True)

@@ -3,12 +3,15 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
+from extender.engine.nodes import UNKNOWN, NodeIndex, Values
 from extender.engine.signals import Clock, Signals
 from extender.kube.selectors import Selector
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.matches import MatchTracker
 from extender.pods.cluster.pod import Pod
-from extender.pods.cluster.resources import HostPort
+from extender.pods.cluster.resources import SCORED, HostPort
 from extender.pods.cluster.terms import AffinityTerm, Term
 
 Key = TypeVar("Key", bound=Hashable)
@@ -18,6 +21,19 @@ _Label = tuple[str, str] | None
 _ANY_NAMESPACE = ""
 SPREAD_BY_DEFAULT = ("ReplicaSet", "ReplicationController", "StatefulSet")
 """The kinds of controller whose pods kube-scheduler spreads without being asked."""
+COMMON_RESOURCES = frozenset(["pods", "cpu", "memory", "ephemeral-storage", *SCORED.values()])
+"""Their totals are kept as arrays too. Tenants can invent others, so those are made on demand."""
+LARGEST_TOTAL = 2**55
+
+
+def as_array(index: NodeIndex, by_node: Mapping[str, int]) -> Values:
+    """Nodes that the index lacks are left out: a pod can name any node."""
+    values = np.zeros(len(index), np.int64)
+    if by_node:
+        amounts = np.fromiter(by_node.values(), np.float64, len(by_node))
+        values[index.positions(list(by_node))] = np.minimum(amounts, LARGEST_TOTAL)
+        values[UNKNOWN] = 0
+    return values
 
 
 class PodQuery(NamedTuple):
@@ -43,7 +59,11 @@ class PodQuery(NamedTuple):
 class PodTable:
     """Each table below drops an entry with the last pod that is counted in it."""
 
-    def __init__(self, signals: Signals, clock: Clock) -> None:
+    def __init__(self, index: NodeIndex, signals: Signals, clock: Clock) -> None:
+        self._index = index
+        self._arrays: dict[str, Values] = {}
+        """`requested` again, for the common resources that have been asked for."""
+        self._generation = index.generation
         self.by_namespace: dict[str, dict[str, Pod]] = {}
         self.by_node: dict[str, dict[str, Pod]] = {}
         self.requested: dict[str, ByNode] = {}
@@ -83,6 +103,15 @@ class PodTable:
                 del table[group]
         self._count(pod, -1)
 
+    def requests_of(self, resource: str) -> Values:
+        """The total on each node. The caller must not change it."""
+        arrays = self._current_arrays()
+        if (totals := arrays.get(resource)) is None:
+            totals = as_array(self._index, self.requested.get(resource, {}))
+            if resource in COMMON_RESOURCES:
+                arrays[resource] = totals
+        return totals
+
     def matching(self, query: PodQuery, asker: str, work: WorkLimit) -> Mapping[str, int]:
         """By node. The namespace `asker` pays for keeping the answer current. Raises Blocked."""
         own = query.namespaces == frozenset([asker])
@@ -100,6 +129,9 @@ class PodTable:
         for amounts in (spec.requests, spec.scored_requests):
             for resource, amount in amounts.items():
                 _add(self.requested, resource, node, sign * amount)
+        if (at := self._index.find(node)) != UNKNOWN:
+            for resource, totals in self._current_arrays().items():
+                totals[at] = min(self.requested.get(resource, {}).get(node, 0), LARGEST_TOTAL)
         if pod.owner and not pod.deleting and pod.owner_kind in SPREAD_BY_DEFAULT:
             _add(self.by_owner, pod.owner, node, sign)
         for port in spec.host_ports:
@@ -111,6 +143,11 @@ class PodTable:
         self._own_namespace.move(pod.namespace, old, new)
         for asker in list(self._any_namespace.tracked):
             self._any_namespace.move(asker, old, new)
+
+    def _current_arrays(self) -> dict[str, Values]:
+        if self._generation != self._index.generation:
+            self._arrays, self._generation = {}, self._index.generation
+        return self._arrays
 
     def _pods_in(self, namespace: str) -> list[Pod]:
         return list(self.by_namespace.get(namespace, {}).values())

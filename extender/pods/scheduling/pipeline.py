@@ -21,9 +21,9 @@ from extender.pods.cluster.deferred import BUSY, LIMIT
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import UNREADABLE, UNSEEN, PodPlugin
-from extender.pods.scheduling.ahead import Ahead
 from extender.pods.scheduling.best_nodes import BestNodes
 from extender.pods.scheduling.decider import FAULT, Decider
+from extender.pods.scheduling.early_nominator import EarlyNominator
 from extender.pods.scheduling.nominator import Nominator
 from extender.pods.scheduling.pending import PendingPod, PendingPods
 from extender.pods.scheduling.sample_sizes import SampleSizes
@@ -97,7 +97,9 @@ class Pipeline:
         self.nominator = nominator = Nominator(context, pending)
         self._sizes, best_nodes = SampleSizes(context), BestNodes(context, storage)
         self._search = Search(context, decider, best_nodes, nominator)
-        self.ahead = Ahead(context, decider, self._sizes, best_nodes, pending, nominator)
+        self.early_nominator = EarlyNominator(
+            context, decider, self._sizes, best_nodes, pending, nominator
+        )
         self.waker = Waker(context, pending, decider, self._search, nominator)
         self._turns = itertools.count()
         self._cycle: _Cycle | None = None
@@ -124,7 +126,7 @@ class Pipeline:
     def start(self) -> None:
         self.nominator.start()
         self.waker.start()
-        self.ahead.start()
+        self.early_nominator.start()
 
     async def filter(self, pod: Pod, names: Sequence[str]) -> Filtered:
         record, candidates = self.pending.of(pod), Candidates(self._context.index, names)

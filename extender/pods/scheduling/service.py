@@ -119,7 +119,9 @@ class PodService:
             on_ready()
             log.info("ready")
             tasks.create_task(self._keep_running("the waker", self.pipeline.waker.worker.run))
-            tasks.create_task(self._keep_running("nominating ahead", self.pipeline.ahead.run))
+            tasks.create_task(
+                self._keep_running("nominating ahead", self.pipeline.early_nominator.run)
+            )
             for plugin in self.plugins:
                 tasks.create_task(self._keep_running(type(plugin).__name__, plugin.run))
             await self.context.deadlines.run()

@@ -198,10 +198,11 @@ def test_nothing_is_kept_of_deleted_pods_and_nodes(world):
             world.delete(kind, key.removeprefix("default/"))
     table, nodes = model.placements.bound, model.nodes
     parts = (model.placements, table, table._own_namespace, table._any_namespace, nodes.verdicts)
+    assert not any(each.any() for each in vars(table).pop("_arrays").values())
     kept = [v for part in (*parts, nodes) for v in vars(part).values() if isinstance(v, dict)]
     assert len(kept) > 10
     assert not any(kept)
-    columns = [*model._columns.values(), *(each.column for each in nodes.verdicts._kept.values())]
+    columns = [each.column for each in nodes.verdicts._kept.values()]
     assert not any(each.values.any() for each in (*columns, nodes.exists, nodes.cordoned))
 
 

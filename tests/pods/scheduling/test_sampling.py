@@ -6,7 +6,7 @@ from http import HTTPStatus
 import pytest
 
 from extender.kube.client import ApiError
-from extender.pods.scheduling import ahead
+from extender.pods.scheduling import early_nominator
 from extender.pods.scheduling.nominator import CYCLE_END, LIFETIME, MOST_REJECTIONS, ROUNDS
 from extender.pods.scheduling.sample_sizes import SampleSizes
 from extender.pods.scheduling.search import MISSED, MOST_IMPROVEMENTS
@@ -150,7 +150,7 @@ async def test_a_node_that_kube_scheduler_would_reject_is_neither_nominated_nor_
     with_room(world, "a", cpu="1")
     obstruct(world)
     waiting_pod(world, "p", 15, cpu="1")
-    await world.pipeline.ahead.work_off()
+    await world.pipeline.early_nominator.work_off()
     assert await fails_on_a_sample(world) is None
     await after(world, PREEMPT_FOLLOWS)
     world.claim("rival", 15)
@@ -348,11 +348,26 @@ async def test_a_node_is_nominated_for_its_victims_and_then_left_to_preemption(w
     assert nomination(world) == "weak"
 
 
+async def test_a_pod_that_any_sample_suits_does_not_speak_for_an_unlike_one(world):
+    with_room(world, *SAMPLE, gib=10)
+    with_room(world, "large", *(f"small{number}" for number in range(100)), gib=10)
+    world.node("large", 20)
+    for name, gib in (("first", 1), ("alike", 1), ("larger", 15)):
+        waiting_pod(world, name, gib)
+    await world.pipeline.early_nominator.work_off()
+    await asyncio.sleep(0)
+    assert [nomination(world, name) for name in ("first", "alike", "larger")] == [
+        None,
+        None,
+        "large",
+    ]
+
+
 async def test_only_so_many_nominations_wait_ahead_of_kube_scheduler(world, monkeypatch):
-    monkeypatch.setattr(ahead, "WINDOW", 2)
+    monkeypatch.setattr(early_nominator, "WINDOW", 2)
 
     async def nominations():
-        await world.pipeline.ahead.work_off()
+        await world.pipeline.early_nominator.work_off()
         await asyncio.sleep(0)
         return [nomination(world, name) for name in "pqr"]
 

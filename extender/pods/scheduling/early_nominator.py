@@ -5,10 +5,12 @@ filter checks the node again when kube-scheduler offers it.
 """
 
 import asyncio
+from collections.abc import Hashable
 from contextlib import suppress
 
 import numpy as np
 import structlog
+from cachetools import TTLCache
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import some
@@ -33,9 +35,11 @@ MAX_IN_FLIGHT = 8
 WINDOW = 256
 """Nominations that wait to be tried. Each keeps CPU and room from other pods meanwhile."""
 BACKLOG = 10_000
+ALIKE_SECONDS = 0.5
+"""If any sample will do for one pod, pods like it are not looked at for this long."""
 
 
-class Ahead:
+class EarlyNominator:
     def __init__(
         self,
         context: Context,
@@ -52,6 +56,8 @@ class Ahead:
         self._pending = pending
         self._nominator = nominator
         self._queue: dict[str, None] = {}
+        self._easy: TTLCache[Hashable, None] = TTLCache(BACKLOG, ALIKE_SECONDS, context.clock)
+        """The likeness of each pod that has lately needed no nomination."""
         self._writes: set[asyncio.Task[None]] = set()
         self._work = asyncio.Event()
         context.pods.subscribe(self._on_pod)
@@ -80,11 +86,12 @@ class Ahead:
                 del self._queue[key := next(iter(self._queue))]
                 if (pod := self._context.pods.get(key)) and self._is_new(pod):
                     with self._context.faults.guard(PODS, pod.key, pod.uid), suppress(Blocked):
-                        self._consider(pod)
+                        if (likeness := self._likeness(pod)) not in self._easy:
+                            self._consider(pod, likeness)
                 await asyncio.sleep(0)
         self._work.clear()
 
-    def _consider(self, pod: Pod) -> None:
+    def _consider(self, pod: Pod, likeness: Hashable) -> None:
         """Raises Blocked."""
         share, reads = self._sizes.expected_share(pod.scheduler), PluginResult()
         decision = self._decider.decide(pod, self._context.model.nodes.exists.values)
@@ -98,6 +105,7 @@ class Ahead:
         if passing * share >= SAFE_HITS and not (
             pod.has_soft_constraints or decision.has_preferences
         ):
+            self._easy[likeness] = None
             return
         decision = Decision(self._best_nodes.feasible(pod, reads), decision.results)
         if not some(decision.passed):
@@ -109,6 +117,15 @@ class Ahead:
             write = asyncio.create_task(self._write(record))
             self._writes.add(write)
             write.add_done_callback(self._writes.discard)
+
+    def _likeness(self, pod: Pod) -> Hashable:
+        """Equal for the pods of one template whose claims are alike."""
+        claims = filter(None, (self._context.claims.get(use.key) for use in pod.claims))
+        wants = [
+            (c.storage_class, c.size, c.source, c.volume_name, c.selected_node) for c in claims
+        ]
+        template = pod.owner or (*pod.labels.items(), *pod.annotations.items())
+        return id(pod.spec), pod.scheduler, pod.priority, template, *wants
 
     async def _write(self, record: PendingPod) -> None:
         try:
