@@ -17,7 +17,7 @@ from extender.pods.cluster.affinity import (
     AffinityAndTolerations,
     affinity_and_tolerations,
 )
-from extender.pods.cluster.interning import NOTHING, shared
+from extender.pods.cluster.interning import NOTHING, shared, shared_text
 from extender.pods.cluster.pod_spec import PodSpec, read_pod_spec
 
 ANNOTATION_PREFIX = "scheduling.extender/"
@@ -30,6 +30,7 @@ _NO_FIELDS = Fields({})
 _NO_AFFINITY = AffinityAndTolerations()
 _NO_CONDITIONS: Mapping[str, tuple[str, str]] = {}
 
+LONGEST_REFUSAL = 1024
 MOST_CLAIMS = 256
 MOST_FINALIZERS = 256
 """Of ours. Those beyond it come into view as the first are removed."""
@@ -77,8 +78,8 @@ class Pod(Struct, frozen=True):
     attempted: bool
     """It has a PodScheduled condition, as a pod with a scheduling gate does too."""
     unschedulable: bool
-    parked: bool
-    """Its condition gives a reason of ours that is to end soon."""
+    last_refusal: str
+    """While it is unschedulable: kube-scheduler's message, which includes our reasons."""
     errored: bool
     """kube-scheduler's last attempt ended in an error, such as a failed write to a claim."""
     live: bool
@@ -98,6 +99,11 @@ class Pod(Struct, frozen=True):
     @property
     def namespace(self) -> str:
         return self.key.partition("/")[0]
+
+    @property
+    def parked(self) -> bool:
+        """Whether its last refusal was one of ours that is to end soon. Those all say "yet"."""
+        return " yet: " in self.last_refusal
 
 
 def read_pod(pod: Fields) -> Pod:
@@ -140,7 +146,7 @@ def read_pod(pod: Fields) -> Pod:
         preempts=waiting and spec.text("preemptionPolicy") != "Never",
         attempted=bool(outcome),
         unschedulable=outcome == "Unschedulable",
-        parked=outcome == "Unschedulable" and " yet: " in message,
+        last_refusal=shared_text(message[:LONGEST_REFUSAL]) if outcome == "Unschedulable" else "",
         errored=outcome == "SchedulerError",
         live=not deleting and not finished,
         finished=finished,
