@@ -25,6 +25,8 @@ class StandInServer(
         self.address = None
         self.costs = {}
         """By rule name, then by node."""
+        self.compliance = lambda request: "Compliant"
+        """Gives the name of Evaluate's level."""
         self.paths = []
         self.on_discover = lambda: None
         self.allocated = set()
@@ -56,6 +58,17 @@ class StandInServer(
         costs = self.costs.get(request.rule.name, {})
         priced = [{"node": node, "cost": cost} for node, cost in costs.items()]
         return ruleprovider_pb2.EndpointCostResponse(nodeAndCost=priced)
+
+    async def Evaluate(self, request, context):
+        await self._receive("Evaluate", request, context)
+        reason = f"measurement {len(self.calls)}"
+        return ruleprovider_pb2.EvaluateResponse(compliance=self.compliance(request), reason=reason)
+
+    async def Mitigate(self, request, context):
+        await self._receive("Mitigate", request, context)
+        path_id = f"repair{len(self.requests('Mitigate'))}"
+        self.allocated.add(path_id)
+        return underlay_pb2.MitigateResponse(id=path_id)
 
     async def Discover(self, request, context):
         await self._receive("Discover", request, context)

@@ -14,13 +14,14 @@ from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import Lookup
 from extender.pods.policies import records
 from extender.pods.policies.annotations import AnnotationReader
-from extender.pods.policies.records import PolicyOffer, PolicyRule, Target
+from extender.pods.policies.records import Enforcement, PolicyOffer, PolicyRule, Target
 
 MAX_RULES = 64
 """Per pod: each can be a call to a provider."""
 ANNOTATED = "the pod's annotations"
 WORK_PER_OFFER = 20
 """What an offer that applies costs beyond its terms."""
+_ONLY_REPORTED = Enforcement()
 
 
 ANNOTATION: Rule[Any] = Rule(
@@ -49,6 +50,9 @@ class Constraint:
     origin: str
     rules: tuple[PolicyRule, ...]
     peers: tuple[Target, ...]
+    targets: tuple[Target, ...] = ()
+    """All of an offer's, with those that select the pod."""
+    enforcement: Enforcement = _ONLY_REPORTED
 
     @property
     def is_offer(self) -> bool:
@@ -97,14 +101,15 @@ class Constraints:
             if problem := max(target.selector.problem for target in offer.targets):
                 raise Blocked(refusal(POLICY, origin, f"a labelSelector is invalid: {problem}"))
             rules = self._rules(pod, origin, offer.policies, (), work)
-            constraints.append(Constraint(origin, rules, peers))
+            constraints.append(Constraint(origin, rules, peers, offer.targets, offer.enforcement))
         if pod.annotations:
             try:
                 annotations = self._annotations.read(pod.annotations, work)
             except ValueError as error:
                 raise Blocked(ANNOTATION.refusal(f"node(s) refused: {error}")) from error
             if rules := self._rules(pod, ANNOTATED, annotations.policies, annotations.rules, work):
-                peers = (Target("Pod", annotations.peers),) if annotations.peers else ()
+                selector = annotations.peers
+                peers = (Target("Pod", selector, "destination"),) if selector else ()
                 constraints.append(Constraint(ANNOTATED, rules, peers))
         if sum(len(constraint.rules) for constraint in constraints) > MAX_RULES:
             raise Blocked(POLICY.refusal(f"node(s) refused: over {MAX_RULES} rules apply"))

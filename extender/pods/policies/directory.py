@@ -1,7 +1,7 @@
 """Finds the provider of a rule, and the underlay controller."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from extender.kube.fields import Fields
 from extender.kube.resources import SERVICES
@@ -42,6 +42,8 @@ class Directory:
         self._first: dict[str, dict[str, _Service]] = {}
         """The least of each set, so that a look-up reads no other."""
         self._underlay_services = 0
+        self.listeners: list[Callable[[], None]] = []
+        """Each hears of any change, without the cost of hearing every signal."""
         services = context.cache.watch(SERVICES, _enabled_labels)
         services.fallback = _service_fallback
         services.subscribe(self._on_service)
@@ -107,3 +109,5 @@ class Directory:
         if not first:
             del self._first[scope]
         self._signals.emit(DIRECTORY)
+        for listener in self.listeners:
+            listener()

@@ -78,7 +78,11 @@ class Ownership:
         for finalizer, path_id in finalizers.recorded_paths(pod).items():
             named[path_id].append(finalizer)
         known = self._known.get(pod.uid, {})
-        in_status = (message for _, message in pod.conditions.values() if message)
+        in_status = (
+            message
+            for kind, (_, message) in pod.conditions.items()
+            if message and kind.startswith(finalizers.OUR_PREFIX)
+        )
         trusting = self._context.options.trust_underlay_finalizers
         records = []
         for path_id in dict.fromkeys([*named, *known, *in_status]):

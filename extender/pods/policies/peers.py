@@ -57,10 +57,10 @@ class PeerTracker:
             context.clock,
         )
         self._endpoint_store = endpoints = context.cache.watch(ENDPOINTS, read_labels)
-        endpoints_in = by_namespace(endpoints)
+        self._endpoints_in = by_namespace(endpoints)
         self._endpoints = MatchTracker(
             "endpoints",
-            lambda at: (_endpoint(*each) for each in endpoints_in[at].items()),
+            lambda at: (_endpoint(*each) for each in self._endpoints_in[at].items()),
             by_labels,
             context.signals,
             context.clock,
@@ -92,6 +92,16 @@ class PeerTracker:
                 )
             peers.nodes |= nodes
         return peers
+
+    def namespaces(self) -> list[str]:
+        return list(self._placed)
+
+    def running_in(self, namespace: str) -> list[Pod]:
+        """The pods that are bound, and neither finished nor being deleted."""
+        return [each for each in self._placed.get(namespace, {}).values() if isinstance(each, Pod)]
+
+    def endpoints_in(self, namespace: str) -> list[Placed]:
+        return [_endpoint(*each) for each in self._endpoints_in[namespace].items()]
 
     def _require_readable(self, resource: Resource, namespace: str, work: WorkLimit) -> None:
         """Overlooking a peer would lift the limit on the distance to it. Raises Blocked."""

@@ -1,6 +1,7 @@
 """Constraint policies, applied to one pod."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -16,8 +17,11 @@ from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import PodPlugin
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
+from extender.pods.policies.compliance import Compliance, Finding, Inquiry, Report
 from extender.pods.policies.constraints import ANNOTATION, POLICY, Constraints
 from extender.pods.policies.directory import Directory
+from extender.pods.policies.evaluations import Evaluator
+from extender.pods.policies.monitor import Monitor
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.result import PEER, PROVIDER, UNDERLAY, CostSources, PolicyResult
 from extender.pods.policies.topology import Topology
@@ -53,6 +57,10 @@ class PolicyPlugin(PodPlugin):
             caller=Caller(context, self._channels),
             underlay=Underlay(context, directory, self._channels, self._has_offer),
         )
+        peers = self.cost_sources.peers
+        self._compliance = Compliance(context, self._constraints, peers, directory)
+        self._evaluator = Evaluator(context, self._channels)
+        self._monitor = Monitor(context, self._compliance, self._evaluator)
         # The count of tries goes when a pod passes filter, and it must not wait a second time.
         self._done_waiting: TTLCache[str, None] = TTLCache(100_000, 3600, context.clock)
 
@@ -80,12 +88,32 @@ class PolicyPlugin(PodPlugin):
     def binding(self, pod: Pod, node: str) -> AbstractAsyncContextManager[None]:
         return self.cost_sources.underlay.binding(pod, node)
 
+    async def judge_running(self, namespace: str) -> Report:
+        """For a command: the running pods of one namespace, or of all, with every answer."""
+        report = Report()
+
+        def take(_inquiry: Inquiry, pod: Pod, finding: Finding | None) -> None:
+            if finding:
+                report.findings[pod.key].append(finding)
+
+        for each in [namespace] if namespace else self._compliance.namespaces():
+            for _ in self._compliance.survey(each, report):
+                pass
+        lanes: dict[tuple[str, str], list[Inquiry]] = defaultdict(list)
+        for inquiry in report.inquiries:
+            lanes[inquiry.address, inquiry.pods[0].namespace].append(inquiry)
+        await asyncio.gather(*(self._evaluator.ask(each, take) for each in lanes.values()))
+        return report
+
     def start(self) -> None:
         self.cost_sources.underlay.start()
+        self._monitor.start()
 
     async def run(self) -> None:
         try:
-            await self._channels.run()
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._channels.run())
+                tasks.create_task(self._monitor.run())
         finally:
             await self.close()
 

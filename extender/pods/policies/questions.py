@@ -22,6 +22,7 @@ Answer_co = TypeVar("Answer_co", covariant=True)
 HIGHEST_COST = 2**55
 """Higher costs count as this, so that a pod's 64 rules can be summed in 64 bits."""
 MOST_ENTRIES = 20_000
+LONGEST_REASON = 200
 
 
 class Question(Hashable, Protocol[Answer_co]):
@@ -117,6 +118,34 @@ class PathQuestion:
             for offer in _few(reply.offers)
             if offer.id and offer.cost >= 0 and offer.node.name in asked
         ]
+
+
+@dataclass(frozen=True, slots=True)
+class ComplianceQuestion:
+    """Whether a rule holds between running pods. Both pods of a pair ask the same question."""
+
+    namespace: str
+    rule: PolicyRule
+    targets: frozenset[tuple[str, str, str]]
+    """For each target: its name, and its object's kind and name."""
+
+    async def send(self, channel: grpc.aio.Channel, timeout: float) -> tuple[str, str]:
+        """The name of the level, such as Violation, and the provider's reason."""
+        targets = {
+            target: ruleprovider_pb2.Target(
+                namespace=self.namespace, apiVersion="v1", kind=kind, name=name
+            )
+            for target, kind, name in self.targets
+        }
+        request = ruleprovider_pb2.EvaluateRequest(
+            targets=targets,
+            rule={"name": self.rule.name, "request": self.rule.request, "limit": self.rule.limit},
+        )
+        stub = ruleprovider_pb2_grpc.RuleProviderStub(channel)
+        reply = _decoded(await stub.Evaluate(request, timeout=timeout))
+        levels = {number: name for name, number in reply.ComplianceState.items()}
+        level = levels.get(reply.compliance, f"level {reply.compliance}")
+        return level, " ".join(reply.reason[:LONGEST_REASON].split())
 
 
 class Undecodable(Exception):

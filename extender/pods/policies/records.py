@@ -3,6 +3,8 @@
 import contextlib
 from dataclasses import dataclass
 
+import durationpy
+
 from extender.kube.fields import FieldError, Fields
 from extender.kube.resources import Resource
 from extender.kube.selectors import MOST_TERMS, MOST_VALUES, Selector, read_selector
@@ -12,6 +14,10 @@ POLICIES = Resource("ConstraintPolicy", _API, "constraintpolicies", custom=True)
 OFFERS = Resource("ConstraintPolicyOffer", _API, "constraintpolicyoffers", custom=True)
 
 LONGEST_FIELD = 8192
+DEFAULT_PERIOD = 10.0
+PERIOD_FOR_ZERO = 60.0
+"""Both are Turnbuckle's."""
+SHORTEST_PERIOD = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,6 +39,22 @@ class Policy:
 class Target:
     kind: str
     selector: Selector
+    name: str = ""
+    """By which a provider knows its object. No two targets of an offer share one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Enforcement:
+    """How an offer is kept true once its pods run. Times are in seconds."""
+
+    period: float = DEFAULT_PERIOD
+    grace: float | None = None
+    """None if it is missing or malformed, and then nothing is done about a violation."""
+    violation_policy: str = "Ignore"
+
+    @property
+    def cures(self) -> bool:
+        return self.violation_policy in ("Mediate", "Evict")
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +63,7 @@ class PolicyOffer:
     policies: tuple[str, ...]
     size: int
     """The work of matching its targets."""
+    enforcement: Enforcement
 
 
 def read_policy(policy: Fields) -> Policy:
@@ -59,17 +82,43 @@ def read_offer(offer: Fields) -> PolicyOffer:
     spec = offer.child("spec")
     spec.limit("targets", MOST_TERMS)
     spec.limit("policies", MOST_TERMS)
-    targets = tuple(
-        Target(target.text("kind"), read_selector(target.child("labelSelector")))
-        for target in spec.children("targets")
+    named: dict[str, Target] = {}
+    for number, target in enumerate(spec.children("targets"), start=1):
         # An absent selector selects nothing, and other kinds say nothing about nodes.
-        if target.has("labelSelector") and target.text("kind") in ("Pod", "Endpoint")
-    )
+        if target.has("labelSelector") and target.text("kind") in ("Pod", "Endpoint"):
+            name = _lenient_text(target, "name") or "default"
+            while name in named:
+                name += f"-{number}"
+            selector = read_selector(target.child("labelSelector"))
+            named[name] = Target(target.text("kind"), selector, name)
+    targets = tuple(named.values())
     size = sum(target.selector.size for target in targets)
     values = sum(len(each.values) for target in targets for each in target.selector.requirements)
     if size - len(targets) > MOST_TERMS or values > MOST_VALUES:
         raise FieldError(f"spec.targets has over {MOST_TERMS:,} terms or {MOST_VALUES:,} values")
-    return PolicyOffer(targets, spec.texts("policies"), size)
+    return PolicyOffer(targets, spec.texts("policies"), size, _read_enforcement(spec))
+
+
+def _lenient_text(fields: Fields, key: str) -> str:
+    """For a field that placement does not need, and that so must not make the offer unreadable."""
+    value = fields.data.get(key)
+    return value[:253] if isinstance(value, str) else ""
+
+
+def _seconds(spec: Fields, key: str) -> float | None:
+    with contextlib.suppress(ValueError, OverflowError):
+        if (seconds := durationpy.from_str(_lenient_text(spec, key)).total_seconds()) >= 0:
+            return float(seconds)
+    return None
+
+
+def _read_enforcement(spec: Fields) -> Enforcement:
+    period = _seconds(spec, "period")
+    return Enforcement(
+        DEFAULT_PERIOD if period is None else max(period or PERIOD_FOR_ZERO, SHORTEST_PERIOD),
+        _seconds(spec, "grace"),
+        _lenient_text(spec, "violationPolicy") or "Ignore",
+    )
 
 
 def offer_fallback(offer: Fields) -> PolicyOffer:
@@ -92,4 +141,4 @@ def offer_fallback(offer: Fields) -> PolicyOffer:
             targets.append({"kind": "Pod", "labelSelector": {"matchLabels": dict(labels)}})
         return read_offer(Fields({"spec": {"targets": targets}}))
     every_pod = Selector(frozenset())
-    return PolicyOffer((Target("Pod", every_pod),), (), every_pod.size)
+    return PolicyOffer((Target("Pod", every_pod),), (), every_pod.size, Enforcement())

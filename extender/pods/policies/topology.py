@@ -1,5 +1,6 @@
 """The built-in rule, topology-distance."""
 
+from collections import Counter
 from collections.abc import Collection
 
 import numpy as np
@@ -18,12 +19,62 @@ TOPOLOGY = ("topology", "")
 ZONE = "topology.kubernetes.io/zone"
 REGION = "topology.kubernetes.io/region"
 
+Place = tuple[str, ...]
+"""A region, a zone within one, or a node within both."""
+
+
+def _zone_and_region(node: Node | None) -> tuple[Place, Place]:
+    """Zones in different regions can share a name. A missing label ends its place with ""."""
+    labels = node.labels if node else {}
+    return (labels.get(REGION, ""), labels.get(ZONE, "")), (labels.get(REGION, ""),)
+
+
+def limit_of(rule: PolicyRule) -> str:
+    """Raises ValueError."""
+    return LEVELS[_level("limit", rule.limit or "any")]
+
+
+def place_of(name: str, node: Node, limit: str) -> Place:
+    """Two nodes are within the limit of each other if their places are equal."""
+    zone, region = _zone_and_region(node)
+    if limit == "any":
+        return ()
+    if limit == "region" and region[-1]:
+        return region
+    return zone if limit != "node" and zone[-1] else (*zone, name)
+
+
+class _PlaceNumbers:
+    """A small number for each place that has a node, and 0 for a missing label."""
+
+    def __init__(self) -> None:
+        self.highest = 0
+        self._numbers: dict[Place, int] = {}
+        self._nodes: Counter[Place] = Counter()
+        self._free: list[int] = []
+
+    def enter(self, place: Place) -> int:
+        if not place[-1]:
+            return 0
+        if place not in self._numbers:
+            self._numbers[place] = self._free.pop() if self._free else self.highest + 1
+            self.highest = max(self.highest, self._numbers[place])
+        self._nodes[place] += 1
+        return self._numbers[place]
+
+    def leave(self, place: Place) -> None:
+        if place[-1]:
+            self._nodes[place] -= 1
+            if not self._nodes[place]:
+                del self._nodes[place]
+                self._free.append(self._numbers.pop(place))
+
 
 class Topology:
     def __init__(self, context: Context) -> None:
         self._context = context
         # A number per zone and per region; 0 for a node without the label, which is near no other.
-        self._numbers: dict[tuple[str, ...], int] = {}
+        self._numbers = _PlaceNumbers()
         self._zones = Column(context.index, np.int64)
         self._regions = Column(context.index, np.int64)
         context.nodes.subscribe(self._on_node)
@@ -43,22 +94,18 @@ class Topology:
         within = [here.astype(np.int64)]
         for column in (self._zones, self._regions):
             places = column.values
-            counts = np.bincount(places[at], minlength=len(self._numbers) + 1)
+            counts = np.bincount(places[at], minlength=self._numbers.highest + 1)
             within.append(np.where(places > 0, counts[places], within[-1]))
         within.append(np.full(len(index), len(peers)))
         steps = np.sum([len(peers) - near for near in within[request:]], axis=0)
         mean_cost = -(-steps * STEP_COST // max(len(peers), 1))
         return np.where(within[limit] == len(peers), mean_cost, -1)
 
-    def _number(self, *place: str) -> int:
-        return self._numbers.setdefault(place, len(self._numbers) + 1) if place[-1] else 0
-
     def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
         at = self._context.index.add(name)
-        labels = new.labels if new else {}
-        # Zones in different regions can share a name.
-        zone = self._number(labels.get(REGION, ""), labels.get(ZONE, ""))
-        region = self._number(labels.get(REGION, ""))
+        zone, region = map(self._numbers.enter, _zone_and_region(new))
+        for place in _zone_and_region(old):
+            self._numbers.leave(place)
         if not old or (zone, region) != (self._zones.values[at], self._regions.values[at]):
             self._zones.values[at], self._regions.values[at] = zone, region
             self._context.signals.emit(TOPOLOGY)

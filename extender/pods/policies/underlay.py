@@ -39,6 +39,10 @@ RELEASES_AT_ONCE = 16
 """For one namespace, whose own controller may hang."""
 TERMINATING_LIMIT = 30.0
 """How long a deleted pod is kept for a release that fails, which then goes on without it."""
+TAKEOVER_LIMIT = 600.0
+"""How long a standby remembers a pod that vanished with a path, in case nobody was leading."""
+MOST_PATHS = 128
+"""Of one pod. Beyond it no mitigation is asked for, since each can add a finalizer."""
 # After these, the path may have been allocated all the same.
 _OUTCOME_UNKNOWN = {
     grpc.StatusCode.DEADLINE_EXCEEDED,
@@ -50,6 +54,10 @@ _OUTCOME_UNKNOWN = {
 
 class ReleaseError(BindError):
     """A path is still allocated, and still recorded."""
+
+
+class MitigationError(Exception):
+    """The underlay has done nothing about a violation."""
 
 
 @dataclass(slots=True)
@@ -88,6 +96,9 @@ class Underlay:
         self._locks: WeakValueDictionary[tuple[str, ...], asyncio.Lock] = WeakValueDictionary()
         self._ownership = Ownership(context, directory)
         self._pending = PendingReleases(context.client)
+        self._seen_on_standby: TTLCache[PendingRelease, None] = TTLCache(
+            10_000, TAKEOVER_LIMIT, context.clock
+        )
         self._jobs: dict[str, _Job] = {}
         """By a pod's UID, a pending release's key, or the ConfigMap's."""
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
@@ -102,6 +113,9 @@ class Underlay:
     def start(self) -> None:
         """We lead, for the first time or again."""
         self._pending.forget_saved()
+        for release in list(self._seen_on_standby):  # At worst, a Release is repeated.
+            self._postpone(release)
+        self._seen_on_standby.clear()
         self._jobs[CONFIG_MAP] = _Job(self._load_pending, "", "")
         for name in self._jobs:
             self._schedule(name, 0)
@@ -137,6 +151,45 @@ class Underlay:
             except Exception:
                 await self._undo(pod, node)
                 raise
+
+    async def mitigate(self, pod: Pod, peer_node: str, peer: Pod | None, rules: int) -> None:
+        """Have the way to a peer repaired. The path in the reply is released with the pod.
+
+        Raises MitigationError and ApiError.
+        """
+        scope = self._directory.underlay_scope(pod.namespace)
+        own = self._owned_paths(pod, scope)
+        if len(own) >= MOST_PATHS:
+            raise MitigationError(f"the pod has {MOST_PATHS} paths already")
+        request = underlay_pb2.MitigateRequest(
+            id=own or (self._owned_paths(peer, scope) if peer else []),
+            src={"name": pod.node},
+            peer={"name": peer_node},
+            rules=[underlay_pb2.PolicyRule() for _ in range(rules)],
+        )
+        try:
+            timeout = self._context.options.call_timeout
+            reply = await self._stub(scope).Mitigate(request, timeout=timeout)
+        except grpc.aio.AioRpcError as error:
+            raise MitigationError(describe(error)) from error
+        if reply is None:  # How grpc.aio reports it.
+            raise MitigationError("its reply cannot be decoded")
+        if not reply.id or reply.id in own:
+            return
+        try:
+            patch = finalizers.recording_patch(pod, reply.id)
+            await self._context.client.strategic_patch(PODS.path(pod.key), patch)
+            await self._mark(pod, reply.id, self._ownership.grant(pod, reply.id, scope))
+        except ApiError:
+            self._revoke(pod, reply.id, scope)
+            if not self._ownership.is_in_use(reply.id, scope):  # Or nobody would release it.
+                with contextlib.suppress(ReleaseError):
+                    await self._call_release(PendingRelease(pod.key, pod.uid, reply.id, scope))
+            raise
+
+    def _owned_paths(self, pod: Pod, scope: str) -> list[str]:
+        records = self._ownership.records(pod)
+        return [r.path_id for r in records if r.proof is not Proof.NONE and r.scope == scope]
 
     def _schedule(self, name: str, seconds: float) -> None:
         self._context.deadlines.after(("underlay", name), seconds, partial(self._begin, name))
@@ -340,10 +393,12 @@ class Underlay:
         if old and not (new and new.uid == old.uid):
             self._plans.pop(old.uid, None)
             self._jobs.pop(old.uid, None)
-            # Someone has removed the finalizers. On standby, that is for the leader to deal with.
-            for record in self._ownership.forget(old):
+            for record in self._ownership.forget(old):  # Someone has removed the finalizers.
+                release = PendingRelease(key, old.uid, record.path_id, record.scope)
                 if self._context.acting:
-                    self._postpone(PendingRelease(key, old.uid, record.path_id, record.scope))
+                    self._postpone(release)
+                else:
+                    self._seen_on_standby[release] = None
         if not new:
             return
         if self._ownership.observe(new) and self._is_done_with_paths(new):

@@ -272,3 +272,15 @@ async def test_the_finalizer_stays_while_the_release_may_not_be_recorded(world, 
     world.client.refusing.clear()
     await run_for(world, 30)
     assert (finalizer_was_removed(world), releases(server)) == (True, ["path"])
+
+
+@pytest.mark.parametrize(("proof", "released"), [("Allocated", ["path"]), ("NotAllocated", [])])
+async def test_a_standby_that_takes_over_releases_the_path_of_a_pod_that_vanished(
+    world, server, proof, released
+):
+    world.add(holder("default", "p", proof))
+    world.context.acting = False
+    world.patch("Pod", "p", metadata={"finalizers": None})
+    world.delete("Pod", "p")
+    await run_for(world, 1, 1)  # The service finds that it leads.
+    assert releases(server) == released

@@ -50,7 +50,7 @@ class RuleProviderServicer:
     """Missing associated documentation comment in .proto file."""
 
     def Evaluate(self, request, context):
-        """Called by Turnbuckle's manager, never by the extender.
+        """Whether the rule holds between running pods. Only Violation counts as one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

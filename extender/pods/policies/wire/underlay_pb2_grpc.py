@@ -80,7 +80,7 @@ class UnderlayControllerServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Mitigate(self, request, context):
-        """Called by Turnbuckle's descheduler, never by the extender.
+        """Called by `extender violations --execute`. The path in the reply is released with the pod.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
