@@ -5,7 +5,7 @@ import gc
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -51,6 +51,35 @@ def _inspect(arguments: argparse.Namespace) -> None:
     inspect(arguments, partial(import_module(arguments.module).run, arguments))
 
 
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and 0 < int(text[:10]) <= 10**6):
+        raise argparse.ArgumentTypeError("must be a whole number from 1 to 1000000")
+    return int(text)
+
+
+def _add_violations(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
+    summary = "list the running pods whose rules no longer hold; exits 1 if there are any"
+    violations = add("violations", summary)
+    violations.add_argument("-A", "--all-namespaces", action="store_true")
+    switches = {
+        "--execute": "cure those whose offer says Mediate or Evict, once its grace has passed",
+        "--delete-emptydir-data": "evict pods with emptyDir volumes",
+        "--exit-zero": "exit 0 even if violations remain, as a CronJob should",
+    }
+    for flag, meaning in switches.items():
+        violations.add_argument(flag, action="store_true", help=meaning)
+    violations.add_argument(
+        "--max-evictions", type=_positive, default=10, metavar="N", help="in one run (default: 10)"
+    )
+    violations.add_argument(
+        "--timeout",
+        type=_positive,
+        default=60,
+        metavar="SECONDS",
+        help="how long to wait for replacements, before leaving them to the next run (default: 60)",
+    )
+
+
 def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     def add(name: str, summary: str) -> argparse.ArgumentParser:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -85,6 +114,7 @@ def _add_inspections(commands: "argparse._SubParsersAction[_Parser]") -> None:
     move_flags.add_commands(add)
     pending = add("pending", "group the waiting pods by cause")
     pending.add_argument("-A", "--all-namespaces", action="store_true")
+    _add_violations(add)
     capacity = add("capacity", "show each pool's used, promised and free space")
     view = capacity.add_mutually_exclusive_group()
     view.add_argument("--by", metavar="LABEL", help="total by a node label, such as zone")
