@@ -1,1 +1,1 @@
-"""Filtering, scoring, holding and retrying, with no I/O and no Kubernetes kinds."""
+"""Filtering, scoring, reserving and retrying, with no I/O and no Kubernetes kinds."""

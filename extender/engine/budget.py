@@ -32,23 +32,23 @@ class Awaited:
 
 
 class WaitBudget:
-    def __init__(self, clock: Clock, at_once: float = BURST_SECONDS) -> None:
+    def __init__(self, clock: Clock, burst: float = BURST_SECONDS) -> None:
         self.clock = clock
-        self.at_once = at_once
+        self.burst = burst
         self.spent = 0.0
-        self._level = at_once
+        self._level = burst
         self._filled_at = clock()
 
     def left(self) -> float:
         now = self.clock()
-        self._level = min(self._level + (now - self._filled_at) * SHARE, self.at_once)
+        self._level = min(self._level + (now - self._filled_at) * SHARE, self.burst)
         self._filled_at = now
         return max(self._level, 0)
 
     def spend(self, seconds: float) -> None:
         """Calls that wait at the same time, or overrun, leave a debt."""
         self.left()
-        self._level = max(self._level - seconds, -self.at_once)
+        self._level = max(self._level - seconds, -self.burst)
         self.spent += seconds
 
 
@@ -59,7 +59,7 @@ class CallWaits:
         self._budget = budget
         self._signals = signals
         self._free = FREE_WAIT
-        self._ends = budget.clock() + budget.at_once + FREE_WAIT
+        self._ends = budget.clock() + budget.burst + FREE_WAIT
 
     async def wait(self, awaited: Collection[Awaited]) -> bool:
         """Until one of them comes or its time is up. False if none was worth the wait."""

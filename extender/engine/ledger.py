@@ -102,7 +102,7 @@ class _Account:
         self.expected = Column(index, np.int64)
         self.listed: dict[int, frozenset[str]] = {}
         self.listed_on: dict[str, tuple[int, ...]] = {}
-        self.sites = Column(index, np.intp)
+        self.supply_of = Column(index, np.intp)
         """For the nodes that draw on one supply: the position of the first. Else 0."""
         self.shared = False
 
@@ -141,11 +141,11 @@ class Ledger:
     def report_common(self, resource: str, positions: Positions, free: int | None) -> None:
         """One supply that these nodes draw on together, and that lists nothing. None ends it."""
         account = self._accounts[resource]
-        site = positions[0] if len(positions) > 1 and free is not None else 0
-        regrouped = some(account.sites.values[positions] != site)
+        supply = positions[0] if len(positions) > 1 and free is not None else 0
+        regrouped = some(account.supply_of.values[positions] != supply)
         was_free, free = account.free.values[positions], free or 0
-        account.sites.values[positions], account.free.values[positions] = site, free
-        account.shared |= bool(site)
+        account.supply_of.values[positions], account.free.values[positions] = supply, free
+        account.shared |= bool(supply)
         if regrouped or some(was_free < free):
             self._signals.emit(more_room(resource))
         if regrouped or some(was_free != free):
@@ -191,9 +191,13 @@ class Ledger:
     def assumed_on(self, node: str, resource: str) -> dict[str, int]:
         """By key: the same, for one node's supply."""
         at, account = self._index.add(node), self._accounts[resource]
-        sites, site = account.sites.values, account.sites.values[at]
+        supply_of, supply = account.supply_of.values, account.supply_of.values[at]
         parts = account.unreported.items()
-        return {key: size for (key, on), size in parts if on == at or (site and sites[on] == site)}
+        return {
+            key: size
+            for (key, on), size in parts
+            if on == at or (supply and supply_of[on] == supply)
+        }
 
     def candidates_of(self, reservation: Reservation) -> Mask:
         candidates = reservation.candidates
@@ -232,7 +236,7 @@ class Ledger:
             for account, amount in accounts
         )
 
-    def charged_since(self, moment: float) -> Mask:
+    def reserved_since(self, moment: float) -> Mask:
         """The nodes on which more was reserved against everyone after that moment."""
         return self._reserved_at.values > moment
 
@@ -267,17 +271,17 @@ class Ledger:
     def _pooled(self, resource: str, own: Container[str], taken: Values) -> tuple[Values, Values]:
         """What one node of a common supply loses, they all do. A key counts once per supply."""
         account = self._accounts[resource]
-        sites = account.sites.values
-        sites = np.where(sites, sites, np.arange(len(sites)))
+        supply_of = account.supply_of.values
+        supply_of = np.where(supply_of, supply_of, np.arange(len(supply_of)))
         reserved, tentative = np.zeros_like(taken), np.zeros_like(taken)
-        np.add.at(reserved, sites, taken)
+        np.add.at(reserved, supply_of, taken)
         for key, each in self.tentative.items():
             if key not in own and (amount := each.amounts.get(resource)):
                 touched = self._index.nowhere()
-                touched[sites[self.candidates_of(each)]] = True
-                touched[sites[self._index.positions(each.nodes)]] = False
+                touched[supply_of[self.candidates_of(each)]] = True
+                touched[supply_of[self._index.positions(each.nodes)]] = False
                 tentative[touched] += amount
-        return account.free.values - reserved[sites], tentative[sites]
+        return account.free.values - reserved[supply_of], tentative[supply_of]
 
     def _relist(self, resource: str, node: str, listed: frozenset[str]) -> None:
         account, position = self._accounts[resource], self._index.add(node)

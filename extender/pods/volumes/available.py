@@ -44,7 +44,7 @@ class Available:
         self._context = storage.context
         self._by_class = Index(
             storage.persistent_volumes,
-            "vacant class",
+            "available class",
             lambda _, volume: [volume.storage_class] if volume.available else (),
             storage.context.signals.emit,
         )
@@ -53,13 +53,13 @@ class Available:
 
     def matches(self, claim: Claim, lookup: Lookup, work: WorkLimit) -> list[str]:
         """In kube-scheduler's order: one that names the claim, or else the smallest first."""
-        if not (vacant := lookup.all(self._by_class, claim.storage_class)):
+        if not (available := lookup.all(self._by_class, claim.storage_class)):
             return []
         if claim.selector:
-            work.spend(len(vacant) * claim.selector.size // MATCHES_PER_TERM, "claim selectors")
+            work.spend(len(available) * claim.selector.size // MATCHES_PER_TERM, "claim selectors")
         found = sorted(
             (not each.claim_key, each.size, name)
-            for name, each in vacant.items()
+            for name, each in available.items()
             if _suits(each, claim)
         )
         return [name for _, _, name in (found[:1] if found and not found[0][0] else found)]

@@ -88,7 +88,7 @@ class Capacity:
     def _emptiness(self, resource: str) -> Values:
         """What would stay free, as a share of the most that any node has.
 
-        A hold counts again where it is likely to land, or a whole burst would have one best node.
+        A tentative reservation counts again on its likeliest node, to spread a burst.
         """
         room = self.rooms[resource]
         free = room.after_tentative - room.expected
@@ -101,12 +101,10 @@ class Capacity:
         return share_left(free >> 20, room.wanted >> 20)
 
     def _fullness(self, resource: str) -> Values:
-        """The share of each pool that is taken, with each hold where it is likely to land."""
+        """The share of each pool that is taken, with each reservation on its likeliest node."""
         room = self.rooms[resource]
-        free, sizes = (
-            room.after_assumed - room.expected,
-            self._per_node(self._storage.sizes[resource]),
-        )
+        free = room.after_assumed - room.expected
+        sizes = self._per_node(self._storage.sizes[resource])
         used = sizes - free
         if (unlimited := self._unlimited(resource)) is not None:
             used = np.where(unlimited, LARGEST_FIGURE - free, used)

@@ -1,6 +1,6 @@
 """Which nodes we pick when a pod's claims need them before kube-scheduler has chosen.
 
-It still chooses among those that we pick, but cannot add to them, so the pod's wishes count here.
+It still chooses among those that we pick, but cannot add to them, so its preferences count here.
 """
 
 import itertools
@@ -29,7 +29,7 @@ class Chooser:
         self,
         pod: Pod,
         among: Mask,
-        steering: ReplicaPlacement | None,
+        placement: ReplicaPlacement | None,
         preferences: NodePreferences,
         feasible: FeasibleNodes,
     ) -> str:
@@ -37,7 +37,7 @@ class Chooser:
         merits = (
             self._index.only([pod.nominated_node]),
             -preferences.rival_replicas,
-            _can_fail_over(steering, preferences),
+            _can_fail_over(placement, preferences),
             preferences.preferred,
             -preferences.arriving_siblings,
             # The load leaves out pods whose nodes are open, so near equals take turns.
@@ -52,19 +52,19 @@ class Chooser:
     def with_peers(
         self,
         node: str,
-        steering: ReplicaPlacement,
+        placement: ReplicaPlacement,
         demand: Demand,
         preferences: NodePreferences,
         feasible: FeasibleNodes,
         room: Values,
     ) -> list[str]:
         """A peer is where the pod goes if its node fails, so it should be able to run there."""
-        index, chosen = self._index, list(dict.fromkeys((node, *steering.fixed)))
+        index, chosen = self._index, list(dict.fromkeys((node, *placement.fixed)))
         has_data = np.zeros(len(index), np.int64)
         for each in demand.existing:
             if placed := self._storage.placed_volume(each.name):
                 has_data += index.only(placed.nodes)
-        while len(chosen) < steering.count:
+        while len(chosen) < placement.count:
             taken = index.only(chosen)
             new_zone = ~np.isin(preferences.zones, preferences.zones[taken])
             merits = (
@@ -80,15 +80,15 @@ class Chooser:
                 -preferences.arriving_siblings,
                 room,
             )
-            chosen.append(index.names[best_of(steering.open & ~taken, merits)])
+            chosen.append(index.names[best_of(placement.open & ~taken, merits)])
         return sorted(chosen)
 
 
-def _can_fail_over(steering: ReplicaPlacement | None, preferences: NodePreferences) -> Values:
+def _can_fail_over(placement: ReplicaPlacement | None, preferences: NodePreferences) -> Values:
     """By how many of the pod's rules the node's own domain has nodes for all of its replicas."""
     rules = np.zeros(len(preferences.admitted), np.int64)
-    if steering:
-        candidates = (steering.open & preferences.admitted).astype(np.int64)
+    if placement:
+        candidates = (placement.open & preferences.admitted).astype(np.int64)
         for domains in preferences.own_domains:
-            rules += per_domain(candidates, domains) >= steering.count
+            rules += per_domain(candidates, domains) >= placement.count
     return rules

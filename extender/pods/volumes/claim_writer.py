@@ -30,7 +30,7 @@ Changes = Mapping[str, str | None]
 """Annotations by key. None removes one."""
 
 
-class Overtaken(Exception):
+class ObsoleteEdit(Exception):
     """The claim has moved on, so neither this edit nor those after it are wanted."""
 
 
@@ -38,7 +38,7 @@ class Overtaken(Exception):
 class Edit:
     claim_key: str
     changes: Callable[[Claim], Changes]
-    """May raise Overtaken."""
+    """May raise ObsoleteEdit."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +119,7 @@ class ClaimWriter:
         try:
             for edit in job.edits:
                 await self._apply(edit)
-        except Overtaken:
+        except ObsoleteEdit:
             pass
         except ApiError as error:
             if error.status != HTTPStatus.NOT_FOUND:

@@ -49,7 +49,7 @@ class CycleState:
         """A rule before the stage ROOM may confine the new volumes' replicas to some nodes."""
         self.settling: list[Awaited] = []
         """Beyond the reservations: what may settle a provisional filter within moments."""
-        self.preparation: ClaimPatches | None = None
+        self.patches: ClaimPatches | None = None
 
     @cached_property
     def capacity(self) -> Capacity | None:
@@ -65,9 +65,9 @@ class CycleState:
 
     def prepare(self) -> ClaimPatches:
         """For a rule to add to. Nothing in it may keep this state. Raises Blocked."""
-        if not self.preparation:
-            self.preparation = ClaimPatches(node_preferences(self.pod, self.storage, self.result))
-        return self.preparation
+        if not self.patches:
+            self.patches = ClaimPatches(node_preferences(self.pod, self.storage, self.result))
+        return self.patches
 
     def until_prepared(
         self, rule: Rule[Any], claims: Sequence[Claim], why: str, ready: Sequence[str] = ()

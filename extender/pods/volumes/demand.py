@@ -138,9 +138,8 @@ class Planner:
             _check_phase(claim)
             if found.driver and not found.handle:
                 raise blocked(CLAIM, claim, f"PersistentVolume {volume} has no volumeHandle")
-            demand.existing.append(
-                ExistingVolume(claim, found.handle or volume, provisioner, found.topology)
-            )
+            name, topology = found.handle or volume, found.topology if driver.generic else None
+            demand.existing.append(ExistingVolume(claim, name, provisioner, topology))
             demand.drivers.add(driver)
 
     def _find_claims(self, pod: Pod, lookup: Lookup) -> list[Claim]:

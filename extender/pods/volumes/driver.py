@@ -9,10 +9,10 @@ from extender.pods.framework.findings import Finding
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.provisioner import Provisioner
 
-DriverCase = TypeVar("DriverCase")
+DriverCycle = TypeVar("DriverCycle")
 
 
-class Driver(Provisioner, Generic[DriverCase]):
+class Driver(Provisioner, Generic[DriverCycle]):
     """It is made from the Storage, and its constructor does three things there:
 
     - `context.cache.watch` for each kind that it reads;
@@ -20,14 +20,14 @@ class Driver(Provisioner, Generic[DriverCase]):
     - `follow`, to say which volumes are already made.
     """
 
-    rules: Sequence[Rule[DriverCase]] = ()
+    rules: Sequence[Rule[DriverCycle]] = ()
     """Beyond those for any driver. They apply to the pods that have a volume of this one."""
     placement_kinds: Sequence[str] = ()
     """Kinds that only its rules read. A command that judges no claim need not list them."""
 
-    def cycle(self, cycle: CycleState) -> DriverCase:
+    def cycle(self, cycle: CycleState) -> DriverCycle:
         """What its rules are given."""
-        return cast(DriverCase, cycle)
+        return cast(DriverCycle, cycle)
 
     def objects_of(self, handles: Set[str]) -> Mapping[str, Callable[[Json], bool] | None]:
         """By kind: which objects it takes to judge a pod that has only these existing volumes.

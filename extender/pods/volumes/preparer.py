@@ -1,4 +1,4 @@
-"""Carries out a pod's preparation: picks its nodes, holds their room and writes to its claims."""
+"""Picks the nodes for a pod's ClaimPatches, reserves their room and writes to the claims."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -11,7 +11,7 @@ from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.choice import Chooser
 from extender.pods.volumes.claim_patches import ClaimPatches
-from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
+from extender.pods.volumes.claim_writer import Changes, Edit, ObsoleteEdit
 from extender.pods.volumes.demand import Demand
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.records import Answer, AnswerKind
@@ -29,8 +29,8 @@ class Preparer:
     def is_writing(self, pod: Pod) -> bool:
         return any(self._writer.is_writing(use.key) for use in pod.claims)
 
-    def is_under_way(self, pod: Pod, preparation: ClaimPatches) -> bool:
-        waits = preparation.awaits_first or preparation.gives_way
+    def is_under_way(self, pod: Pod, patches: ClaimPatches) -> bool:
+        waits = patches.awaits_first or patches.gives_way
         return waits or self.is_writing(pod) or self._in_backoff(pod)
 
     def release(self, pod: Pod) -> None:
@@ -42,32 +42,32 @@ class Preparer:
         pod: Pod,
         demand: Demand,
         capacity: Capacity | None,
-        preparation: ClaimPatches,
+        patches: ClaimPatches,
         feasible: FeasibleNodes,
         verb: Verb,
     ) -> None:
         if self.is_writing(pod):
             return
-        if preparation.gives_way or self._in_backoff(pod):
+        if patches.gives_way or self._in_backoff(pod):
             self.release(pod)
             return
-        steering, among, edits = preparation.steering, feasible.viable, list(preparation.edits)
+        placement, among, edits = patches.steering, feasible.viable, list(patches.edits)
         nodes: Sequence[str] = ()
-        if steering and some(kept := among & self._storage.index.only(steering.chosen)):
-            among, nodes = kept, steering.chosen
-        node = self._chooser.node(pod, among, steering, preparation.preferences, feasible)
-        if steering and capacity and not nodes:
+        if placement and some(kept := among & self._storage.index.only(placement.chosen)):
+            among, nodes = kept, placement.chosen
+        node = self._chooser.node(pod, among, placement, patches.preferences, feasible)
+        if placement and capacity and not nodes:
             nodes = self._chooser.with_peers(
-                node, steering, demand, preparation.preferences, feasible, capacity.scores
+                node, placement, demand, patches.preferences, feasible, capacity.scores
             )
-            edits += steering.edits(nodes)
-        # A nominee's victims may outlast any hold, so no claim goes first before filter.
+            edits += placement.edits(nodes)
+        # A nominee's victims may outlast any reservation, so no claim goes first before filter.
         if verb is Verb.FILTER:
-            provision_first = [] if preparation.awaits_first else preparation.provision_first
-            goes_first = bool(provision_first) or preparation.awaits_first
+            provision_first = [] if patches.awaits_first else patches.provision_first
+            goes_first = bool(provision_first) or patches.awaits_first
             self._reservations.withdraw(pod)
-            if steering or goes_first:
-                targets = {each.name: nodes for each in (steering.volumes if steering else ())}
+            if placement or goes_first:
+                targets = {each.name: nodes for each in (placement.volumes if placement else ())}
                 self._reserve(pod, demand, capacity, node, targets, progress=goes_first)
             if goes_first:
                 self._assumed.assume(pod, Basis.KEPT, self._storage.index.only([node]), nodes)
@@ -103,7 +103,7 @@ class Preparer:
         return any(self._writer.in_backoff(use.key) for use in pod.claims)
 
     def _select(self, volume: str, node: str, claim: Claim) -> Changes:
-        held = claim.future_volume == volume and volume in self._storage.ledger.tentative
-        if not held or claim.selected_node or claim.volume_name:
-            raise Overtaken
+        reserved = claim.future_volume == volume and volume in self._storage.ledger.tentative
+        if not reserved or claim.selected_node or claim.volume_name:
+            raise ObsoleteEdit
         return {SELECTED_NODE: node}

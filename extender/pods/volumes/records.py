@@ -86,7 +86,7 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
     metadata, spec = volume.child("metadata"), volume.child("spec")
     csi, claim = spec.child("csi"), spec.child("claimRef")
     storage_class = metadata.child("annotations").text(CLASS_ANNOTATION)
-    vacant = volume.child("status").text("phase") == "Available"
+    available = volume.child("status").text("phase") == "Available"
     return PersistentVolume(
         driver=sys.intern(csi.text("driver")),
         handle=csi.text("volumeHandle"),
@@ -97,7 +97,7 @@ def read_persistent_volume(volume: Fields) -> PersistentVolume:
         claim_uid=claim.text("uid"),
         created=metadata.moment("creationTimestamp"),
         retained=spec.text("persistentVolumeReclaimPolicy") != "Delete",
-        available=_read_available(volume) if vacant else None,
+        available=_read_available(volume) if available else None,
         node_name=_read_node_name(spec.child("nodeAffinity").child("required")),
         moves=read_steps(metadata.child("annotations").text(MOVES)),
     )

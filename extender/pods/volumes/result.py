@@ -44,9 +44,9 @@ class VolumeResult(PluginResult):
     def adopt(self, cycle: CycleState) -> None:
         """The cycle refers to this, so keeping it whole would make work for the collector."""
         self.demand, self.capacity = cycle.demand, cycle.capacity
-        self.preparation, self._settling = cycle.preparation, cycle.settling
-        if cycle.preparation:
-            self.under_way = self._preparer.is_under_way(self._pod, cycle.preparation)
+        self.preparation, self._settling = cycle.patches, cycle.settling
+        if cycle.patches:
+            self.under_way = self._preparer.is_under_way(self._pod, cycle.patches)
 
     def scores(self) -> Values | None:
         return self.capacity.scores if self.capacity else None

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from extender.engine.ledger import Supply, more_room
-from extender.engine.nodes import Column, Mask, some
+from extender.engine.nodes import Column, Mask, Positions, some
 from extender.kube import resources
 from extender.kube.indexes import Index
 from extender.kube.resources import Resource
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 NODE_STATES = ("storage nodes", "")
 """A node's storage came or went, or changed in anything but its usage."""
+_NO_POOL = Pool(0, 0, state="")
 
 
 class Storage:
@@ -62,11 +63,10 @@ class Storage:
         """By a pool's resource: its `total`."""
         self.in_doubt: dict[str, Column[np.int64]] = {}
         self.unlimited: dict[str, Column[np.bool_]] = {}
-        """These two have a pool's resource only once some node's pool has set that field."""
+        self.score_weights: dict[str, Column[np.float64]] = {}
+        """These three have a pool's resource only once some node's pool has set that field."""
         self.non_csi_classes: set[str] = set()
         """The StorageClasses whose `hostPath` and `local` PersistentVolumes a driver counts."""
-        self.score_weights: dict[str, Column[np.float64]] = {}
-        """By a pool's resource, if its driver scales the nodes' scores: a factor from 0 to 1."""
         self._pools: dict[str, dict[str, Mapping[PoolKind, Pool]]] = defaultdict(dict)
         """By reporter and node."""
         self._volumes: list[tuple[Store[Any], Callable[[Any], PlacedVolume | None]]] = []
@@ -90,24 +90,14 @@ class Storage:
         """Replaces what that reporter said of the node. `counts` has each `counted_in`."""
         supplies = dict(counts or {})
         for kind, pool in pools.items():
-            free = max(pool.free_disks, default=0) if kind.whole_disks else pool.free
+            free = max(pool.free_disks, default=0) if kind.whole_disks else pool.supply
             supplies[kind.resource] = Supply(free, pool.listed)
         self.ledger.report(node, supplies, reporter)
         at, earlier = self.index.add(node), self._pools[reporter].pop(node, {})
         if pools:
             self._pools[reporter][node] = pools
         for kind in {*earlier, *pools}:
-            now = pools.get(kind)
-            self.headroom[kind.resource].values[at] = self.headroom_of(kind, now)
-            self.sizes[kind.resource].values[at] = now.total if now else 0
-            shape = (now.limit, now.state == READY) if now else (0, False)
-            limits, ready = (
-                self.largest_volume[kind.resource].values,
-                self.ready[kind.resource].values,
-            )
-            if shape != (limits[at], ready[at]):
-                limits[at], ready[at] = shape
-                self.context.signals.emit(NODE_STATES)
+            self._set_columns(np.array([at]), kind, pools.get(kind))
         for listener in self.on_report:
             listener([node])
 
@@ -120,25 +110,33 @@ class Storage:
         else:
             for node in nodes:
                 by_node.pop(node, None)
-        self.headroom[kind.resource].values[positions] = self.headroom_of(kind, pool)
-        self.sizes[kind.resource].values[positions] = pool.total if pool else 0
-        if pool and pool.unlimited and kind.resource not in self.unlimited:
-            self.unlimited[kind.resource] = Column(self.index, np.bool_)
-        if unlimited := self.unlimited.get(kind.resource):
-            unlimited.values[positions] = bool(pool and pool.unlimited)
-        in_doubt = pool.in_doubt if pool else 0
-        if in_doubt and kind.resource not in self.in_doubt:
-            self.in_doubt[kind.resource] = Column(self.index, np.int64)
-        doubts = self.in_doubt.get(kind.resource)
-        if doubts and some(doubts.values[positions] != in_doubt):
-            doubts.values[positions] = in_doubt
-            self.context.signals.emit(more_room(kind.resource))  # A refusal may now be final.
-        limit, limits = pool.limit if pool else 0, self.largest_volume[kind.resource].values
-        if some(limits[positions] != limit):
-            limits[positions], self.ready[kind.resource].values[positions] = limit, bool(pool)
-            self.context.signals.emit(NODE_STATES)
+        self._set_columns(positions, kind, pool)
         for listener in self.on_report:
             listener(nodes)
+
+    def _set_columns(self, positions: Positions, kind: PoolKind, pool: Pool | None) -> None:
+        resource, emit = kind.resource, self.context.signals.emit
+
+        def changes(column: Column[Any], value: object) -> bool:
+            differs = some(column.values[positions] != value)
+            column.values[positions] = value
+            return differs
+
+        def changes_optional(columns: dict[str, Column[Any]], value: float | None) -> bool:
+            if value and resource not in columns:
+                columns[resource] = Column(self.index, np.dtype(type(value)).type)
+            return resource in columns and changes(columns[resource], value or 0)
+
+        self.headroom[resource].values[positions] = self.headroom_of(kind, pool)
+        pool = pool or _NO_POOL
+        self.sizes[resource].values[positions] = pool.total
+        changes_optional(self.unlimited, pool.unlimited)
+        changes_optional(self.score_weights, pool.score_weight)
+        if changes_optional(self.in_doubt, pool.in_doubt):
+            emit(more_room(resource))  # A refusal may now be final.
+        new_limit = changes(self.largest_volume[resource], pool.limit)
+        if changes(self.ready[resource], pool.state == READY) or new_limit:
+            emit(NODE_STATES)
 
     def headroom_of(self, kind: PoolKind, pool: Pool | None) -> int:
         """A volume that takes a whole disk cannot grow."""
@@ -152,6 +150,14 @@ class Storage:
             return volume.driver
         storage_class = self.classes.get(volume.storage_class)
         return storage_class.provisioner if storage_class else ""
+
+    def claims_of(self, pod: Pod) -> list[Claim]:
+        """Those that have been seen."""
+        return [claim for use in pod.claims if (claim := self.claims.get(use.key))]
+
+    def node_selected_for(self, volume: records.PersistentVolume) -> str:
+        claim = self.claims.get(volume.claim_key)
+        return claim.selected_node if claim and claim.uid == volume.claim_uid else ""
 
     def count(self, volume: str, *, counted: bool) -> None:
         """Instead of `follow`, for a driver whose reports account for each volume that is made."""
@@ -170,7 +176,7 @@ class Storage:
 
     def within_reach(self, pod: Pod, nodes: Mask) -> Mask:
         """Those that kube-scheduler's volume filter allows by topology, whatever the driver."""
-        for claim in filter(None, (self.claims.get(use.key) for use in pod.claims)):
+        for claim in self.claims_of(pod):
             bound = self.persistent_volumes.get(claim.volume_name)
             source = bound or self.classes.get(claim.storage_class)
             if not bound and claim.selected_node:
@@ -211,7 +217,7 @@ class Storage:
 
     def replica_nodes(self, pod: Pod) -> set[str]:
         """The nodes that have a replica of each of the pod's local volumes."""
-        claims = filter(None, (self.claims.get(use.key) for use in pod.claims))
+        claims = self.claims_of(pod)
         bound = filter(None, (self.persistent_volumes.get(claim.volume_name) for claim in claims))
         placed = filter(None, (self.placed_volume(each.handle) for each in bound))
         nodes = [set(each.nodes) for each in placed if each.pins_pod]

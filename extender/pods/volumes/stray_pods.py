@@ -13,10 +13,9 @@ async def stray_pods(storage: Storage, classes: Container[str]) -> AsyncIterator
     context = storage.context
     strays = defaultdict(list)
     for pod in context.pods:
-        if pod.live and pod.scheduler not in context.options.scheduler_names:
-            claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
-            if any(claim.storage_class in classes for claim in claims):
-                strays[pod.scheduler].append(pod.key)
+        foreign = pod.live and pod.scheduler not in context.options.scheduler_names
+        if foreign and any(claim.storage_class in classes for claim in storage.claims_of(pod)):
+            strays[pod.scheduler].append(pod.key)
     for scheduler, keys in sorted(strays.items()):
         message = (
             f"no room was reserved for the claims of {some_of(sorted(keys))}, which {scheduler} "

@@ -50,6 +50,8 @@ class Pool:
     """How many draw on it."""
     written_percent: float | None = None
     """For a thin pool: how much of its real space is in use."""
+    score_weight: float | None = None
+    """A factor from 0 to 1 for the node's score. Set it for all pools of a kind, or for none."""
     in_doubt: int = 0
     """Bytes beyond `free` that may be free too, because a volume may be counted twice."""
     counted_twice: int = 0
@@ -83,7 +85,7 @@ class ExistingVolume(Struct, frozen=True):
     """Its volumeHandle."""
     provisioner: str
     topology: Topology | None = None
-    """Its PersistentVolume's node affinity."""
+    """Its PersistentVolume's node affinity, if its driver has no other word on where it is."""
 
 
 class NewVolume(Struct, frozen=True):

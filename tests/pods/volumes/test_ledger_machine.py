@@ -395,7 +395,7 @@ class Cluster(RuleBasedStateMachine):
         assert (list(self.world.context.assumed), len(self.world.pipeline.pending)) == ([], 0)
 
 
-class SteeredCluster(Cluster):
+class ClusterWithChosenNodes(Cluster):
     """Its nodes have hostnames, so the controller keeps to the nodes that a claim admits."""
 
     def __init__(self):
@@ -423,13 +423,13 @@ class SteeredCluster(Cluster):
 
     @precondition(lambda self: self.pods.keys() - self.binding.keys())
     @rule(which=picks, choice=picks)
-    def steer_and_schedule(self, which, choice):
+    def choose_nodes_and_schedule(self, which, choice):
         self.schedule(which, set(NODES), choice, proceeds=False)
         self.write_to_claims()
         self.schedule(which, set(NODES), choice, proceeds=True)
 
 
-TestCluster, TestSteeredCluster = Cluster.TestCase, SteeredCluster.TestCase
+TestCluster, TestClusterWithChosenNodes = Cluster.TestCase, ClusterWithChosenNodes.TestCase
 # Shrinking a failure takes many minutes.
 TestCluster.settings = settings(max_examples=100, stateful_step_count=50, phases=[Phase.generate])
-TestSteeredCluster.settings = settings(TestCluster.settings, max_examples=60)
+TestClusterWithChosenNodes.settings = settings(TestCluster.settings, max_examples=60)

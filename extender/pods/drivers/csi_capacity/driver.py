@@ -4,8 +4,10 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from extender.pods.cluster.claims import Claim
-from extender.pods.drivers.csi_capacity import checks, coverage, quirks, sources
+from extender.pods.drivers.csi_capacity import checks
+from extender.pods.drivers.csi_capacity.quirks import LOCAL_DRIVERS, quirks_of
 from extender.pods.drivers.csi_capacity.rules import RULES, CsiCapacityCycle
+from extender.pods.drivers.csi_capacity.sources import Copy
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
 from extender.pods.framework.findings import Finding
 from extender.pods.framework.plugin import Lookup
@@ -31,19 +33,21 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
         return name in self.state.pools
 
     def is_local(self, storage_class: StorageClass) -> bool:
-        return quirks.quirks_of(storage_class.provisioner).local
+        return storage_class.provisioner in LOCAL_DRIVERS
 
     def pool_of(self, storage_class: StorageClass) -> object:
-        if known := quirks.pool_of(storage_class):
-            return known, quirks.taken(1, storage_class)
-        return super().pool_of(storage_class)
+        quirks = quirks_of(storage_class)
+        return (quirks.pool, quirks.taken(1)) if quirks.pool else super().pool_of(storage_class)
 
     def plan(self, claim: Claim, storage_class: StorageClass) -> NewVolume:
-        taken = quirks.taken(quirks.size_for(claim, storage_class), storage_class)
-        return NewVolume(claim, self.state.pools[claim.storage_class].kind, taken)
+        pools = self.state.pools[claim.storage_class]
+        quirks = pools.quirks[claim.storage_class]
+        return NewVolume(claim, pools.kind, quirks.taken(quirks.size_for(claim)))
 
     def follow_source(self, volume: NewVolume, lookup: Lookup) -> NewVolume:
-        return sources.follow_source(volume, self.state, lookup) if volume.claim.source else volume
+        return (
+            Copy(volume, self.state, lookup).beside_its_source() if volume.claim.source else volume
+        )
 
     def cycle(self, cycle: CycleState) -> CsiCapacityCycle:
         return CsiCapacityCycle(cycle, self.state)
@@ -51,11 +55,11 @@ class CsiCapacity(Driver[CsiCapacityCycle]):
     def checks(self) -> Mapping[str, AsyncIterator[Finding]]:
         return {
             "published capacity": checks.capacity(self.state),
-            "nodes without capacity": coverage.silent_nodes(self.state),
-            "storage classes": coverage.immediate_classes(self.state),
+            "nodes without capacity": checks.silent_nodes(self.state),
+            "storage classes": checks.immediate_classes(self.state),
             "shared pools": checks.shared_pools(self.state),
             "pods on the default scheduler": stray_pods(self.state.storage, self.state.pools),
         }
 
     def rebuild(self, ahead: Sequence[Driver[Any]]) -> None:
-        self.state.begin(lambda name: any(each.owns(name) for each in ahead))
+        self.state.begin(ahead)

@@ -17,7 +17,7 @@ PV_LIMIT = 10.0
 TELLING_SIZE = 2**30
 """A figure does not fall by just the size of a volume this large by chance."""
 
-Promised = Mapping[str, int]
+Reserved = Mapping[str, int]
 """Bytes by volume, for the claims that have their node and no PersistentVolume."""
 
 
@@ -58,9 +58,9 @@ class _Recent:
 class FreeSpaceEstimate:
     """For one object's figures, which are taken to be written in the order of their measurement."""
 
-    def __init__(self, moment: float, figure: int, promised: Promised) -> None:
+    def __init__(self, moment: float, figure: int, reserved: Reserved) -> None:
         self.figure = figure
-        self.at_best = figure + sum(promised.values())
+        self.at_best = figure + sum(reserved.values())
         self._made = _Recent()  # Every volume and expansion that is younger than the lag.
         self._awaited = _Recent()  # Of those: we saw it made, and the figure has not fallen for it.
         self._unknown = _Recent()  # Of those: it may have been in the figure before we saw it.
@@ -68,11 +68,11 @@ class FreeSpaceEstimate:
         self._freed = _Recent()  # Of those: the figure has not risen for it.
         self._gained = _Recent()  # The figure rose, and no deletion explains it yet.
         self._suspect = _Recent()  # Of that: it may be an old figure, written again.
-        # What the figure may show already of these promised volumes, and since when.
-        self._early, self._early_for = sum(promised.values()), set(promised)
+        # What the figure may show already of these reserved volumes, and since when.
+        self._early, self._early_for = sum(reserved.values()), set(reserved)
         self._early_at = self._written_at = -math.inf
-        # By promised volume: since when a figure may have shown it. None once that is too long ago.
-        self._maybe_shown: dict[str, float | None] = dict.fromkeys(promised, moment)
+        # By reserved volume: since when a figure may have shown it. None once that is too long ago.
+        self._maybe_shown: dict[str, float | None] = dict.fromkeys(reserved, moment)
 
     @property
     def room(self) -> int:
@@ -95,7 +95,7 @@ class FreeSpaceEstimate:
         return not moving and self.at_best == self.figure
 
     @property
-    def depends_on_promises(self) -> bool:
+    def depends_on_reservations(self) -> bool:
         """If not, `settle` needs none."""
         return bool(self._early or self._maybe_shown)
 
@@ -103,9 +103,9 @@ class FreeSpaceEstimate:
         """Whether the figure has yet to fall for a large volume of that age, as on a thin pool."""
         return self._awaited.total - self._awaited.since(made_before) >= TELLING_SIZE
 
-    def would_show_a_volume(self, figure: int, promised: Promised) -> bool:
+    def would_show_a_volume(self, figure: int, reserved: Reserved) -> bool:
         """Whether this next figure is lower by just a new volume's size, as on a thick pool."""
-        sizes = [self._awaited.total, *(size for _, size in self._made.parts), *promised.values()]
+        sizes = [self._awaited.total, *(size for _, size in self._made.parts), *reserved.values()]
         # A driver may add a little for metadata.
         return any(TELLING_SIZE <= size <= self.figure - figure <= size * 1.01 for size in sizes)
 
@@ -140,32 +140,32 @@ class FreeSpaceEstimate:
         self._freed.add(moment, to_come)
         self.at_best = max(self.at_best + (0 if retained else to_come), self.room)
 
-    def published(self, moment: float, figure: int, promised: Promised) -> None:
+    def published(self, moment: float, figure: int, reserved: Reserved) -> None:
         change, self.figure = figure - self.figure, figure
         if change > 0:
             unexplained = change - self._freed.take(change)
             self._gained.add(moment, unexplained)
             self._suspect.add(moment, unexplained if unexplained <= self._made.total else 0)
         elif change < 0:
-            self._fell(moment, -change, promised)
-        if change:  # It may now show every volume, even those that are only promised.
-            for name, size in promised.items():
+            self._fell(moment, -change, reserved)
+        if change:  # It may now show every volume, even those that are only reserved.
+            for name, size in reserved.items():
                 if name not in self._maybe_shown or size <= -change:
                     self._maybe_shown[name] = moment
-            self.at_best = figure + self._freed.total + sum(promised.values())
-        self._bound(promised)
+            self.at_best = figure + self._freed.total + sum(reserved.values())
+        self._bound(reserved)
 
     def written(self, moment: float, age: float) -> None:
         """The figure was written then, and measured at most `age` before."""
         self._written_at = moment + 1  # Timestamps are in whole seconds.
-        # A fall that was credited to a promised volume may have been an older volume's.
+        # A fall that was credited to a reserved volume may have been an older volume's.
         unshown = self._made.since(moment - age - 1) + self._early
         # Only a deletion can hide the fall for a volume that we saw made.
         unshown = max(unshown, self._awaited.total - self._deleted.total)
         excess = self._awaited.total + self._unknown.total - unshown
         self._awaited.take(excess - self._unknown.take(excess))
 
-    def settle(self, now: float, lag: float, promised: Promised) -> None:
+    def settle(self, now: float, lag: float, reserved: Reserved) -> None:
         """A figure shows whatever is older than `lag`, whether it has changed or not."""
         # A PersistentVolume does not trail the figure by that long, so these have not been made.
         for name, since in self._maybe_shown.items():
@@ -174,24 +174,24 @@ class FreeSpaceEstimate:
         taking = self._made, self._awaited, self._unknown
         for each in (*taking, self._deleted, self._freed, self._gained, self._suspect):
             each.forget_until(now - lag)
-        self._bound(promised)
+        self._bound(reserved)
 
-    def _fell(self, moment: float, fall: int, promised: Promised) -> None:
+    def _fell(self, moment: float, fall: int, reserved: Reserved) -> None:
         # `_unknown` comes last. Were it first, each new volume would take over the doubt of an
         # older one, and a busy pool would never be rid of it.
         fall -= self._gained.take(self._suspect.take(fall))
         fall -= self._awaited.take(fall)
-        if fall and promised:
+        if fall and reserved:
             # Bytes that were in doubt before this fall stay so.
             stale = self._early and moment >= self._early_at + PV_LIMIT
             self._early_at = self._early_at if stale else moment
-            early = min(fall, max(sum(promised.values()) - self._early, 0))
-            self._early, self._early_for, fall = self._early + early, set(promised), fall - early
+            early = min(fall, max(sum(reserved.values()) - self._early, 0))
+            self._early, self._early_for, fall = self._early + early, set(reserved), fall - early
         self._unknown.take(fall)
 
-    def _bound(self, promised: Promised) -> None:
-        self._early = min(self._early, sum(promised.get(name, 0) for name in self._early_for))
-        self._maybe_shown = {k: since for k, since in self._maybe_shown.items() if k in promised}
-        shown = (promised[name] for name, since in self._maybe_shown.items() if since is not None)
+    def _bound(self, reserved: Reserved) -> None:
+        self._early = min(self._early, sum(reserved.get(name, 0) for name in self._early_for))
+        self._maybe_shown = {k: since for k, since in self._maybe_shown.items() if k in reserved}
+        shown = (reserved[name] for name, since in self._maybe_shown.items() if since is not None)
         most = self.figure + self._freed.total + sum(shown)
         self.at_best = max(min(self.at_best, most), self.room)

@@ -12,7 +12,9 @@ from extender.pods.volumes.volume import LARGEST_FIGURE
 
 _STORAGE = "storage.k8s.io/v1"
 CSI_DRIVERS = Resource("CSIDriver", _STORAGE, "csidrivers", verbs=("list", "watch"))
-FIGURES = Resource("CSIStorageCapacity", _STORAGE, "csistoragecapacities", verbs=("list", "watch"))
+STORAGE_CAPACITIES = Resource(
+    "CSIStorageCapacity", _STORAGE, "csistoragecapacities", verbs=("list", "watch")
+)
 LVM_NODES = Resource(
     "LVMNode", "local.openebs.io/v1alpha1", "lvmnodes", custom=True, verbs=("list", "watch")
 )
@@ -40,16 +42,16 @@ def publishes_capacity(driver: Fields) -> bool:
     return driver.child("spec").flag("storageCapacity")
 
 
-def read_figure(figure: Fields) -> StorageCapacity:
+def read_capacity(capacity: Fields) -> StorageCapacity:
     """As for kube-scheduler, either size stands in for the other."""
-    free, largest = figure.text("capacity"), figure.text("maximumVolumeSize")
-    nodes = read_selector(figure.child("nodeTopology")) if figure.has("nodeTopology") else None
+    free, largest = capacity.text("capacity"), capacity.text("maximumVolumeSize")
+    nodes = read_selector(capacity.child("nodeTopology")) if capacity.has("nodeTopology") else None
     return StorageCapacity(
-        sys.intern(figure.text("storageClassName")),
+        sys.intern(capacity.text("storageClassName")),
         nodes if nodes and not nodes.problem else None,
         _bytes(free or largest),
         _bytes(largest or free),
-        _written(figure, "f:capacity"),
+        _written(capacity, "f:capacity"),
     )
 
 

@@ -1,4 +1,4 @@
-"""This driver's own rules. The first two repeat kube-scheduler's, so that explain agrees."""
+"""This driver's own rules. The first repeats kube-scheduler's, so that explain agrees."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,24 +12,19 @@ from extender.engine.nodes import Mask, Values
 from extender.engine.plugins import FilterKind, NodeFilter
 from extender.engine.rules import Rule, Stage
 from extender.kube.quantity import format_bytes
-from extender.pods.drivers.csi_capacity import quirks, volume_groups
-from extender.pods.drivers.csi_capacity.pools import Pools, limits_changed
+from extender.pods.drivers.csi_capacity import volume_groups
+from extender.pods.drivers.csi_capacity.pools import ClassPools, limits_changed
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
 from extender.pods.drivers.csi_capacity.volume_groups import Request
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import not_yet, refusal
-from extender.pods.volumes.rules import location, room
+from extender.pods.volumes.rules import room
 from extender.pods.volumes.volume import LARGEST_FIGURE
 
 
 class CsiCapacityCycle(NamedTuple):
     common: CycleState
     state: CsiCapacityState
-
-
-@location.replica.checked_by(Stage.DATA)
-def node_affinity(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
-    return location.within_node_affinity(cycle.common, cycle.state.provisioners)
 
 
 @room.size.checked_by(Stage.LAST)
@@ -40,7 +35,7 @@ def largest_volume(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
         if (pools := cycle.state.pools.get(name)) and not claim.selected_node:
             cycle.common.wake_on(limits_changed(name))
             limits = pools.largest_volume[name].values
-            size = min(quirks.size_for(claim, pools.classes[name]), LARGEST_FIGURE + 1)
+            size = min(pools.quirks[name].size_for(claim), LARGEST_FIGURE + 1)
             why = f"larger than the largest volume that StorageClass {name} can have there"
             reason = refusal(room.size, claim, why)
             yield NodeFilter(limits >= size, reason, figures=partial(_figures, size, limits))
@@ -110,7 +105,7 @@ def one_volume_group(cycle: CsiCapacityCycle) -> Iterator[NodeFilter]:
 
 
 def _reserved_in_groups(
-    cycle: CycleState, lvm: Mapping[str, Pools]
+    cycle: CycleState, lvm: Mapping[str, ClassPools]
 ) -> tuple[dict[int, list[Request]], list[tuple[Request, Mask]]]:
     """Other pods' volumes: by position those whose node is settled, and the rest with theirs."""
     ledger, own = cycle.storage.ledger, cycle.demand.needs
@@ -130,7 +125,6 @@ def _reserved_in_groups(
 
 
 RULES: Sequence[Rule[CsiCapacityCycle]] = [
-    node_affinity,
     largest_volume,
     one_volume_group,
     thin_or_thick,

@@ -8,100 +8,83 @@ from extender.engine.rules import Rule
 from extender.kube.quantity import format_exactly
 from extender.kube.selectors import Topology
 from extender.pods.cluster.node_verdicts import NODES_CHANGED
-from extender.pods.drivers.csi_capacity import quirks
+from extender.pods.drivers.csi_capacity.quirks import LOCAL_DRIVERS, quirks_of
 from extender.pods.drivers.csi_capacity.state import CsiCapacityState
 from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.reasons import blocked, refusal
-from extender.pods.volumes.records import PersistentVolume, StorageClass
+from extender.pods.volumes.records import PersistentVolume
 from extender.pods.volumes.rules import copies
 from extender.pods.volumes.volume import NewVolume
 
 
-def follow_source(new: NewVolume, state: CsiCapacityState, lookup: Lookup) -> NewVolume:
-    """Raises Blocked."""
-    claim, storage = new.claim, state.storage
-    storage_class = state.pools[claim.storage_class].classes[claim.storage_class]
-    known = quirks.quirks_of(storage_class.provisioner)
-    if key := copies.snapshot_key(claim):
-        return _restore(new, storage_class, key, state, lookup)
-    if not (key := copies.clone_key(claim)) or not known.local:
-        return new
-    what = f"its clone source {key}"
-    if not known.clones:
-        raise blocked(copies.clone, claim, f"{storage_class.provisioner} cannot clone a volume")
-    source = copies.cloned_volume(claim, storage, lookup)
-    if source.driver != storage_class.provisioner:
-        raise blocked(copies.clone, claim, f"{what} is not a {storage_class.provisioner} volume")
-    _check_pool(new, storage_class, copies.clone, what, source, state, lookup)
-    if source_claim := storage.claims.get(key):
-        copies.check_size(claim, copies.clone, what, source_claim.size)
-    _check_equal(new, storage_class, copies.clone, what, source.size)
-    return _beside(new, source.topology, copies.clone, what, state, lookup)
+class Copy:
+    """A new volume that has a source. Its methods raise Blocked if the driver would refuse it."""
 
+    def __init__(self, new: NewVolume, state: CsiCapacityState, lookup: Lookup) -> None:
+        self._new, self._claim, self._state, self._lookup = new, new.claim, state, lookup
+        self._storage, pools = state.storage, state.pools[new.claim.storage_class]
+        self._driver = pools.classes[new.claim.storage_class].provisioner
+        self._quirks = pools.quirks[new.claim.storage_class]
 
-def _restore(
-    new: NewVolume, storage_class: StorageClass, key: str, state: CsiCapacityState, lookup: Lookup
-) -> NewVolume:
-    storage, what = state.storage, f"its snapshot {key}"
-    local = quirks.quirks_of(storage_class.provisioner).local
-    snapshot = (
-        copies.ready_snapshot(new.claim, storage, lookup)
-        if local
-        else lookup.find(storage.snapshots, key)
-    )
-    if not snapshot or not (content := lookup.find(storage.snapshot_contents, snapshot.content)):
-        return new
-    topology = content.topology
-    if local:
-        _check_equal(new, storage_class, copies.snapshot, what, snapshot.restore_size)
-        # OpenEBS names a snapshot VOLUME@NAME.
-        handle = content.source_handle or content.handle.partition("@")[0]
-        for source in lookup.all(state.volumes_by_handle, handle).values():
-            if source.driver == storage_class.provisioner:
-                _check_pool(new, storage_class, copies.snapshot, what, source, state, lookup)
-                topology = topology or source.topology
-    return _beside(new, topology, copies.snapshot, what, state, lookup)
+    def beside_its_source(self) -> NewVolume:
+        if key := copies.snapshot_key(self._claim):
+            rule, what = copies.snapshot, f"its snapshot {key}"
+            topology = self._snapshot_topology(key, what)
+        elif (key := copies.clone_key(self._claim)) and self._driver in LOCAL_DRIVERS:
+            rule, what = copies.clone, f"its clone source {key}"
+            topology = self._clone_topology(key, what)
+        else:
+            return self._new
+        if not topology:
+            return self._new
+        self._lookup.depend_on(NODES_CHANGED)
+        nodes = self._storage.context.node_labels.within(topology)
+        elsewhere = refusal(rule, self._claim, f"{what} is not there")
+        return replace(self._new, source_nodes=((nodes, elsewhere),))
 
+    def _clone_topology(self, key: str, what: str) -> Topology | None:
+        claim = self._claim
+        if not self._quirks.clones:
+            raise blocked(copies.clone, claim, f"{self._driver} cannot clone a volume")
+        source = copies.cloned_volume(claim, self._storage, self._lookup)
+        if source.driver != self._driver:
+            raise blocked(copies.clone, claim, f"{what} is not a {self._driver} volume")
+        self._check_pool(copies.clone, what, source)
+        if source_claim := self._storage.claims.get(key):
+            copies.check_size(claim, copies.clone, what, source_claim.size)
+        self._check_equal_size(copies.clone, what, source.size)
+        return source.topology
 
-def _beside(
-    new: NewVolume,
-    topology: Topology | None,
-    rule: Rule[Any],
-    what: str,
-    state: CsiCapacityState,
-    lookup: Lookup,
-) -> NewVolume:
-    if not topology:
-        return new
-    lookup.depend_on(NODES_CHANGED)
-    nodes = state.storage.context.node_labels.within(topology)
-    return replace(new, source_nodes=((nodes, refusal(rule, new.claim, f"{what} is not there")),))
-
-
-def _check_pool(
-    new: NewVolume,
-    storage_class: StorageClass,
-    rule: Rule[Any],
-    what: str,
-    source: PersistentVolume,
-    state: CsiCapacityState,
-    lookup: Lookup,
-) -> None:
-    if not quirks.quirks_of(storage_class.provisioner).copies_keep:
-        return
-    theirs = lookup.find(state.storage.classes, source.storage_class)
-    if theirs and not quirks.may_copy(theirs, storage_class):
-        why = (
-            f"{what} is in the pool of StorageClass {source.storage_class}, and a copy stays in it"
+    def _snapshot_topology(self, key: str, what: str) -> Topology | None:
+        storage, lookup, local = self._storage, self._lookup, self._driver in LOCAL_DRIVERS
+        snapshot = (
+            copies.ready_snapshot(self._claim, storage, lookup)
+            if local
+            else lookup.find(storage.snapshots, key)
         )
-        raise blocked(rule, new.claim, why)
+        content = lookup.find(storage.snapshot_contents, snapshot.content) if snapshot else None
+        if not snapshot or not content:
+            return None
+        topology = content.topology
+        if local:
+            self._check_equal_size(copies.snapshot, what, snapshot.restore_size)
+            # OpenEBS names a snapshot VOLUME@NAME.
+            handle = content.source_handle or content.handle.partition("@")[0]
+            for source in lookup.all(self._state.volumes_by_handle, handle).values():
+                if source.driver == self._driver:
+                    self._check_pool(copies.snapshot, what, source)
+                    topology = topology or source.topology
+        return topology
 
+    def _check_pool(self, rule: Rule[Any], what: str, source: PersistentVolume) -> None:
+        kept, name = self._quirks.copies_keep, source.storage_class
+        theirs = self._lookup.find(self._storage.classes, name) if kept else None
+        if theirs and quirks_of(theirs).copies_keep != kept:
+            why = f"{what} is in the pool of StorageClass {name}, and a copy stays in it"
+            raise blocked(rule, self._claim, why)
 
-def _check_equal(
-    new: NewVolume, storage_class: StorageClass, rule: Rule[Any], what: str, size: int
-) -> None:
-    grows = quirks.quirks_of(storage_class.provisioner).copies_grow
-    asked = quirks.rounded(new.claim.size, storage_class)
-    if size and not grows and asked != quirks.rounded(size, storage_class):
-        why = f"it requests {format_exactly(new.claim.size)}, and {what} needs exactly "
-        raise blocked(rule, new.claim, why + format_exactly(size))
+    def _check_equal_size(self, rule: Rule[Any], what: str, size: int) -> None:
+        asked, rounds = self._claim.size, self._quirks.rounds
+        if size and not self._quirks.copies_grow and rounds(asked, False) != rounds(size, False):
+            why = f"it requests {format_exactly(asked)}, and {what} needs exactly "
+            raise blocked(rule, self._claim, why + format_exactly(size))

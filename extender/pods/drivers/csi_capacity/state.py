@@ -1,7 +1,7 @@
 """Which classes are this driver's, and the pools behind them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,14 +11,15 @@ from extender.kube.resources import Resource
 from extender.kube.store import Store
 from extender.pods.cluster.nodes import Node
 from extender.pods.drivers.csi_capacity import records
-from extender.pods.drivers.csi_capacity.pools import Pools
-from extender.pods.drivers.csi_capacity.quirks import pool_of, quirks_of
+from extender.pods.drivers.csi_capacity.pools import ClassPools
+from extender.pods.drivers.csi_capacity.quirks import LOCAL_DRIVERS, quirks_of
 from extender.pods.drivers.csi_capacity.records import (
     CSI_DRIVERS,
-    FIGURES,
+    STORAGE_CAPACITIES,
     LvmNode,
     StorageCapacity,
 )
+from extender.pods.volumes.provisioner import Provisioner
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import Storage
 
@@ -29,6 +30,7 @@ SECONDS_PER_WRITE = 1.0
 WRITES_WITHIN_LAG = 30
 """So many fit in the margin that capacityLag has."""
 SETTLE_INTERVAL = 0.5
+"""Doubts end at no fixed moment, since the lag follows the backlog of all of a driver's pools."""
 
 
 class CsiCapacityState:
@@ -39,8 +41,8 @@ class CsiCapacityState:
         # With the driver off, nothing is asked of the API server.
         watch = context.cache.watch if "*" not in self.ignored else self._unwatched
         self.csi_drivers = watch(CSI_DRIVERS, records.publishes_capacity)
-        self.figures = watch(FIGURES, records.read_figure)
-        self.figures_by_class = Index(self.figures, "class", lambda _, f: [f.storage_class])
+        self.capacities = watch(STORAGE_CAPACITIES, records.read_capacity)
+        self.capacities_by_class = Index(self.capacities, "class", lambda _, f: [f.storage_class])
         self.lvm_nodes = watch(records.LVM_NODES, records.read_lvm_node)
         self._lvm_nodes_by_name = Index(self.lvm_nodes, "name", lambda key, _: [name_of(key)])
         self._claims_by_node = Index(
@@ -51,24 +53,24 @@ class CsiCapacityState:
         self.volumes_by_handle = Index(
             storage.persistent_volumes,
             "handle",
-            lambda _, volume: [volume.handle] if quirks_of(volume.driver).local else (),
+            lambda _, volume: [volume.handle] if volume.driver in LOCAL_DRIVERS else (),
             context.signals.emit,
         )
         self.provisioners: set[str] = set()
-        self.pools: dict[str, Pools] = {}
+        self.pools: dict[str, ClassPools] = {}
         """By class."""
-        self.belongs_to_another: Callable[[str], bool] | None = None
-        """Set once the caches are filled."""
+        self._ahead: Sequence[Provisioner] | None = None
+        """The drivers that get claims first. Set once the caches are filled."""
         context.deadlines.every(SETTLE_INTERVAL, self._settle)
         self.csi_drivers.subscribe(lambda *_: self._review())
         storage.classes.subscribe(lambda *_: self._review())
-        self.figures.subscribe(self._on_figure)
+        self.capacities.subscribe(self._on_capacity)
         self.lvm_nodes.subscribe(self._on_lvm_node)
         storage.persistent_volumes.subscribe(self._on_volume)
         context.nodes.subscribe(self._on_node)
 
-    def begin(self, belongs_to_another: Callable[[str], bool]) -> None:
-        self.belongs_to_another = belongs_to_another
+    def begin(self, ahead: Sequence[Provisioner]) -> None:
+        self._ahead = ahead
         self._review()
 
     def lvm_node(self, node: str) -> LvmNode | None:
@@ -88,13 +90,12 @@ class CsiCapacityState:
             pools.settle(self._lag(backlogs[driver]))
 
     def _review(self) -> None:
-        if not self.belongs_to_another:
+        if self._ahead is None:
             return
-        publishing = (name for name, publishes in self.csi_drivers.items() if publishes)
         self.provisioners = {
             name
-            for name in publishing
-            if not (name in self.ignored or self.belongs_to_another(name))
+            for name, publishes in self.csi_drivers.items()
+            if publishes and name not in self.ignored and not any(d.owns(name) for d in self._ahead)
         }
         before, self.pools = self.pools, {}
         groups = self._groups()
@@ -119,7 +120,7 @@ class CsiCapacityState:
         }
         by_pool = defaultdict(list)
         for name, each in ours.items():
-            by_pool[pool_of(each) or name].append(name)
+            by_pool[quirks_of(each).pool or name].append(name)
         groups = [set(names) for names in by_pool.values()]
         for listed in self._context.options.shared_pools:
             joined = set[str]().union(*(each for each in groups if not each.isdisjoint(listed)))
@@ -127,26 +128,26 @@ class CsiCapacityState:
         return [{name: ours[name] for name in sorted(names)} for names in groups if names]
 
     def _open(self, classes: Mapping[str, StorageClass]) -> None:
-        pools = Pools(self.storage, classes, self.lvm_node, self._claims_by_node)
+        pools = ClassPools(self.storage, classes, self.lvm_node, self._claims_by_node)
         self.pools |= dict.fromkeys(classes, pools)
-        figures = {k: f for name in classes for k, f in self.figures_by_class[name].items()}
+        capacities = {k: f for name in classes for k, f in self.capacities_by_class[name].items()}
         volumes = self.storage.persistent_volumes.items()
         own = ((name, each) for name, each in volumes if self._pools_of(each) is pools)
-        pools.fill(figures, own, self._lag(len(figures)))  # Any of them may be queued.
+        pools.fill(capacities, own, self._lag(len(capacities)))  # Any of them may be queued.
 
-    def _pools_of(self, volume: PersistentVolume | None) -> Pools | None:
+    def _pools_of(self, volume: PersistentVolume | None) -> ClassPools | None:
         pools = self.pools.get(volume.storage_class) if volume else None
         own = volume and pools and pools.classes[volume.storage_class].provisioner == volume.driver
         return pools if own else None
 
-    def _on_figure(
+    def _on_capacity(
         self, key: str, old: StorageCapacity | None, new: StorageCapacity | None
     ) -> None:
         before, after = (each and self.pools.get(each.storage_class) for each in (old, new))
         if before and before is not after:
-            before.figure_changed(key, None)
+            before.capacity_changed(key, None)
         if after:
-            after.figure_changed(key, new)
+            after.capacity_changed(key, new)
 
     def _on_lvm_node(self, key: str, _old: LvmNode | None, _new: LvmNode | None) -> None:
         for pools in set(self.pools.values()):

@@ -23,7 +23,7 @@ class Annotator:
         self._state = state
         self._storage = state.storage
         self._context = context = state.storage.context
-        self._steered: dict[str, Claim] = {}
+        self._confined: dict[str, Claim] = {}
         """By the name of the volume."""
         context.claim_annotations += claim_annotations.KEYS
         context.pods.subscribe(self._on_pod)
@@ -39,30 +39,30 @@ class Annotator:
         self._review_all()  # The claims record what is left to do, a predecessor's work included.
 
     def _review_all(self) -> None:
-        for name in self._steered:
+        for name in self._confined:
             self._review(name)
 
     def _review(self, volume: str) -> None:
-        """The writer asks again whether steering is over, just before it writes."""
-        if (claim := self._steered.get(volume)) and self._context.acting:
+        """The writer asks again whether to put the affinity back, just before it writes."""
+        if (claim := self._confined.get(volume)) and self._context.acting:
             self._storage.writer.later(_PUT_BACK, Edit(claim.key, self._put_back))
 
     def _on_signal(self, topic: Topic) -> None:
-        if self._steered and topic == settled(topic[1]):
+        if self._confined and topic == settled(topic[1]):
             self._review(topic[1])
 
     def _on_report(self, nodes: Sequence[str]) -> None:
-        for name, claim in self._steered.items():
+        for name, claim in self._confined.items():
             if nodes[0] in claim.annotations.get(CHOSEN, ""):
                 self._review(name)
 
     def _put_back(self, claim: Claim) -> Changes:
-        if not claim_annotations.is_steered(claim) or not self._steering_is_over(claim):
+        if not claim_annotations.is_confined(claim) or not self._may_put_back(claim):
             return {}
         return claim_annotations.changes(claim, claim_annotations.read(claim))
 
-    def _steering_is_over(self, claim: Claim) -> bool:
-        """It has done its work, or would only keep the controller from nodes that will do."""
+    def _may_put_back(self, claim: Claim) -> bool:
+        """Our choice has done its work, or would only keep the controller from suitable nodes."""
         storage, name = self._storage, claim.future_volume
         storage_class = storage.classes.get(claim.storage_class)
         if claim.volume_name or not storage_class or CHOSEN not in claim.annotations:
@@ -100,16 +100,18 @@ class Annotator:
                 self._storage.writer.later("affinity", Edit(use.key, changes))
 
     def _on_claim(self, key: str, old: Claim | None, new: Claim | None) -> None:
-        steered = self._steered.pop(old.future_volume, None) if old else None
-        if new and claim_annotations.is_steered(new):
-            self._steered[new.future_volume] = new
+        confined = self._confined.pop(old.future_volume, None) if old else None
+        if new and claim_annotations.is_confined(new):
+            self._confined[new.future_volume] = new
             self._review(new.future_volume)
-        elif new and steered:
-            self._storage.writer.later(_PUT_BACK, Edit(key, partial(_undo_steering, steered)))
+        elif new and confined:
+            self._storage.writer.later(
+                _PUT_BACK, Edit(key, partial(_put_back_from_memory, confined))
+            )
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if self._steered and old and old.waiting and not (new and new.waiting):
-            for claim in filter(None, (self._context.claims.get(use.key) for use in old.claims)):
+        if self._confined and old and old.waiting and not (new and new.waiting):
+            for claim in self._storage.claims_of(old):
                 self._review(claim.future_volume)
         if not self._context.acting:  # Whoever leads has it in hand, or `start` will.
             return
@@ -120,9 +122,9 @@ class Annotator:
             self._write_later(new, only_if_missing=False)
 
 
-def _undo_steering(steered: Claim, claim: Claim) -> Changes:
+def _put_back_from_memory(confined: Claim, claim: Claim) -> Changes:
     """If someone has removed both of our annotations, only our memory has the real affinity."""
-    confined = claim.annotations.get(AFFINITY) == steered.annotations.get(AFFINITY)
-    if claim.uid != steered.uid or claim_annotations.is_steered(claim) or not confined:
+    unchanged = claim.annotations.get(AFFINITY) == confined.annotations.get(AFFINITY)
+    if claim.uid != confined.uid or claim_annotations.is_confined(claim) or not unchanged:
         return {}
-    return claim_annotations.changes(claim, claim_annotations.read(steered))
+    return claim_annotations.changes(claim, claim_annotations.read(confined))

@@ -6,7 +6,7 @@ from extender.engine.rules import Blocked
 from extender.kube.indexes import name_of
 from extender.pods.cluster.deferred import NoWorkLimit
 from extender.pods.drivers.hwameistor import unfinished_copies
-from extender.pods.drivers.hwameistor.pools import pool_class
+from extender.pods.drivers.hwameistor.pools import NEARLY_FULL_PERCENT, pool_class
 from extender.pods.drivers.hwameistor.records import (
     DISK_DRIVER,
     LVM_DRIVER,
@@ -14,7 +14,6 @@ from extender.pods.drivers.hwameistor.records import (
     MIGRATIONS,
 )
 from extender.pods.drivers.hwameistor.state import HwameiStorState
-from extender.pods.drivers.hwameistor.thin import NEARLY_FULL_PERCENT
 from extender.pods.framework.findings import Finding, kubectl, list_if_any
 
 _KINDS_NEEDED_BY = {
@@ -42,7 +41,7 @@ async def stray_pods(state: HwameiStorState) -> AsyncIterator[Finding]:
         return
     for pod in context.pods:
         if pod.live and pod.scheduler == "default-scheduler":
-            claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
+            claims = state.storage.claims_of(pod)
             if any(state.provisioner_of(claim) in (LVM_DRIVER, DISK_DRIVER) for claim in claims):
                 message = (
                     f"pod {pod.key} has a HwameiStor volume but uses the default scheduler. "

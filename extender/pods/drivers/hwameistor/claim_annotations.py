@@ -1,6 +1,7 @@
 """The annotations on a claim from which the storage controller learns about the pod.
 
-While we steer a claim, its affinity admits only the chosen nodes, and the real one is set aside.
+While a claim is confined, its affinity admits only the nodes that we chose for its replicas, and
+the pod's real one is set aside.
 """
 
 from collections.abc import Mapping
@@ -30,13 +31,13 @@ MOST_REPLICAS = 4
 
 
 def read(claim: Claim) -> AffinityAndTolerations:
-    """Those of its pod, steered or not."""
+    """Those of its pod, whether or not the claim is confined."""
     texts = claim.annotations
-    affinity = texts.get(SET_ASIDE if is_steered(claim) else AFFINITY, "")
+    affinity = texts.get(SET_ASIDE if is_confined(claim) else AFFINITY, "")
     return affinity_and_tolerations(affinity, texts.get(TOLERATIONS, ""))
 
 
-def is_steered(claim: Claim) -> bool:
+def is_confined(claim: Claim) -> bool:
     """Either annotation says so, in case someone has removed the other."""
     return CHOSEN in claim.annotations or SET_ASIDE in claim.annotations
 

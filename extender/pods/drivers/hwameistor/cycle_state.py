@@ -72,11 +72,13 @@ class HwameiStorCycle:
         return list(found.values())
 
     @cached_property
-    def steered(self) -> list[NewLvmVolume]:
+    def placed_by_us(self) -> list[NewLvmVolume]:
         """Those whose replicas' nodes we are to choose."""
         if not self.needing_peers or not (capacity := self.common.capacity):
             return []
-        unchosen = [v for v in self.needing_peers if not v.claim.selected_node and _heeded(v)]
+        unchosen = [
+            v for v in self.needing_peers if not v.claim.selected_node and _annotations_count(v)
+        ]
         if not unchosen:
             return []
         if some(self.common.offered & capacity.after_assumed & ~self.controller.nameable.values):
@@ -90,12 +92,12 @@ class HwameiStorCycle:
         return [each for each in unchosen if each not in self.joining]
 
     @cached_property
-    def unsteered(self) -> list[NewLvmVolume]:
+    def placed_by_controller(self) -> list[NewLvmVolume]:
         """Those whose peers the storage controller picks."""
-        left = (each for each in self.needing_peers if each not in self.steered)
+        left = (each for each in self.needing_peers if each not in self.placed_by_us)
         return [each for each in left if not (each.targets and each.claim.selected_node)]
 
 
-def _heeded(volume: NewVolume) -> bool:
+def _annotations_count(volume: NewVolume) -> bool:
     """A populator's helper is provisioned in its claim's place, with annotations of its own."""
     return not claim_annotations.are_skipped(volume.claim) and not volume.claim.populated

@@ -1,6 +1,5 @@
 """The volume that a claim would become, or why the driver would refuse it."""
 
-import functools
 import re
 
 from extender.engine.rules import Blocked
@@ -59,7 +58,6 @@ def plan_disk(claim: Claim, storage_class: StorageClass) -> NewDisk:
     return NewDisk(claim, pools.disk_pool(disk_class), max(claim.size, smallest))
 
 
-@functools.lru_cache(maxsize=256)
 def _whole_number(text: str) -> int | None:
     return int(text) if re.fullmatch(r"\+?[0-9]{1,19}", text) else None
 

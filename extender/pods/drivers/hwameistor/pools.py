@@ -9,6 +9,11 @@ from extender.pods.volumes.volume import FULL, READY, PlacedVolume, Pool, PoolKi
 EXTENT = 4 * 2**20
 """LVM allocates in multiples of this."""
 
+NEARLY_FULL_PERCENT = 80
+"""Of a thin pool's real space. HwameiStor's node agent warns from the same figure."""
+NEARLY_FULL_WEIGHT = 0.01
+"""So that a large pool that is nearly full ranks below a small one that is not."""
+
 POOL_CLASSES = ("HDD", "SSD", "NVMe")
 _POOL_PREFIX = "LocalStorage_Pool"
 
@@ -90,8 +95,15 @@ def lvm_pools(node: StorageNode) -> tuple[dict[PoolKind, Pool], dict[str, Supply
                 limit,
                 FULL if pool.thin_percent >= 100 and node.state == READY else node.state,
                 written_percent=pool.thin_percent,
+                score_weight=_score_weight(pool.thin_percent),
             )
     return pools, slots
+
+
+def _score_weight(written_percent: float) -> float:
+    """Thin pools rank by their real space, which can run out while little is provisioned."""
+    unwritten = 1 - written_percent / 100
+    return unwritten * NEARLY_FULL_WEIGHT if written_percent >= NEARLY_FULL_PERCENT else unwritten
 
 
 def disk_pools(node: DiskNode) -> dict[PoolKind, Pool]:

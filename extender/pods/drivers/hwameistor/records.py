@@ -35,7 +35,7 @@ DISK_VOLUMES = _resource("LocalDiskVolume")
 
 
 @dataclass(frozen=True, slots=True)
-class Pool:
+class PoolStatus:
     total_bytes: int
     free_bytes: int
     free_slots: int
@@ -58,7 +58,7 @@ class Pool:
 @dataclass(frozen=True, slots=True)
 class StorageNode:
     state: str
-    pools: Mapping[str, Pool]
+    pools: Mapping[str, PoolStatus]
 
 
 @dataclass(frozen=True, slots=True)
@@ -164,12 +164,12 @@ def read_storage_node(node: Fields) -> StorageNode:
     )
 
 
-def _read_pool(pool: Fields) -> Pool:
+def _read_pool(pool: Fields) -> PoolStatus:
     total = _figure(pool, "totalCapacityBytes")
     thin_pool = pool.child("thinPool")
     data, metadata = _percent(thin_pool, "dataPercent"), _percent(thin_pool, "metadataPercent")
     thin_total = 0 if data is None or metadata is None else _thin_total(thin_pool)
-    return Pool(
+    return PoolStatus(
         total_bytes=total,
         free_bytes=total - _figure(pool, "usedCapacityBytes"),
         free_slots=_figure(pool, "totalVolumeCount") - _figure(pool, "usedVolumeCount"),

@@ -7,7 +7,7 @@ import numpy as np
 from extender.engine.nodes import Column
 from extender.kube.indexes import Index
 from extender.pods.cluster.claims import Claim
-from extender.pods.drivers.hwameistor import pools, records, thin
+from extender.pods.drivers.hwameistor import pools, records
 from extender.pods.drivers.hwameistor.records import DiskNode, StorageNode
 from extender.pods.volumes.storage import NODE_STATES, Storage
 
@@ -71,8 +71,6 @@ class HwameiStorState:
         self.offline.values[at] = state == records.OFFLINE
         if not old or old.state != state:
             self._emit(NODE_STATES)
-        if new:
-            thin.update_score_weights(self.storage, name, new)
         self.storage.report(records.LVM_DRIVER, name, *(pools.lvm_pools(new) if new else ({}, {})))
 
     def _on_disk_node(self, name: str, _old: DiskNode | None, new: DiskNode | None) -> None:

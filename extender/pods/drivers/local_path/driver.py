@@ -15,7 +15,7 @@ from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.driver import Driver
 from extender.pods.volumes.reasons import refusal
 from extender.pods.volumes.records import StorageClass
-from extender.pods.volumes.rules import location, room
+from extender.pods.volumes.rules import room
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume
 
@@ -23,11 +23,6 @@ from extender.pods.volumes.volume import LARGEST_FIGURE, NewVolume
 class LocalPathCycle(NamedTuple):
     common: CycleState
     pools: LocalPools
-
-
-@location.replica.checked_by(Stage.DATA)
-def node_affinity(cycle: LocalPathCycle) -> Iterator[NodeFilter]:
-    return location.within_node_affinity(cycle.common, cycle.pools.provisioners)
 
 
 @room.pool.checked_by(Stage.DATA)
@@ -44,7 +39,7 @@ def readable_size(cycle: LocalPathCycle) -> Iterator[NodeFilter]:
 
 
 class LocalPath(Driver[LocalPathCycle]):
-    rules = (node_affinity, readable_size)
+    rules = (readable_size,)
     generic = True
 
     def __init__(self, storage: Storage) -> None:
@@ -69,4 +64,4 @@ class LocalPath(Driver[LocalPathCycle]):
         }
 
     def rebuild(self, ahead: Sequence[Driver[Any]]) -> None:
-        self.pools.begin(lambda name: any(each.owns(name) for each in ahead))
+        self.pools.begin(ahead)

@@ -1,12 +1,13 @@
 """Each class's pool on each node: the annotated size, less the PersistentVolumes that are there."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from extender.pods.cluster.claims import volume_for
 from extender.pods.cluster.nodes import Node
 from extender.pods.drivers.local_path.sizes import parse_sizes
+from extender.pods.volumes.provisioner import Provisioner
 from extender.pods.volumes.records import PersistentVolume, StorageClass
 from extender.pods.volumes.storage import NODE_STATES, Storage
 from extender.pods.volumes.volume import LARGEST_FIGURE, Pool, PoolKind
@@ -51,20 +52,20 @@ class LocalPools:
         self._counted: dict[str, _Counted] = {}
         self._without_node: set[str] = set()
         """The PersistentVolumes whose node has not been seen."""
-        self._belongs_to_another: Callable[[str], bool] | None = None
+        self._ahead: Sequence[Provisioner] | None = None
+        """The drivers that get claims first. Set once the caches are filled."""
         storage.on_class.append(self._review)
         storage.persistent_volumes.subscribe(lambda name, _old, _new: self._recount(name))
         context.nodes.subscribe(self._on_node)
 
-    def begin(self, belongs_to_another: Callable[[str], bool]) -> None:
-        """The caches are filled."""
-        self._belongs_to_another = belongs_to_another
+    def begin(self, ahead: Sequence[Provisioner]) -> None:
+        self._ahead = ahead
         for name, _ in list(self.storage.classes.items()):
             self._review(name)
 
     def _is_ours(self, name: str, storage_class: StorageClass) -> bool:
         provisioner = storage_class.provisioner
-        if not self._belongs_to_another or self._belongs_to_another(provisioner):
+        if self._ahead is None or any(each.owns(provisioner) for each in self._ahead):
             return False
         if provisioner == NO_PROVISIONER or provisioner in self._context.options.ignored_drivers:
             return False
@@ -135,10 +136,7 @@ class LocalPools:
         if volume.node_name:
             return volume.node_name
         nodes = self._context.node_labels.within(volume.topology or ())
-        if len(nodes) == 1:
-            return nodes[0]
-        claim = self.storage.claims.get(volume.claim_key)
-        return claim.selected_node if claim and claim.uid == volume.claim_uid else ""
+        return nodes[0] if len(nodes) == 1 else self.storage.node_selected_for(volume)
 
     def _report(self, storage_class: str, name: str) -> None:
         node, pool = self._context.nodes.get(name), None

@@ -46,9 +46,8 @@ class CacheCopies:
     def _expect(self, pod: Pod, nodes: Mask | None) -> None:
         """With no nodes given, only the one that the pod is bound to."""
         storage = self._storage
-        for use in pod.claims:
-            claim = storage.claims.get(use.key)
-            bound = claim and storage.persistent_volumes.get(claim.volume_name)
+        for claim in storage.claims_of(pod):
+            bound = storage.persistent_volumes.get(claim.volume_name)
             if not bound or not (placed := storage.placed_volume(bound.handle)) or placed.pins_pod:
                 continue
             current = self._context.pods.get(pod.key)

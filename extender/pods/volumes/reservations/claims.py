@@ -10,6 +10,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from extender.engine.ledger import Phase
+from extender.engine.nodes import UNKNOWN
 from extender.kube.resources import CLAIMS
 from extender.pods.cluster.claims import Claim, volume_for
 from extender.pods.cluster.pod import Pod
@@ -97,10 +98,12 @@ class Reservations:
             alone = answer.pods == {pod.uid} and not self._storage.needs_peers(answer.volume)
             nodes = self._storage.index.only([node]) if alone else answer.nodes
             expires = min(answer.expires, self._clock() + seconds)
-            self._set_answer(record, replace(answer, nodes=nodes, expires=expires, likeliest=0))
+            self._set_answer(
+                record, replace(answer, nodes=nodes, expires=expires, likeliest=UNKNOWN)
+            )
 
     def set_destination(self, pod: Pod, destination: Destination | None) -> None:
-        for claim in self._claims_of(pod):
+        for claim in self._storage.claims_of(pod):
             name = claim.future_volume
             if destination and name in destination.volumes:
                 record = self._record_of(claim)
@@ -114,11 +117,9 @@ class Reservations:
         found = (record.destinations.get(pod.uid) for record in self._records_of(pod))
         return next(filter(None, found), None)
 
-    def _claims_of(self, pod: Pod) -> Iterator[Claim]:
-        return filter(None, (self._storage.claims.get(use.key) for use in pod.claims))
-
     def _records_of(self, pod: Pod) -> list[ClaimRecord]:
-        return list(filter(None, (self.records.get(c.future_volume) for c in self._claims_of(pod))))
+        found = (self.records.get(claim.future_volume) for claim in self._storage.claims_of(pod))
+        return list(filter(None, found))
 
     def _answers_for(self, pod: Pod) -> Iterator[tuple[ClaimRecord, Answer]]:
         for record in self._records_of(pod):

@@ -74,10 +74,8 @@ class Destinations:
                     self._keep_node(pod)
 
     def _on_volume(self, name: str, _existed: bool) -> None:
-        record, bound = (
-            self._reservations.records.get(name),
-            self._storage.persistent_volumes.get(name),
-        )
+        record = self._reservations.records.get(name)
+        bound = self._storage.persistent_volumes.get(name)
         if key := (record and record.claim and record.claim.key) or (bound and bound.claim_key):
             self._on_claim(key, None, None)
 
@@ -88,7 +86,7 @@ class Destinations:
             assumed.assume(pod, Basis.KEPT, self._storage.index.only(entry.pinned_to))
 
     def _follow(self, pod: Pod) -> None:
-        claims = list(filter(None, (self._storage.claims.get(use.key) for use in pod.claims)))
+        claims = self._storage.claims_of(pod)
         pinned_to = self._pinned_to(claims)
         pending = [claim for claim in claims if not claim.volume_name]
         provisioning = any(claim.selected_node for claim in pending)
@@ -129,9 +127,7 @@ class Destinations:
     def _nodes_of(self, claim: Claim) -> Sequence[str]:
         """Empty if it allows any."""
         storage, selected = self._storage, [claim.selected_node] if claim.selected_node else []
-        if not claim.volume_name or not (
-            bound := storage.persistent_volumes.get(claim.volume_name)
-        ):
+        if not (bound := storage.persistent_volumes.get(claim.volume_name)):
             return selected
         if placed := storage.placed_volume(bound.handle):
             return placed.nodes if placed.pins_pod else ()

@@ -66,10 +66,8 @@ class Expansions:
         if (ends := self._requested[name].since + patience(storage)) <= now:
             positions = storage.index.positions(placed.nodes).tolist()
             possible = all(storage.ledger.reported_fits("", amounts, at) for at in positions)
-            nodes, ends = (
-                nodes if possible and self._is_used(name, nodes) else (),
-                now + REPORT_LIMIT,
-            )
+            nodes = nodes if possible and self._is_used(name, nodes) else ()
+            ends = now + REPORT_LIMIT
         reservation = Reservation(Phase.ASSUMED, amounts, nodes) if nodes else None
         return Outcome(reservation, None, placed.nodes, ends)
 

@@ -1,6 +1,6 @@
 """Tells the operator of pinned and stalled claims, in Events and metrics."""
 
-import shlex
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -10,6 +10,7 @@ from extender.kube.events import Notice
 from extender.kube.quantity import format_bytes
 from extender.kube.resources import CLAIMS
 from extender.pods.cluster.claims import SELECTED_NODE, Claim
+from extender.pods.framework.findings import kubectl
 from extender.pods.volumes.reservations.claims import Reservations
 from extender.pods.volumes.reservations.phases import PATIENCE, peers_due
 from extender.pods.volumes.reservations.records import ClaimRecord, Stall
@@ -38,9 +39,7 @@ class Pinned:
     @property
     def fix(self) -> str:
         namespace, _, name = self.claim.key.partition("/")
-        return shlex.join(
-            ["kubectl", "annotate", "-n", namespace, "pvc", name, f"{SELECTED_NODE}-"]
-        )
+        return kubectl("annotate", "-n", namespace, "pvc", name, f"{SELECTED_NODE}-")
 
 
 class Reports:
@@ -69,7 +68,7 @@ class Reports:
         found = []
         for record in self._records.values():
             planned, name = record.planned, record.selected_node
-            if not planned or record.placed or record.closes_at < float("inf"):
+            if not planned or record.placed or record.closes_at < math.inf:
                 continue
             if not (node := self._context.nodes.get(name)):
                 found.append(Pinned(planned.claim, "missing"))
@@ -90,14 +89,9 @@ class Reports:
     def _stall_of(self, record: ClaimRecord) -> Notice | None:
         claim, node, limit = record.claim, record.selected_node, f"{PATIENCE} holdTimeouts"
         if record.stall and not node and record.placed and record.placed.not_provisioned:
-            resource, uid = (
-                self._storage.resource_of(record.name),
-                record.placed.not_provisioned.uid,
-            )
-            why = "it was not made in time, and no claim awaits it"
-            return Notice(
-                resource, record.name, uid, RELEASED, f"No room is kept for this volume: {why}"
-            )
+            resource = self._storage.resource_of(record.name)
+            why = "No room is kept for this volume: it was not made in time, and no claim awaits it"
+            return Notice(resource, record.name, record.placed.not_provisioned.uid, RELEASED, why)
         if not claim:
             return None
         match record.stall:

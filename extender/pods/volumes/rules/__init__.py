@@ -18,6 +18,7 @@ RULES: Sequence[Rule[CycleState]] = [
     copies.clone,
     progress.starting,
     progress.stalled,
+    location.node_affinity,
     room.pool,
     room.capacity,
     room.headroom,

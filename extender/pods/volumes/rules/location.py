@@ -1,6 +1,6 @@
 """A pod goes where its volumes are, or are being made."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 
 from extender.engine.plugins import NodeFilter
 from extender.engine.rules import Stage, rule
@@ -31,10 +31,11 @@ def replica(cycle: CycleState) -> Iterator[NodeFilter]:
             yield NodeFilter(cycle.index.only(placed.nodes), refusal(replica, new.claim, why))
 
 
-def within_node_affinity(cycle: CycleState, provisioners: Container[str]) -> Iterator[NodeFilter]:
-    """`replica`, for a driver that has only the PersistentVolume to say where a volume is."""
+@replica.checked_by(Stage.DATA)
+def node_affinity(cycle: CycleState) -> Iterator[NodeFilter]:
+    """It repeats kube-scheduler's check, so that explain agrees."""
     for each in cycle.demand.existing:
-        if each.topology and each.provisioner in provisioners:
+        if each.topology:
             cycle.wake_on(NODES_CHANGED)
             why = "its PersistentVolume's node affinity names other nodes"
             yield NodeFilter(cycle.storage.within(each.topology), refusal(replica, each.claim, why))

@@ -55,10 +55,7 @@ def capacity(cycle: CycleState) -> Iterator[NodeFilter]:
             space.fits(cycle.capacity.at_best(kind.resource)),
             capacity.refusal(partial(_too_little, kind, volumes)),
             figures=partial(_space_figures, space),
-            lack=Lack(
-                partial(_short_by, cycle.capacity, kind.resource),
-                format_bytes,
-            ),
+            lack=Lack(partial(_short_by, cycle.capacity, kind.resource), format_bytes),
         )
 
 
@@ -102,10 +99,10 @@ def _headroom_figures(kept: Values, at: int) -> str:
 
 
 def _space_figures(room: Room, at: int) -> str:
-    promised = int(room.reported[at] - room.after_assumed[at])
+    reserved = int(room.reported[at] - room.after_assumed[at])
     wanted, free = int(room.wanted[at]), max(int(room.after_assumed[at]), 0)
     figures = f"needs {format_bytes(wanted)}, {format_bytes(free)} free"
-    return f"{figures} after {format_bytes(promised)} promised" if promised else figures
+    return f"{figures} after {format_bytes(reserved)} promised" if reserved else figures
 
 
 @rule(
@@ -153,7 +150,7 @@ def _doubt_figures(room: Room, doubts: Values, at: int) -> str:
 )
 def held(cycle: CycleState) -> Iterator[NodeFilter]:
     if room := cycle.capacity:
-        # Holds come and go all the time, so only pods that they obstruct hear of them.
+        # Reservations come and go all the time, so only the pods that they obstruct hear of them.
         if room.is_obstructed:
             cycle.wake_on(*map(less_in_doubt, room.rooms))
         why = "the room is held for other claims that are being placed"

@@ -74,7 +74,7 @@ CASES = {
 }
 
 
-CURED_BY_STEERING = [
+CURED_BY_OUR_CHOICE = [
     "fault: terms are ANDed",
     "fault: NotIn on an absent label",
     "fault: Gt",
@@ -82,12 +82,12 @@ CURED_BY_STEERING = [
 ]
 
 
-@pytest.mark.parametrize("steered", [False, True])
+@pytest.mark.parametrize("confined", [False, True])
 @pytest.mark.parametrize("name", CASES)
-async def test_a_peer_counts_if_the_controller_would_take_it(world, name, steered):
+async def test_a_peer_counts_if_the_controller_would_take_it(world, name, confined):
     spec, taint, accepted = CASES[name]
-    passes = accepted or (steered and name in CURED_BY_STEERING)
-    if not steered:
+    passes = accepted or (confined and name in CURED_BY_OUR_CHOICE)
+    if not confined:
         world.patch("Node", "a", metadata={"labels": {HOSTNAME: None}})
     world.patch("Node", "b", spec={"taints": [taint] if taint else []})
     world.patch("Node", "a", spec={})
@@ -104,7 +104,7 @@ async def test_a_peer_counts_if_the_controller_would_take_it(world, name, steere
     await world.written()
     result = await world.pipeline.filter(pod, ["a"])
     assert bool(result.passed) is passes
-    assert (CHOSEN in world.annotations("pair")) is (passes and steered)
+    assert (CHOSEN in world.annotations("pair")) is (passes and confined)
 
     class Api:
         async def items(self, kind):
@@ -156,7 +156,7 @@ def test_a_malformed_annotation_that_the_pod_does_not_replace_is_named(world):
     assert "annotation is malformed" in world.reason("pair")
 
 
-async def test_a_claim_that_cannot_be_steered_gets_the_pod_s_own_affinity(world):
+async def test_a_claim_that_cannot_be_confined_gets_the_pod_s_own_affinity(world):
     """A new group follows the pod's first claim, and this one has a single replica."""
     world.bound("static", ["a"])
     wishes = {**tolerating(), **terms(("zone", "Exists"))}

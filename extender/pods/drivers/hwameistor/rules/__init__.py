@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from extender.engine.rules import Rule
 from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
 from extender.pods.drivers.hwameistor.rules import (
+    chosen_nodes,
     disks,
     existing,
     groups,
     nodes,
     order,
     replicas,
-    steering,
 )
 
 RULES: Sequence[Rule[HwameiStorCycle]] = [
@@ -32,7 +32,7 @@ RULES: Sequence[Rule[HwameiStorCycle]] = [
     nodes.volume_count,
     groups.room_in_group,
     order.order,
-    steering.steering,
+    chosen_nodes.chosen_nodes,
     replicas.annotations,
     replicas.controller,
     replicas.peers_are_safe,

@@ -33,9 +33,9 @@ def order(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     provision_first = [each for each in (*disks, *volumes) if not each.claim.selected_node]
     if not (provision_first or volumes or awaits_disks):
         return
-    preparation = common.prepare()
-    preparation.provision_first = provision_first
-    preparation.awaits_first = awaits_disks or (bool(volumes) and not provision_first)
+    patches = common.prepare()
+    patches.provision_first = provision_first
+    patches.awaits_first = awaits_disks or (bool(volumes) and not provision_first)
     claims = [each.claim for each in common.demand.new]
     if not any(claim.selected_node for claim in claims):
         common.wake_on(KEPT_NODE_RELEASED)

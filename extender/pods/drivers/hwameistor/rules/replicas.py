@@ -13,7 +13,7 @@ from extender.pods.cluster.interning import NOTHING
 from extender.pods.drivers.hwameistor import claim_annotations
 from extender.pods.drivers.hwameistor.controller import spend_on
 from extender.pods.drivers.hwameistor.cycle_state import HwameiStorCycle
-from extender.pods.volumes.claim_writer import Changes, Edit, Overtaken
+from extender.pods.volumes.claim_writer import Changes, Edit, ObsoleteEdit
 from extender.pods.volumes.reasons import blocked, not_yet, refusal
 from extender.pods.volumes.rules.room import held
 
@@ -30,7 +30,7 @@ def annotate(
 ) -> Edit:
     def changes(current: Claim) -> Changes:
         if current.uid != claim.uid or current.selected_node or current.volume_name:
-            raise Overtaken
+            raise ObsoleteEdit
         return claim_annotations.changes(current, real, hostnames)
 
     return Edit(claim.key, changes)
@@ -64,7 +64,7 @@ def controller_refusals(
     remedy="nothing, unless the reason says that the write failed",
 )
 def annotations(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
-    for volume in cycle.unsteered:
+    for volume in cycle.placed_by_controller:
         claim = volume.claim
         if claim.selected_node or claim_annotations.are_skipped(claim):
             continue
@@ -85,7 +85,7 @@ def annotations(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
 )
 def controller(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     common = cycle.common
-    for volume in cycle.unsteered:
+    for volume in cycle.placed_by_controller:
         claim = volume.claim
         if claim_annotations.are_skipped(claim) or not common.capacity:
             continue
@@ -104,14 +104,14 @@ def controller(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
 def peers_are_safe(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     """The controller would overfill a node whose room we have reserved for others."""
     common, capacity = cycle.common, cycle.common.capacity
-    if not cycle.unsteered or not capacity:
+    if not cycle.placed_by_controller or not capacity:
         return
     # An older reservation is stuck, and must not stop every replicated claim.
     since = common.context.clock() - common.context.options.hold_timeout
-    stuck = ~capacity.after_assumed & ~common.storage.ledger.charged_since(since)
-    promised = capacity.by_status & ~capacity.after_tentative & ~stuck
-    for volume in cycle.unsteered:
-        exposed = some(promised & cycle.accepted.get(volume.name, promised))
+    stuck = ~capacity.after_assumed & ~common.storage.ledger.reserved_since(since)
+    reserved = capacity.by_status & ~capacity.after_tentative & ~stuck
+    for volume in cycle.placed_by_controller:
+        exposed = some(reserved & cycle.accepted.get(volume.name, reserved))
         # No signal tells of a reservation that has grown old.
         common.result.retry_on_timer |= exposed and some(capacity.after_assumed)
         why = "a replica could be put where the room is held for other claims"

@@ -32,13 +32,13 @@ from extender.pods.volumes.rules.room import held
 
 
 @annotations.checked_by(Stage.LAST)
-def steering(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
+def chosen_nodes(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     common, capacity = cycle.common, cycle.common.capacity
-    if not cycle.steered or not capacity:
+    if not cycle.placed_by_us or not capacity:
         return
-    claims = [each.claim for each in cycle.steered]
+    claims = [each.claim for each in cycle.placed_by_us]
     real = {claim.key: wanted_on(claim, cycle) for claim in claims}
-    count = max(each.replicas for each in cycle.steered)
+    count = max(each.replicas for each in cycle.placed_by_us)
     fixed, origin = _fixed(cycle, count)
     count, is_fixed = max(count, len(fixed)), cycle.index.only(fixed)
     try:
@@ -60,27 +60,25 @@ def steering(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     why = "the room for its other replicas is held for other claims that are being placed"
     yield NodeFilter(common.everywhere(enough), not_yet(held, claims, why), FilterKind.PROVISIONAL)
 
-    preparation, chosen = common.prepare(), cycle.steered[0].targets
+    patches, chosen = common.prepare(), cycle.placed_by_us[0].targets
     is_chosen = cycle.index.only(chosen)
-    if _another_pod_holds(cycle):
-        preparation.gives_way = True
-        real, free = (
-            {claim.key: claim_annotations.read(claim) for claim in claims},
-            capacity.after_tentative,
-        )
+    if _another_pod_is_ahead(cycle):
+        patches.gives_way = True
+        real = {claim.key: claim_annotations.read(claim) for claim in claims}
+        free = capacity.after_tentative
     hostnames = cycle.controller.hostnames(chosen)
     written = not any(claim_annotations.changes(c, real[c.key], hostnames) for c in claims)
     if not written or np.count_nonzero(is_chosen & free) != count or some(is_fixed & ~is_chosen):
         chosen = ()
     edits = partial(_edits, cycle.controller, claims, real)
-    preparation.steering = ReplicaPlacement(cycle.steered, count, fixed, free, chosen, edits)
+    patches.steering = ReplicaPlacement(cycle.placed_by_us, count, fixed, free, chosen, edits)
     why = "the extender is choosing its replicas' nodes, and writing them to the claim"
     yield common.until_prepared(annotations, claims, why, ready=chosen)
 
 
 def _fixed(cycle: HwameiStorCycle, count: int) -> tuple[Sequence[str], str]:
     """The nodes that the pod's other volumes have settled, and in words which those are."""
-    if cycle.groups and any(each in cycle.joining for each in cycle.steered):
+    if cycle.groups and any(each in cycle.joining for each in cycle.placed_by_us):
         return cycle.groups[0].nodes[:count], f"LocalVolumeGroup {cycle.groups[0].name}"
     for each in cycle.joining:
         if each.claim.selected_node and each.targets:
@@ -92,11 +90,9 @@ def _eligible(cycle: HwameiStorCycle, all_texts: set[AffinityAndTolerations]) ->
     """The nodes whose taints the controller allows, and those of them that suit the pod too."""
     common, view = cycle.common, cycle.controller
     # Once a claim has its node no other is offered, which must not undo the choice.
-    vouched_for = common.offered | cycle.index.only(cycle.steered[0].targets)
-    tolerated, suitable = (
-        cycle.index.known(),
-        view.nameable.values & (common.offered | ~view.cordoned.values),
-    )
+    vouched_for = common.offered | cycle.index.only(cycle.placed_by_us[0].targets)
+    tolerated = cycle.index.known()
+    suitable = view.nameable.values & (common.offered | ~view.cordoned.values)
     for texts in all_texts:
         tolerated &= view.tolerates(texts, common.work)
         suitable &= common.context.model.nodes.affinity_allows(texts.affinity, common.work)
@@ -104,10 +100,12 @@ def _eligible(cycle: HwameiStorCycle, all_texts: set[AffinityAndTolerations]) ->
     return tolerated, tolerated & suitable
 
 
-def _another_pod_holds(cycle: HwameiStorCycle) -> bool:
+def _another_pod_is_ahead(cycle: HwameiStorCycle) -> bool:
     """Pods that share a claim must not overwrite each other's choice for ever."""
     reservations, pod = cycle.common.reservations, cycle.common.pod
-    shared = [v.name for v in cycle.steered if reservations.is_answered_for_others(v.name, pod)]
+    shared = [
+        v.name for v in cycle.placed_by_us if reservations.is_answered_for_others(v.name, pod)
+    ]
     cycle.common.wake_on(*map(settled, shared))
     return bool(shared)
 
