@@ -33,4 +33,15 @@ spec:
   ports:
     - {name: metrics, port: 8889, targetPort: metrics}
 {{- end }}
+{{- if .Values.dashboard.enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "extender.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{ merge (include "extender.labels" . | fromYaml) (.Values.dashboard.labels | default dict) | toJson }}
+data:
+  kube-placement-extender.json: {{ .Files.Get "files/dashboard.json" | quote }}
+{{- end }}
 {{- end }}
