@@ -20,11 +20,13 @@ async def read_moves(volumes: VolumePlugin, pacer: Pacer) -> Readings:
             if step.started or step.identity not in steps:
                 steps[step.identity] = step
     labels = named_or_other(Counter(step.source for step in steps.values()))
+    counts: Counter[tuple[str, ...]] = Counter()
+    for step in steps.values():
+        # Both are there even at 0: to Prometheus, a series that ends has not changed.
+        counts[step.command, labels[step.source], "started"] += step.started
+        counts[step.command, labels[step.source], "planned"] += not step.started
     migrating = Counter(name for driver in volumes.drivers for name in driver.migrating())
     return {
-        gauges.MOVE_STEPS: Counter(
-            (step.command, labels[step.source], "started" if step.started else "planned")
-            for step in steps.values()
-        ),
+        gauges.MOVE_STEPS: counts,
         gauges.MIGRATING: Counter((label,) for label in named_or_other(migrating).values()),
     }

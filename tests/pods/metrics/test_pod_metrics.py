@@ -122,4 +122,6 @@ async def test_a_step_counts_once_however_many_volumes_record_it(site):
     assert scraper.values("move_steps") == steps
     assert scraper.values("migrating_volumes") == {"lv-data": 1}
     site.delete("LocalVolume", "lv-data")
+    site.delete("PersistentVolume", "pv-later")
     assert (await scraper.survey()).values("migrating_volumes") == {}
+    assert scraper.values("move_steps") == steps | {("drain", "a", "planned"): 0}
