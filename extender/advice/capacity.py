@@ -14,7 +14,8 @@ from extender.kube.store import Store
 from extender.pods.cluster.nodes import Node
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.ties import outage_of
-from extender.pods.volumes.volume import READY, Pool, PoolKind
+from extender.pods.volumes.usage import disks_left, pool_bytes
+from extender.pods.volumes.volume import READY, PoolKind
 
 _NODE_STATES = {"gone": "Gone", "NotReady": "NotReady"}
 
@@ -75,9 +76,8 @@ def usages(storage: Storage) -> list[Usage]:
     slots: dict[PoolKind, list[Room]] = {}
     for node, kind, pool in storage.pools():
         charges = storage.ledger.assumed_on(node, kind.resource)
-        disks = _disks_left(pool, charges.values())
-        promised = pool.free - sum(disks) if kind.whole_disks else sum(charges.values())
-        free = max(pool.free - promised, 0)
+        used, promised, free = pool_bytes(kind, pool, charges.values())
+        disks = disks_left(pool, charges.values())
         room = max(disks, default=0) if kind.whole_disks else free - storage.headroom_of(kind, pool)
         state = _NODE_STATES.get(outage_of(node, storage.context), pool.state)
         takes_more = state == READY and _has_slots(storage, node, kind, slots)
@@ -88,7 +88,7 @@ def usages(storage: Storage) -> list[Usage]:
         ]
         if twice := pool.counted_twice:
             promises.append(Promised("new volumes that the driver may not show yet", twice))
-        figures = pool.total, pool.total - pool.free - twice, promised + twice, free
+        figures = pool.total, used, promised, free
         found.append(
             Usage(
                 node,
@@ -163,12 +163,3 @@ def _has_slots(
         known[kind] = list(storage.ledger.room(another, 0).values())
     at = storage.index.find(node)
     return all(each.after_assumed[at] > 0 for each in known[kind])
-
-
-def _disks_left(pool: Pool, requests: Iterable[int]) -> list[int]:
-    """Each request takes the whole of the smallest disk that fits it."""
-    left = sorted(pool.free_disks)
-    for size in requests:
-        if disk := next((each for each in left if each >= size), 0):
-            left.remove(disk)
-    return left

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from extender.advice.causes import Cause, causes_of
 from extender.advice.priorities import (
-    BELONG_TO_THEIR_NODE,
     Priorities,
     has_local_data,
     read_priorities,
@@ -16,6 +15,7 @@ from extender.engine.spelling import suggestion
 from extender.pods.cluster.pod import Pod
 from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.reservations.reports import Pinned
+from extender.pods.volumes.stuck_pods import BELONG_TO_THEIR_NODE
 from extender.pods.volumes.ties import common_nodes, ties_of
 
 _WITH_NODE_NAME = (

@@ -12,8 +12,6 @@ from extender.pods.volumes.ties import ties_of
 
 PRIORITY_CLASSES = "/apis/scheduling.k8s.io/v1/priorityclasses"
 SHIPPED_VALUE = 100_000
-BELONG_TO_THEIR_NODE = ("DaemonSet", "Node")
-"""The kinds of owner whose pods are not missed on any other node."""
 
 
 @dataclass(frozen=True, slots=True)

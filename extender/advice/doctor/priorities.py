@@ -6,7 +6,6 @@ import orjson
 
 from extender.advice.inspection import Inspection
 from extender.advice.priorities import (
-    BELONG_TO_THEIR_NODE,
     Priorities,
     has_local_data,
     read_priorities,
@@ -15,6 +14,7 @@ from extender.engine.messages import some_of
 from extender.kube.indexes import name_of, namespace_of
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.findings import Finding, kubectl
+from extender.pods.volumes.stuck_pods import BELONG_TO_THEIR_NODE
 
 _WITH_A_TEMPLATE = ("StatefulSet", "Deployment", "ReplicaSet", "ReplicationController")
 

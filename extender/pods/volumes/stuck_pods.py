@@ -8,6 +8,9 @@ from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.volumes.storage import Storage
 from extender.pods.volumes.ties import outage_of, ties_of
 
+BELONG_TO_THEIR_NODE = ("DaemonSet", "Node")
+"""The kinds of owner whose pods are not missed on any other node."""
+
 
 def stranded_by(pod: Pod, volumes: VolumePlugin) -> Sequence[str]:
     """The dead nodes that the pod is on, or cannot do without."""
@@ -15,8 +18,7 @@ def stranded_by(pod: Pod, volumes: VolumePlugin) -> Sequence[str]:
     if not pod.claims or pod.finished:
         return ()
     if pod.node:
-        # A DaemonSet's pod or a static pod belongs to its node, and is not missed elsewhere.
-        if not outage_of(pod.node, context) or pod.owner_kind in ("DaemonSet", "Node"):
+        if not outage_of(pod.node, context) or pod.owner_kind in BELONG_TO_THEIR_NODE:
             return ()
         lasting = {use.key for use in pod.claims if not use.ephemeral}
         return [pod.node] * any(tie.claim.key in lasting for tie in ties_of(pod, volumes))
