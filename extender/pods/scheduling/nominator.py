@@ -133,6 +133,7 @@ class Nominator:
 
     def _set_node(self, record: PendingPod, node: str) -> None:
         record.nomination.node, record.nomination.cleared = node, 0
+        record.nomination.recent = (node, *record.nomination.recent[:2])
         uid = record.pod.uid
         self._context.deadlines.after(("nomination", uid), LIFETIME, partial(self._expire, uid))
 

@@ -62,6 +62,8 @@ class Nomination:
 
     node: str = ""
     """The one that we nominate now."""
+    recent: tuple[str, ...] = ()
+    """The last few, that one included. kube-scheduler's copy of the pod may still have any."""
     cleared: int = 0
     """How often that nomination was cleared before kube-scheduler offered us the node."""
     rejected: set[str] = field(default_factory=set)

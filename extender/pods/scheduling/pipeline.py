@@ -185,12 +185,11 @@ class Pipeline:
 
     def _is_partial_offer(self, record: PendingPod, pod: Pod, names: Sequence[str]) -> bool:
         """Whether it is a sample, or only the node that we nominated."""
-        nominated = pod.nominated_node
-        if nominated and nominated == record.nomination.node:
-            if list(names) == [nominated]:
-                return True
-            if nominated not in names:  # It would have offered that alone, had its filters let it.
-                self.nominator.reject(record)
+        nominated, nomination = pod.nominated_node, record.nomination
+        if list(names) == [nominated] and nominated in nomination.recent:
+            return nominated == nomination.node or not nomination.preempted
+        if nominated and nominated == nomination.node and nominated not in names:
+            self.nominator.reject(record)  # Had its filters passed it, that would be the offer.
         return self._sizes.note_offer(pod.scheduler, len(names))
 
     def _answer(

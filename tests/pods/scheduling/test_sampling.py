@@ -106,6 +106,17 @@ async def test_a_nominated_node_that_has_become_a_poor_choice_is_refused(world):
     assert await fails_on_a_sample(world) == "b"
 
 
+async def test_an_offer_of_a_node_that_we_no_longer_nominate_is_not_taken_for_all_there_is(world):
+    with_room(world, "a", gib=100)
+    with_room(world, "b", gib=50)
+    waiting_pod(world, "p")
+    assert await fails_on_a_sample(world) == "a"
+    kube_schedulers_copy = cached(world)
+    world.node("a", 100, other=90)
+    for _ in range(2):
+        assert not (await world.pipeline.filter(kube_schedulers_copy, ["a"])).passed
+
+
 async def test_siblings_are_nominated_for_different_nodes(world):
     with_room(world, "large", gib=1200)
     with_room(world, "a", "b", gib=1000)
