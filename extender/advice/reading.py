@@ -33,18 +33,29 @@ _MALFORMED = (AttributeError, KeyError, TypeError, ValueError)
 
 
 async def read_for_capacity(inspection: Inspection) -> None:
-    """Pods matter only if they wait with a nominated node, where room is kept for their claims."""
+    """Pods matter only if they wait with a nominated node, where room is kept for their claims.
+
+    Where a driver reports its own volumes, a PersistentVolume only names the claim to which room is
+    promised.
+    """
     service = inspection.service
-    context = service.context
+    context, storage = service.context, service.volumes.storage
     if (volumes := await _list_volumes(inspection)) is None:
         await inspection.fill()
         return
-    for raw in volumes.values():
-        service.volumes.storage.persistent_volumes.put(raw)
+    reported: dict[str, str] = {}
+    for name, raw in volumes.items():
+        if handle := _reported_handle(raw, inspection):
+            reported[name] = handle
+        else:
+            storage.persistent_volumes.put(raw)
     unneeded = {kind for driver in service.volumes.drivers for kind in driver.placement_kinds}
     unneeded |= {*_READ_HERE, SERVICES.kind}
     _, bound = await asyncio.gather(context.cache.fill_once(unneeded), _read_claims(inspection, ()))
-    _add_claims_that_locate_volumes(service.volumes.storage, bound)
+    sources = {claim.volume_name for claim in context.claims}
+    for name in sorted(sources & reported.keys()):
+        storage.persistent_volumes.put(volumes[name])
+    _add_claims_that_locate_volumes(storage, bound)
     namespaces = {namespace_of(claim.key) for claim in context.claims if not claim.volume_name}
 
     def take(raw: Json) -> None:
@@ -55,6 +66,22 @@ async def read_for_capacity(inspection: Inspection) -> None:
     for namespace in namespaces if len(namespaces) <= MOST_NAMESPACES else [""]:
         await _list(inspection, PODS, take, namespace, _UNSCHEDULED)
     service.volumes.rebuild()
+    promised = {
+        key.partition("/")[0]
+        for node, kind, _ in storage.pools()
+        for key in storage.ledger.assumed_on(node, kind.resource)
+    }
+    for name in (name for name, handle in reported.items() if handle in promised):
+        storage.persistent_volumes.put(volumes[name])
+
+
+def _reported_handle(volume: Json, inspection: Inspection) -> str:
+    """Empty unless the volume's driver has an object of its own for it."""
+    with suppress(*_MALFORMED):
+        csi = volume["spec"]["csi"]
+        driver = inspection.service.volumes.planner.driver_for(csi["driver"])
+        return str(csi["volumeHandle"]) if driver and not driver.generic else ""
+    return ""
 
 
 async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:

@@ -87,6 +87,16 @@ async def test_other_pods_and_their_volumes_are_not_kept(world):
     assert [context.cache.stores[kind].count for kind in kinds] == [1, 1, 1, 1]
 
 
+async def test_capacity_keeps_only_the_volumes_to_which_room_is_promised(world):
+    for name in ("counted", "new"):
+        world.bound(name, ["a"])
+    world.node("a", 100, **{"lv-counted": 1})
+    inspection = inspection_of(world)
+    await read_for_capacity(inspection)
+    storage = inspection.service.volumes.storage
+    assert [name for name, _ in storage.persistent_volumes.items()] == ["pv-new"]
+
+
 async def test_a_volume_without_node_affinity_is_counted_on_its_claim_s_node(world):
     world.add(csi.csi_class("dir", "rancher.io/local-path"))
     reference = {"namespace": "default", "name": "data", "uid": "uid-data"}
