@@ -16,6 +16,7 @@ from extender.engine.plugins import NodeFilter, Refusal
 from extender.errors import CommandError
 from extender.kube.indexes import name_of
 from extender.pods.cluster.affinity import AffinityAndTolerations
+from extender.pods.cluster.claims import Claim
 from extender.pods.cluster.node_filters import SELECTOR
 from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.pod_spec import PodSpec
@@ -107,15 +108,24 @@ def _own_filters(planned: Planned, simulation: Simulation) -> Iterator[NodeFilte
         why = f"the pod is for node {planned.node}"
         yield NodeFilter(index.only([planned.node]), SELECTOR.refusal(why))
     for claim in simulation.claims.smallest_first(planned.pod):
+        yield from _allowed_by_its_class(claim, planned, simulation)
         own = planned.controller.storage.own_class.get(claim.key)
-        if own and own.topology:
-            why = f"claim {claim.name}: its StorageClass allows other nodes"
-            yield NodeFilter(storage.within(own.topology), BINDING.refusal(why))
         own = own or storage.classes.get(claim.storage_class)
         unbound = not (claim.volume_name or claim.selected_node)
         if planned.skips_scheduler and unbound and own and own.waits_for_pod:
             why = f"claim {claim.name} binds late, and no scheduler sees a pod with a nodeName"
             yield NodeFilter(index.nowhere(), Refusal("node-name", why))
+
+
+def _allowed_by_its_class(
+    claim: Claim, planned: Planned, simulation: Simulation
+) -> Iterator[NodeFilter]:
+    """For a claim that is judged under another class, of the same pools."""
+    own = planned.controller.storage.own_class.get(claim.key)
+    if own and own.topology:
+        allowed = simulation.service.volumes.storage.within(own.topology)
+        why = f"claim {claim.name}: its StorageClass allows other nodes"
+        yield NodeFilter(allowed, BINDING.refusal(why))
 
 
 def _cause(rule: str, reason: str) -> Cause:
@@ -232,7 +242,8 @@ class _Trial:
             annotations={},
             affinity=AffinityAndTolerations(),
         )
-        with_room = (await simulation.judge(volume_alone)).decision.passed
+        allowed = _allowed_by_its_class(immediate[0], planned, simulation)
+        with_room = (await simulation.judge(volume_alone, allowed)).decision.passed
         index, unusable = simulation.context.index, with_room & ~judgement.decision.passed
         if some(unusable):
             where = f"on {index.names[int(np.argmax(unusable))]}, where the pod cannot run"

@@ -3,14 +3,18 @@
 import orjson
 
 from extender.sandbox import csi, objects
-from extender.sandbox.objects import GIB
-from extender.sandbox.outcomes import Outcome, outcomes
+from extender.sandbox.api import path_of
+from extender.sandbox.background import bytes_in
+from extender.sandbox.migrations import Migrator, migration
+from extender.sandbox.objects import GIB, SELECTED_NODE, merged
+from extender.sandbox.outcomes import Outcome, outcomes, placed
 from extender.sandbox.process import Process
 from tests.support.doctor import report
 from tests.support.kubectl import NAME, kubectl
+from tests.support.random_clusters import HOST
 from tests.support.waiting import eventually
 
-CONTROLLERS = "statefulset,deployment,replicaset,job,resourcequota"
+CONTROLLERS = "statefulset,deployment,replicaset,job,daemonset,replicationcontroller,resourcequota"
 TROUBLES = {
     "cordon": "is cordoned",
     "cpu": "is short of 2 CPU",
@@ -108,9 +112,68 @@ async def test_databases_whose_nodes_go_wrong(cluster, run):
     await api.delete("Pod", "neighbour")
     await api.patch("Node", "node-not-ready", {"spec": {"taints": None}})
     await api.create(objects.node("node-gone", "4"))
-    placed = await cluster.bound(5)
-    assert {name: placed[f"{name}-0"] for name in TROUBLES} == {name: name for name in TROUBLES}
+    nodes = await cluster.bound(5)
+    assert {name: nodes[f"{name}-0"] for name in TROUBLES} == {name: name for name in TROUBLES}
     assert "never" not in await cluster.selected_nodes()
+
+
+async def test_what_is_stuck_is_named_and_its_remedy_frees_it(cluster, run):
+    """A member on a dead node, a rejected migration, a stray helper and a clone without room."""
+    api, storage = cluster.api, cluster.storage
+    start_controllers(cluster.plane)
+    for name in ("dead", "a", "b"):
+        await storage.add_node(name, HDD=100 * GIB)
+    for name in ("moving", "source"):
+        await storage.add_volume(name, 10 * GIB, ["a"])
+    await storage.add_snapshot("nightly", "source")
+    async with csi.CsiDriver(api, 0.1).running() as driver, Migrator(api, storage).running():
+        await driver.install()
+        await driver.add_pool(["full"], 100 * GIB)
+        await cluster.start("--startup-quiet=0")
+        slow_to_stop = {"nodeSelector": {HOST: "dead"}, "terminationGracePeriodSeconds": 30}
+        await api.create(stateful_set("db", 1, **slow_to_stop))
+        await cluster.submit([objects.claim(n, "40Gi", "lvm") for n in ("original", "filler")])
+        await cluster.bound(3)
+        await driver.add_pool(["empty"], 100 * GIB)
+
+        dead = {"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}}
+        await api.patch("Node", "dead/status", dead)
+        await api.call("DELETE", path_of("Pod", "db-0"))
+        await api.create(migration("m", "volume-moving", "a", "nowhere"))
+        helper = objects.claim("prime-1", "10Gi", dataSource=objects.snapshot_source("nightly"))
+        storage.ignored.add("prime-1")
+        await api.create(merged(helper, {"metadata": {"annotations": {SELECTED_NODE: "b"}}}))
+        source = objects.clone_source("original")
+        await cluster.submit([objects.claim("clone", "40Gi", "lvm", dataSource=source)])
+
+        async def stuck():
+            rejected = (await api.get("LocalVolumeMigrate", "m")).get("status", {}).get("message")
+            figure = bytes_in((await api.get("CSIStorageCapacity", "lvm-full"))["capacity"])
+            return rejected and figure == 20 * GIB and (await outcomes(api))["clone"].refusal
+
+        await eventually(stuck, "the migration and the clone to be refused")
+        pending, checks = await answer(run, "pending"), await report(run)
+        ((clone, *_),) = (each["causes"] for each in pending["pods"])
+        assert clone["reason"].startswith("its clone source is on full, which is short of")
+        (member,) = pending["workloads"]
+        assert (member["workload"], member["cause"]) == ("default/db", "node-not-ready")
+        (rejected,) = checks["stuck migrations"]["findings"]
+        assert rejected["message"].endswith("The controller says: invalid target node")
+        (misplaced,) = checks["pinned claims"]["findings"]
+        assert "its selected node is b, but its snapshot is on a" in misplaced["message"]
+
+        assert (await run(rejected["fix"], command=["sh", "-c"])).returncode == 0
+        await api.delete("Pod", "filler")
+        await api.delete("PersistentVolumeClaim", "filler")
+        await api.delete("Pod", "db-0")
+        assert await placed(api, "clone") == "full"
+
+        async def freed():
+            successor = [p for p in await api.items("Pod") if p["metadata"]["name"] == "db-0"]
+            return successor and not await api.items("LocalVolumeMigrate")
+
+        await eventually(freed, "a new db-0, and the migration to end")
+        assert (await answer(run, "pending"))["workloads"] == []
 
 
 async def test_the_shipped_priority_class_gets_a_database_its_node_back(cluster, run):
@@ -157,12 +220,22 @@ async def test_workloads_under_a_quota(cluster, run):
     apply(plane, objects.merged(stateful_set("db", 3), {"metadata": {"namespace": "limited"}}))
     kubectl(plane, "create", "deployment", "web", "--image=pause", "--replicas=2", *scope)
     kubectl(plane, "create", "job", "batch", "--image=pause", *scope)
+    await cluster.add_nodes(2, 1)
+    template = stateful_set("old", 1)["spec"]["template"]
+    unknown_class = merged(template, {"spec": {"priorityClassName": "missing"}})
+    agents = {"template": unknown_class, "selector": {"matchLabels": {"app": "old"}}}
+    old = {"apiVersion": "v1", "kind": "ReplicationController", "spec": {"template": template}}
+    apply(
+        plane,
+        objects.new("DaemonSet", "agent", spec=agents, metadata={"namespace": "limited"}),
+        old | {"metadata": {"name": "old", "namespace": "limited"}},
+    )
 
     async def refused():
         events = await cluster.api.items("Event", "limited")
-        return (
-            len({e["involvedObject"]["uid"] for e in events if e["reason"] == "FailedCreate"}) == 3
-        )
+        failed = {e["involvedObject"]["uid"] for e in events if e["reason"] == "FailedCreate"}
+        status = (await cluster.api.get("DaemonSet", "agent", "limited"))["status"]
+        return len(failed) == 5 and status["desiredNumberScheduled"]
 
     async def blocked():
         found = (await answer(run, "pending", *scope))["workloads"]
@@ -174,17 +247,19 @@ async def test_workloads_under_a_quota(cluster, run):
     try:
         await eventually(refused, "each controller to be refused")
         assert await blocked() == [
+            ("DaemonSet", "limited/agent", 2, "admission"),
             ("Job", "limited/batch", 1, "quota"),
             ("StatefulSet", "limited/db", 3, "quota"),
+            ("ReplicationController", "limited/old", 1, "quota"),
             ("Deployment", "limited/web", 2, "quota"),
         ]
         # Their Events remain, and db still lacks two pods, but now it only waits for db-0.
         kubectl(plane, "scale", "deployment", "web", "--replicas=0", *scope)
-        kubectl(plane, "delete", "job", "batch", *scope)
+        kubectl(plane, "delete", "job/batch", "daemonset/agent", "rc/old", *scope)
         kubectl(plane, "delete", "quota", "few", *scope)
         kubectl(plane, "annotate", "statefulset", "db", "retry=now", *scope)
         await eventually(first_member_exists, "db-0 to be created")
         assert await blocked() == []
     finally:
-        kinds = "deployments,replicasets,statefulsets,jobs,pods,events"
+        kinds = "deployments,replicasets,statefulsets,daemonsets,rc,jobs,pods,events"
         kubectl(plane, "delete", kinds, "--all", "--wait=false", *scope)

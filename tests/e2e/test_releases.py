@@ -15,6 +15,7 @@ from tests.support.gates import with_newer_gates
 from tests.support.kubectl import kubectl
 from tests.support.random_clusters import HOST, PREFERRED, REQUIRED, ZONE
 from tests.support.random_releases import controller, static_volume, with_image
+from tests.support.waiting import eventually
 
 
 class Case:
@@ -77,6 +78,14 @@ async def a_quota_leaves_no_room_to_surge(case):
     await case.agree(with_image(web), run=0, cause="quota", version="2")
 
 
+async def the_release_drops_a_limit_from_its_quota(case):
+    await case.nodes(1)
+    await case.space.kubectl_apply(quota(pods="9", **{"requests.storage": "1Gi"}))
+    await case.space.quotas_counted()
+    database = controller("StatefulSet", "db", case.pod(), objects.claim("d", "10Gi"))
+    await case.agree(quota(pods="9"), database, run=1)
+
+
 async def under_a_limit_range(case, brought=False):
     await case.nodes()
     limits = {"limits": [{"type": "Container", "default": {"cpu": "3"}}]}
@@ -126,6 +135,7 @@ async def test_validation_and_admission(cluster):
         cluster,
         under_a_quota,
         a_quota_leaves_no_room_to_surge,
+        the_release_drops_a_limit_from_its_quota,
         under_a_limit_range,
         with_its_own_limit_range,
         under_pod_security,
@@ -231,15 +241,79 @@ async def a_claim_grows(case):
     assert "it needs 840Gi more" in answer.json["claims"][0]["reason"]
 
 
-async def a_class_binds_at_once(case):
-    for node in await case.nodes(2):
-        await case.site.csi.publish_pool([node], 100 * GIB)
-    await case.api.create(csi.csi_class("at-once") | {"volumeBindingMode": "Immediate"})
+async def a_published_pool_has_room_for_one_expansion(case):
+    (node,) = await case.nodes(1)
+    await case.api.create(csi.csi_class("lvm-grows") | {"allowVolumeExpansion": True})
+    pool = await case.site.csi.publish_pool([node], 200 * GIB, ["lvm-grows"])
     web = controller("Deployment", "w", case.pod("data"))
-    answer = await case.space.fit(objects.claim("data", "500Gi", "at-once"), web)
-    assert (answer.status, answer.json["pods"][0]["causes"][0]["rule"]) == (1, "capacity"), (
-        answer.text
-    )
+
+    def claim(gib, name="data"):
+        return objects.claim(name, gib * GIB, "lvm-grows")
+
+    async def expansion_ends():
+        status = (await case.api.get("PersistentVolumeClaim", "data", case.space.name))["status"]
+        return status.get("conditions")
+
+    await case.agree(claim(60), web, run=1)
+    await case.agree(claim(130), web, run=1)
+    await eventually(lambda: pool.free == 70 * GIB, "the volume to grow")
+    answer = await case.space.fit(claim(900), web)
+    assert (answer.status, len(answer.json["claims"])) == (1, 1)
+    await case.space.kubectl_apply(claim(900))
+    await eventually(expansion_ends, "the resizer to give up")
+    checks = {each["name"]: each for each in (await case.space.ask("doctor")).json["checks"]}
+    (finding,) = (f for f in checks["expansions"]["findings"] if case.space.name in f["message"])
+    assert (finding["level"], pool.free) == ("failure", 70 * GIB)
+    assert "cannot grow from 130Gi to 900Gi" in finding["message"]
+
+
+async def an_expansion_takes_the_room_of_a_new_claim(case):
+    await case.nodes(1, gib=200)
+    await case.api.create(objects.storage_class("hdd-grows") | {"allowVolumeExpansion": True})
+    web = controller("Deployment", "w", case.pod("data"))
+    await case.agree(objects.claim("data", "60Gi", "hdd-grows"), web, run=1)
+    database = controller("StatefulSet", "db", case.pod(), objects.claim("d", "50Gi"))
+    release = objects.claim("data", "190Gi", "hdd-grows"), web, database
+    assert (await case.space.fit(web, database)).status == 0
+    said = (await case.space.fit(*release)).json["pods"]
+    await case.space.kubectl_apply(release[0])
+    volume = (await case.api.get("PersistentVolumeClaim", "data", case.space.name))["spec"]
+    larger = {"spec": {"requiredCapacityBytes": 190 * GIB}}
+    await case.api.patch("LocalVolume", volume["volumeName"], larger)  # As its resizer would.
+    assert len(await case.space.apply(*release, expected=1)) == 1
+    assert [each["causes"][0]["rule"] for each in said if not each["node"]] == ["capacity"]
+
+
+async def a_class_allows_no_expansion(case):
+    await case.nodes(1)
+    web = controller("Deployment", "w", case.pod("data"))
+    await case.agree(objects.claim("data", "1Gi"), web, run=1)
+    with pytest.raises(CommandError, match="support resize"):
+        await case.space.fit(objects.claim("data", "2Gi"), web)
+    with pytest.raises(AssertionError, match="support resize"):
+        await case.space.kubectl_apply(objects.claim("data", "2Gi"))
+
+
+async def a_class_binds_at_once(case, gib=500, run=0, cause="capacity", picky=False):
+    name, (small, large) = case.space.name, await case.nodes(2)
+    case.site.csi.immediate[name] = [
+        await case.site.csi.publish_pool([node], size * GIB)
+        for node, size in ((small, 90), (large, 100))
+    ]
+    allowed = [{"matchLabelExpressions": [{"key": csi.NODE_KEY, "values": [small, large]}]}]
+    at_once = {"volumeBindingMode": "Immediate", "allowedTopologies": allowed}
+    await case.api.create(csi.csi_class(name) | at_once)
+    pod = merged(case.pod("data"), {"spec": {"nodeSelector": {HOST: small} if picky else {}}})
+    release = objects.claim("data", gib * GIB, name), controller("Deployment", "w", pod)
+    await case.agree(*release, run=run, cause=cause)
+
+
+async def an_immediate_volume_has_room(case):
+    await a_class_binds_at_once(case, 50, run=1, cause=None)
+
+
+async def an_immediate_volume_is_made_away_from_its_pod(case):
+    await a_class_binds_at_once(case, 50, cause="immediate", picky=True)
 
 
 async def the_file_brings_its_class(case):
@@ -271,6 +345,32 @@ async def the_default_class_has_the_beta_annotation(case):
     database = controller("StatefulSet", "db", case.pod(), claim)
     said = await case.agree(database, run=1)
     assert len(said["pods"][0]["volumes"][0]["nodes"]) == 2
+    await two_default_classes_are_of_one_age(case)
+
+
+async def two_default_classes_are_of_one_age(case):
+    """Only one of them has room. A default class is the whole cluster's, so this runs in turn."""
+    await case.api.delete("StorageClass", "a-default")
+    default = {"annotations": {"storageclass.kubernetes.io/is-default-class": "true"}}
+    classes = [objects.storage_class("tie-a", poolClass="SSD"), objects.storage_class("tie-b")]
+    classes = [merged(each, {"metadata": default}) for each in classes]
+
+    async def tied():
+        created = [await case.api.create(each) for each in classes]
+        if len({each["metadata"]["creationTimestamp"] for each in created}) == 1:
+            return True
+        for each in created:
+            await case.api.delete("StorageClass", each["metadata"]["name"])
+        return False
+
+    await eventually(tied, "two classes to be created within one second")
+    other = controller("StatefulSet", "other", case.pod(), objects.claim("d", "1Gi", None))
+    # With a class in the file, the choice is ours to predict. Without, a dry run shows it.
+    said = [await case.space.fit(*brought, other) for brought in ([], classes[1:])]
+    assert [each.json["pods"][0]["causes"][0]["rule"] for each in said] == ["pool", "pool"]
+    assert "other-0" not in await case.space.apply(other)
+    claim = await case.api.get("PersistentVolumeClaim", "d-other-0", case.space.name)
+    assert claim["spec"]["storageClassName"] == "tie-a"
 
 
 async def two_claims_match_one_static_volume(case):
@@ -285,7 +385,12 @@ async def test_classes_and_claims(cluster):
     await side_by_side(
         cluster,
         a_claim_grows,
+        a_published_pool_has_room_for_one_expansion,
+        an_expansion_takes_the_room_of_a_new_claim,
+        a_class_allows_no_expansion,
         a_class_binds_at_once,
+        an_immediate_volume_has_room,
+        an_immediate_volume_is_made_away_from_its_pod,
         the_file_brings_its_class,
         a_pod_names_its_node,
         the_default_class_has_the_beta_annotation,

@@ -15,10 +15,10 @@ from extender.cli.main import build_parser
 from extender.sandbox import objects
 from extender.sandbox.api import path_of
 from extender.sandbox.background import StandIn, unless_gone
-from extender.sandbox.csi import CsiDriver
 from extender.sandbox.outcomes import outcome_of
 from extender.sandbox.process import Process
 from tests.support.advice import Answer
+from tests.support.csi_sidecars import FullCsiDriver
 from tests.support.kubectl import NAME, kubectl
 from tests.support.kubelet import LONG_AGO
 from tests.support.waiting import eventually
@@ -62,7 +62,9 @@ class Kubelets(StandIn):
 class Space:
     """A namespace of a test's own."""
 
-    def __init__(self, cluster, name):
+    def __init__(self, cluster, name, turns=None):
+        """`turns` limits the commands that run at once, which share this process."""
+        self._turns = turns or contextlib.nullcontext()
         self.api, self.plane, self.name = cluster.api, cluster.plane, name
 
     def file(self, documents):
@@ -82,7 +84,7 @@ class Space:
             kubeconfig or self.plane.kubeconfig,
         ]
         arguments = build_parser().parse_args(list(map(str, [*words, *common])))
-        async with _inspection(arguments, Progress()) as inspection:
+        async with self._turns, _inspection(arguments, Progress()) as inspection:
             show = await import_module(arguments.module).run(arguments, inspection)
         with contextlib.redirect_stdout(io.StringIO()) as printed:
             try:
@@ -96,7 +98,7 @@ class Space:
 
     async def pending(self):
         pods = (await self.ask("pending")).json["pods"]
-        return {each["pod"].partition("/")[2]: each["cause"] for each in pods}
+        return {each["pod"].partition("/")[2]: each for each in pods}
 
     async def kubectl_apply(self, *documents):
         words = ("apply", "-n", self.name, "-f", self.file(documents))
@@ -189,11 +191,12 @@ class Site:
     def __init__(self, cluster, csi):
         self.cluster, self.api, self.csi = cluster, cluster.api, csi
         self.spaces = []
+        self._turns = asyncio.Semaphore(2)
 
     async def namespace(self, **labels):
         name = f"release-{secrets.token_hex(4)}"
         await self.api.create(objects.new("Namespace", name, metadata={"labels": labels}))
-        self.spaces.append(Space(self.cluster, name))
+        self.spaces.append(Space(self.cluster, name, self._turns))
         return self.spaces[-1]
 
 
@@ -227,7 +230,7 @@ async def _with_controllers(cluster):
     manager = Process(program.name, [program, *flags, "--leader-elect=false"], plane.folder)
     plane.processes.append(manager)
     manager.start()
-    async with CsiDriver(cluster.api, 0.1).running() as csi, Kubelets(cluster.api).running():
+    async with FullCsiDriver(cluster.api, 0.1).running() as csi, Kubelets(cluster.api).running():
         site = Site(cluster, csi)
         try:
             await csi.install()

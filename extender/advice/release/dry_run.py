@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from urllib.parse import quote
 
+import orjson
+
 from extender.advice.manifests.objects import is_built_in
 from extender.engine.spelling import suggestion
 from extender.kube.client import ApiError, KubeClient
@@ -17,6 +19,7 @@ _QUOTA = re.compile(r"exceeded quota|failed quota|status unknown for quota")
 _REFUSALS = (400, 403, 413, 422)
 _API_VERSION = re.compile(r"([a-z0-9][a-z0-9.-]*/)?[a-z0-9]+")
 _SET_BY_THE_SERVER = ("uid", "resourceVersion", "creationTimestamp", "generation", "managedFields")
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
 
@@ -144,7 +147,8 @@ class DryRun:
     async def _update(self, path: str, body: Json, live: Fields, group: str) -> Json:
         if group != "apps":
             style = "strategic-merge" if is_built_in(group) else "merge"
-            return await self._client.dry_run("PATCH", path, body, style)
+            patch = _with_removals(body, _last_applied(live))
+            return await self._client.dry_run("PATCH", path, patch, style)
         # A merge would keep what the new template has dropped, so the spec is replaced whole.
         whole = {key: value for key, value in body.items() if key != "metadata"}
         whole["spec"] = _with_what_apply_keeps(Fields(body).child("spec"), live.child("spec"))
@@ -170,6 +174,23 @@ def _as_sent(manifest: Fields) -> Json:
     dropped = (*_SET_BY_THE_SERVER, "namespace")
     metadata = {k: v for k, v in manifest.child("metadata").data.items() if k not in dropped}
     return {k: v for k, v in manifest.data.items() if k != "status"} | {"metadata": metadata}
+
+
+def _last_applied(live: Fields) -> Json:
+    try:
+        text = live.child("metadata").child("annotations").text(_LAST_APPLIED)
+        return _as_sent(Fields(orjson.loads(text)))
+    except ValueError:
+        return {}
+
+
+def _with_removals(new: Json, old: Json) -> Json:
+    """A patch that also deletes the fields which the last `kubectl apply` had, as the next does."""
+    patch: Json = dict.fromkeys(old) | new
+    for key, value in new.items():
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            patch[key] = _with_removals(value, old[key])
+    return patch
 
 
 def _with_what_apply_keeps(spec: Fields, live: Fields) -> Json:
