@@ -151,32 +151,38 @@ async def test_kube_scheduler_picks_a_node_with_the_model_s_highest_score(cluste
 
 @pytest.mark.parametrize("number", CLUSTERS)
 async def test_releases_do_what_fit_says_and_pending_knows_why(cluster, number):
-    random, disagreements, verdicts = Random(number), [], set()
-    async with operated(cluster) as site:
-        nodes = await releases.furnish(random, site)
+    random, disagreements, verdicts, causes = Random(number), [], set(), set()
+
+    async def applied(space, release, version):
+        """The pods that run, and whether that is all of them."""
+        answer = await space.fit(*release)
+        pods = answer.json["pods"]
+        sure = sum(bool(each["node"]) and not each["atRisk"] for each in pods)
+        running = await space.apply(*release, version=version, expected=sure)
+        verdicts.add(answer.status)
+        problems = [f"{each}: {answer.text}" for each in releases.against_fit(pods, running)]
+        problems += await releases.against_pending(space, causes)
+        disagreements.extend(f"{each} of {release}" for each in problems)
+        return running, answer.status != 1 and len(running) == len(pods)
+
+    async with operated(cluster) as site, releases.FolderProvisioner(cluster.api).running():
+        await releases.furnish(random, site)
         for at in range(3):
             space = await site.namespace()
             await cluster.api.create(*releases.policies(random, space.name))
             await space.quotas_counted()
             release = [releases.workload(random, f"w{n}") for n in range(random.randint(1, 2))]
-            for version in ("1", "2"):
-                answer = await space.fit(*release)
-                sure = sum(bool(p["node"]) and not p["atRisk"] for p in answer.json["pods"])
-                running = await space.apply(*release, version=version, expected=sure)
-                verdicts.add(answer.status)
-                problems = [
-                    *releases.against_fit(answer.json["pods"], running),
-                    *releases.against_pending(*await space.causes_and_refusals()),
-                ]
-                disagreements += [f"{each}: {answer.text} of {release}" for each in problems]
-                if answer.status == 1 or len(running) < len(answer.json["pods"]):
-                    break
-                if at:
-                    await releases.mishap(random, site, nodes)
-                release = [releases.upgraded(random, each) for each in release]
+            running, complete = await applied(space, release, "1")
+            if at and running:
+                await releases.mishap(random, space, running)
+                problems = await releases.against_pending(space, causes)
+                disagreements += [f"after a mishap, {each} of {release}" for each in problems]
+            if complete:
+                await applied(space, [releases.upgraded(random, each) for each in release], "2")
             await space.freeze()
+    print("fit's statuses:", verdicts, "pending's causes:", causes)
     assert not disagreements, "\n".join(disagreements)
-    assert 1 in verdicts, "every pod ran, so no refusal was compared"
+    assert 1 in verdicts or causes, "every pod ran, so no refusal was compared"
     assert cluster.storage.overfills == []
 
 

@@ -2,25 +2,26 @@
 
 from functools import partial
 
+from extender.pods.cluster.nodes import CAPACITY_ANNOTATION
 from extender.sandbox import csi, objects
+from extender.sandbox.background import unless_gone
+from extender.sandbox.migrations import replica_nodes
 from extender.sandbox.objects import GIB, merged
+from extender.sandbox.pools import Pool
 from tests.support import random_clusters as draw
+from tests.support import refusals
+from tests.support.local_path import PROVISIONER, LocalPathProvisioner
+from tests.support.waiting import eventually
 
-CLASSES = ["hdd", "hdd", "mirrored", "raw", "lvm", "lvm", "manual"]
-SCHEDULER_WORDS = {
-    "cordon": ["were unschedulable"],
-    "taint": ["untolerated taint"],
-    "node-not-ready": ["untolerated taint"],
-    "node-affinity": ["node affinity/selector", "NodeAffinity"],
-    "ports": ["free ports"],
-    "cpu": ["Insufficient cpu"],
-    "memory": ["Insufficient memory"],
-    "resources": ["Insufficient example.com", "Too many pods"],
-    "spread": ["topology spread"],
-    "pod-affinity": ["affinity rules"],
-    "binding": ["persistent volumes to bind", "node affinity"],
-}
-"""For each cause that pending may give. Our own rules' words begin with `refused`."""
+CLASSES = ["hdd", "mirrored", "thin", "raw", "lvm", "local-path", "manual"]
+
+
+class FolderProvisioner(LocalPathProvisioner):
+    """Leaves the claims of other classes to their own drivers."""
+
+    def _on_claim(self, change, claim):
+        if claim["spec"].get("storageClassName") == "local-path":
+            super()._on_claim(change, claim)
 
 
 def controller(kind, name, pod, *claims, **spec):
@@ -51,17 +52,20 @@ def static_volume(name, node, gib):
 
 
 async def furnish(random, site):
-    """Five nodes, each with some of: an LVM pool, raw disks, a published pool, static volumes."""
+    """Five nodes, each with room of every driver, and perhaps static volumes."""
     names, storage = [f"n{number}" for number in range(5)], site.cluster.storage
     await site.api.create(objects.storage_class("manual", "kubernetes.io/no-provisioner"))
+    await site.api.create(csi.csi_class("local-path", PROVISIONER))
     for name in names:
-        node = merged(draw.node(random, name), {"metadata": {"labels": {csi.NODE_KEY: name}}})
-        await storage.add_node(name, node, HDD=random.choice([50, 100]) * GIB)
+        folder = {CAPACITY_ANNOTATION: f"local-path={random.choice([40, 100])}Gi"}
+        metadata = {"labels": {csi.NODE_KEY: name}, "annotations": folder}
+        node, thin = merged(draw.node(random, name), {"metadata": metadata}), 25 * GIB
+        pool = Pool(random.choice([50, 100]) * GIB + thin, thin_size=thin, thin_ratio="2.0")
+        await storage.add_node(name, node, HDD=pool)
         await storage.add_disk_node(name, HDD=[50 * GIB] * random.randint(1, 2))
         await site.csi.publish_pool([name], random.choice([40, 100]) * GIB)
         for disk in range(random.randint(0, 2)):
             await site.api.create(static_volume(f"{name}-{disk}", name, random.choice([20, 50])))
-    return names
 
 
 def policies(random, namespace):
@@ -107,23 +111,25 @@ def upgraded(random, raw):
     return raw
 
 
-async def mishap(random, site, nodes):
-    """A node is cordoned, or dies and has its pods evicted."""
-    node = random.choice(nodes)
-    if random.random() < 0.5:
-        await site.api.patch("Node", node, {"spec": {"unschedulable": True}})
-        return
-    taints = [
-        {"key": "node.kubernetes.io/unreachable", "effect": effect}
-        for effect in ("NoSchedule", "NoExecute")
-    ]
-    unknown = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
-    await site.api.patch("Node", node, {"spec": {"taints": taints}})
-    await site.api.patch("Node", f"{node}/status", {"status": unknown})
-    space = site.spaces[-1]
-    for pod in await site.api.items("Pod", space.name):
-        if pod["spec"].get("nodeName") == node:
-            await site.api.delete("Pod", pod["metadata"]["name"], space.name)
+async def mishap(random, space, running):
+    """A node that has pods of the release is cordoned, dies or is deleted, and they are evicted."""
+    api, node = space.api, random.choice(sorted(running.values()))
+    what = random.choice(["cordoned", "cordoned", "dead", "deleted"])
+    if what == "cordoned":
+        await api.patch("Node", node, {"spec": {"unschedulable": True}})
+    elif what == "deleted":
+        await api.delete("Node", node)
+    else:
+        taints = [
+            {"key": "node.kubernetes.io/unreachable", "effect": effect}
+            for effect in ("NoSchedule", "NoExecute")
+        ]
+        unknown = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+        await api.patch("Node", node, {"spec": {"taints": taints}})
+        await api.patch("Node", f"{node}/status", {"status": unknown})
+    for name in (name for name, its_node in running.items() if its_node == node):
+        with unless_gone():  # A DaemonSet's controller may have been quicker.
+            await api.delete("Pod", name, space.name)
     await space.at_rest()
 
 
@@ -134,11 +140,54 @@ def against_fit(pods, running):
         yield f"{running} run, and we said {sure} to {possible}"
 
 
-def against_pending(causes, refusals):
-    if causes.keys() != refusals.keys():
-        yield f"pending lists {causes}, and kube-scheduler refuses {refusals}"
-    for pod, message in refusals.items():
-        ours = ["refused", "enough free storage", "node affinity"]
-        words = SCHEDULER_WORDS.get(causes.get(pod), ours)
-        if causes.get(pod) == "unknown" or not any(each in message for each in words):
-            yield f"pending says {causes.get(pod)} of {pod}, and kube-scheduler {message!r}"
+async def against_pending(space, seen):
+    """Adds the causes that were compared to `seen`.
+
+    kube-scheduler's words are those of its last attempt, and other pods may have come since. So a
+    pod about which the two differ is replaced, and only what differs then counts.
+    """
+    problems = await _differences(space, seen)
+    if problems:
+        count = len(await space.api.items("Pod", space.name))
+        for name in problems:
+            await space.api.delete("Pod", name, space.name)
+
+        async def replaced():
+            pods = await space.api.items("Pod", space.name)
+            return sum("deletionTimestamp" not in each["metadata"] for each in pods) >= count
+
+        await eventually(replaced, f"the pods to be replaced, after {problems}")
+        await space.at_rest()
+        problems = await _differences(space, seen)
+    return [f"{name}: {each}" for name, each in problems.items()]
+
+
+async def _differences(space, seen):
+    waiting, messages = await space.causes_and_refusals()
+    problems = dict.fromkeys(waiting.keys() ^ messages.keys(), "only one of the two has it")
+    for name in waiting.keys() & messages.keys():
+        seen.add(waiting[name]["cause"])
+        data_nodes = await _data_nodes(space, name)
+        if found := list(refusals.differences(waiting[name], messages[name], data_nodes)):
+            problems[name] = f"{found}: {messages[name]!r} against {waiting[name]['causes']}"
+    return problems
+
+
+async def _data_nodes(space, pod):
+    """The nodes that have all of its volumes, as their drivers say. None if it has none yet."""
+    api, places = space.api, []
+    for use in (await api.get("Pod", pod, space.name))["spec"].get("volumes", ()):
+        claim = use["persistentVolumeClaim"]["claimName"]
+        spec = (await api.get("PersistentVolumeClaim", claim, space.name))["spec"]
+        if not (name := spec.get("volumeName")):
+            continue
+        if affinity := (await api.get("PersistentVolume", name))["spec"].get("nodeAffinity"):
+            (term,) = affinity["required"]["nodeSelectorTerms"]
+            places.append({*term["matchExpressions"][0]["values"]})
+        elif spec["storageClassName"] == "raw":
+            disk = await api.get("LocalDiskVolume", name)
+            places.append({*disk["spec"]["accessibility"]["nodes"]})
+        else:
+            places.append({*replica_nodes(await api.get("LocalVolume", name))})
+    nodes = {each["metadata"]["name"]: each for each in await api.items("Node")}
+    return {name: nodes.get(name) for name in set.intersection(*places)} if places else None
