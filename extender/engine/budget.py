@@ -12,7 +12,7 @@ from extender.engine.signals import Clock, Signals, Topic
 BURST_SECONDS = 1.0
 """Seconds of waiting that an idle budget holds."""
 SHARE = 0.1
-"""Of real time: the rate at which it fills again."""
+"""Seconds that the budget regains in each second."""
 FREE_WAIT = 0.05
 """So much of one call's waiting can be free: a refusal and its retry would cost more."""
 REFUSAL_COST = 0.01

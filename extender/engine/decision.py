@@ -42,18 +42,19 @@ class Decision:
         self._provisional = of_kind(FilterKind.PROVISIONAL, FilterKind.QUEUED)
         self._unprepared = [] if as_prepared else of_kind(FilterKind.UNPREPARED)
 
-        possible = _meeting(offered, self._final)
-        fits = _meeting(possible, self._unanswered)
+        self.possible = _meeting(offered, self._final)
+        """Nodes that no final refusal keeps out."""
+        fits = _meeting(self.possible, self._unanswered)
         self.viable = _meeting(fits, self._provisional)
+        """Nodes that pass, or would once the workload's claims are patched."""
         self.passed = _meeting(self.viable, self._unprepared)
         self.preparing = bool(self._unprepared) and some(self.viable) and not some(self.passed)
-        self.possible = possible
-        """Nodes that no final refusal keeps out."""
+        """Whether only those patches keep the workload from a node."""
         self.contended = _meeting(
             fits & ~self.viable, self._unprepared if some(self.passed) else ()
         )
         """Nodes that only a provisional filter keeps out."""
-        self.awaits_answers = bool(self._unanswered) and some(possible & ~fits)
+        self.awaits_answers = bool(self._unanswered) and some(self.possible & ~fits)
 
     @property
     def undecided(self) -> Refusal | None:

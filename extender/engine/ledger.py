@@ -101,7 +101,9 @@ class _Account:
         self.tentative = Column(index, np.int64)
         self.expected = Column(index, np.int64)
         self.listed: dict[int, frozenset[str]] = {}
+        """By position: the keys that the node's report accounts for."""
         self.listed_on: dict[str, tuple[int, ...]] = {}
+        """The same, by key."""
         self.supply_of = Column(index, np.intp)
         """For the nodes that draw on one supply: the position of the first. Else 0."""
         self.shared = False
@@ -118,7 +120,7 @@ class Ledger:
         self.reservations: dict[str, Reservation] = {}
         """Change it only with `put`."""
         self.tentative: dict[str, Reservation] = {}
-        """Those that have candidates."""
+        """The reservations that have candidates."""
         self.with_priority: dict[str, Reservation] = {}
         self._reserved_at = Column(index, np.float64, keeps_nodes=False)
 
@@ -189,7 +191,7 @@ class Ledger:
         return self._accounts[resource].unreported
 
     def assumed_on(self, node: str, resource: str) -> dict[str, int]:
-        """By key: the same, for one node's supply."""
+        """By key: the part of `unreported` that comes out of this node's supply."""
         at, account = self._index.add(node), self._accounts[resource]
         supply_of, supply = account.supply_of.values, account.supply_of.values[at]
         parts = account.unreported.items()

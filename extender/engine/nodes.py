@@ -32,7 +32,7 @@ def those_of(names: Sequence[str], keep: Mask) -> list[str]:
 
 
 def best_of(among: Mask, merits: Iterable[NDArray[Any]]) -> int:
-    """Its position. Each merit breaks the ties of those before it."""
+    """The position of the best of these nodes. Each merit breaks the ties of those before it."""
     (left,) = among.nonzero()
     for merit in merits:
         left = left[merit[left] == merit[left].max()]

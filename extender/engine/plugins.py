@@ -78,7 +78,7 @@ class FeasibleNodes:
     """What the whole decision knows, for a plugin that has to choose nodes by itself."""
 
     viable: Mask
-    """Those that lack only the preparation."""
+    """The nodes that will pass once the workload's claims are patched."""
     offered: Mask
     allowed: Mask
     """Those that no other plugin refuses."""
@@ -109,7 +109,7 @@ class PluginResult:
         self.one_node_only = False
         """Earlier reservations for the workload went unused, so only its best node is to pass."""
         self.under_way = False
-        """A preparation has begun, so another attempt could only wait for it."""
+        """Its claims are being patched, so another attempt could only wait for that."""
 
     def scores(self) -> Values | None:
         """Higher is better, on any scale. None means no preference.
@@ -130,7 +130,7 @@ class PluginResult:
         """The workload gets a final answer from this result, and is not parked."""
 
     def hold(self, passed: Mask, verb: Verb) -> None:
-        """Keep what the workload needs on these nodes, in place of what was kept for it before."""
+        """Reserve what the workload needs on these nodes, in place of its earlier reservations."""
 
     def prepare(self, feasible: FeasibleNodes, verb: Verb) -> None:
         """Instead of `hold`, when only unprepared claims keep the workload out."""

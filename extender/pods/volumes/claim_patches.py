@@ -19,13 +19,13 @@ class ReplicaPlacement:
     volumes: Sequence[NewVolume]
     count: int
     fixed: Sequence[str]
-    """They must be among the chosen."""
+    """Nodes that must be among the chosen."""
     open: Mask
-    """Those that may be."""
+    """Nodes that may be chosen."""
     chosen: Sequence[str]
     """What the claims say already, if that is still good."""
     edits: Callable[[Sequence[str]], list[Edit]]
-    """For a new choice."""
+    """Gives the writes that record a new choice on the claims."""
 
 
 @dataclass(slots=True)
@@ -36,6 +36,6 @@ class ClaimPatches:
     provision_first: list[NewVolume] = field(default_factory=list)
     """We select their node ourselves, so that they are made before the pod's other volumes."""
     awaits_first: bool = False
-    """Earlier ones have yet to be made."""
+    """Volumes that went first have yet to be made."""
     gives_way: bool = False
     """Another pod that shares a claim has chosen for it, and has its turn."""

@@ -52,7 +52,7 @@ class Preparer:
             self.release(pod)
             return
         placement, among, edits = patches.steering, feasible.viable, list(patches.edits)
-        nodes: Sequence[str] = ()
+        nodes: Sequence[str] = ()  # Those of the replicas, while `node` is the pod's own.
         if placement and some(kept := among & self._storage.index.only(placement.chosen)):
             among, nodes = kept, placement.chosen
         node = self._chooser.node(pod, among, placement, patches.preferences, feasible)

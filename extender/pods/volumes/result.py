@@ -42,7 +42,7 @@ class VolumeResult(PluginResult):
         self._settling: Sequence[Awaited] = ()
 
     def adopt(self, cycle: CycleState) -> None:
-        """The cycle refers to this, so keeping it whole would make work for the collector."""
+        """Copy the cycle's findings. Keeping the cycle itself would form a reference loop."""
         self.demand, self.capacity = cycle.demand, cycle.capacity
         self.preparation, self._settling = cycle.patches, cycle.settling
         if cycle.patches:

@@ -76,5 +76,5 @@ class CacheCopies:
             reservation = Reservation(
                 Phase.TENTATIVE, placed.amounts, candidates=nodes, decided_at=last
             )
-        outcome = Outcome(reservation, holds_until=first + timeout)
+        outcome = Outcome(reservation, valid_until=first + timeout)
         self._writer.write(copy_key(volume), outcome, partial(self._update, volume))

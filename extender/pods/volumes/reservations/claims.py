@@ -238,10 +238,10 @@ class Reservations:
         self._read_facts(record, now)
         outcome = outcome_of(record, self._storage, now)
         earlier_stall, record.stall, allowance = record.stall, outcome.stall, record.allowance
-        moments = [outcome.holds_until, record.closes_at]
+        moments = [outcome.valid_until, record.closes_at]
         moments += [record.answer.expires] if record.answer else []
         moments += [allowance.forgotten_at, allowance.backoff_ends] if allowance else []
-        outcome = replace(outcome, holds_until=min(each for each in moments if each > now))
+        outcome = replace(outcome, valid_until=min(each for each in moments if each > now))
         made = outcome.reservation and outcome.reservation.phase is Phase.PROVISIONED
         remembers = record.answer or allowance or record.destinations
         if (record.claim and (remembers or record.settled_at < math.inf)) or (

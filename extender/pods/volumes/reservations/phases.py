@@ -46,8 +46,8 @@ def outcome_of(record: ClaimRecord, storage: Storage, now: float) -> Outcome:
         )
         return replace(outcome, reservation=reservation)
     if known and (peers := _possible_peers(record, storage, now)) is not None:
-        ends = min(outcome.holds_until, peers_due(record, storage))
-        return replace(outcome, reservation=replace(known, candidates=peers), holds_until=ends)
+        ends = min(outcome.valid_until, peers_due(record, storage))
+        return replace(outcome, reservation=replace(known, candidates=peers), valid_until=ends)
     return outcome
 
 
@@ -90,8 +90,8 @@ def _with_nodes(record: ClaimRecord, storage: Storage, now: float) -> Outcome:
         nodes = tuple(node for node in nodes if storage.has_room_for(record.name, volume, node))
     reservation = Reservation(Phase.ASSUMED, amounts, nodes) if nodes else None
     slow = bool(selected and nodes) and overdue_at <= now
-    holds_until = min(ends, overdue_at) if now < overdue_at else ends
-    return Outcome(reservation, Stall.SLOW if slow else None, named, holds_until)
+    valid_until = min(ends, overdue_at) if now < overdue_at else ends
+    return Outcome(reservation, Stall.SLOW if slow else None, named, valid_until)
 
 
 def _possible_peers(record: ClaimRecord, storage: Storage, now: float) -> Mask | None:

@@ -75,8 +75,8 @@ class Outcome(Struct, frozen=True):
     stall: Stall | None = None
     depends_on: tuple[str, ...] = ()
     """The nodes whose reports can change it."""
-    holds_until: float = math.inf
-    """When time alone can change it."""
+    valid_until: float = math.inf
+    """The first moment at which time alone can change the outcome."""
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ class ReservationWriter:
 
     def write(self, key: str, outcome: Outcome, recompute: Recompute) -> None:
         self._ledger.put(key, outcome.reservation)
-        self._context.deadlines.at(("reservation", key), outcome.holds_until, recompute)
+        self._context.deadlines.at(("reservation", key), outcome.valid_until, recompute)
         if outcome.depends_on == self._nodes_of.get(key, ()):
             return
         for node in self._nodes_of.pop(key, ()):
