@@ -10,7 +10,17 @@ import orjson
 from extender.sandbox import crds, objects
 from extender.sandbox.control_plane import ControlPlane
 from extender.sandbox.programs import find_programs
-from tests.bench import answers, fairness, placements, published, quality, report, scale, wake
+from tests.bench import (
+    answers,
+    fairness,
+    placements,
+    published,
+    quality,
+    report,
+    scale,
+    violations,
+    wake,
+)
 from tests.support.cluster import Cluster, borrowed
 
 PARTS = [
@@ -21,6 +31,7 @@ PARTS = [
     "published",
     "wake",
     "fairness",
+    "violations",
     "quality",
     "placements",
 ]
@@ -50,6 +61,11 @@ async def run(arguments, folder):
                 await api.create(objects.new("PriorityClass", "urgent", value=1000))
                 results["tight bursts"] = await fairness.tight_bursts(plane, arguments.rounds)
                 results["crowds"] = await fairness.behind_crowds(plane)
+            if "violations" in arguments.only:
+                async with borrowed(plane) as cluster:
+                    results["violations"] = await violations.measure(
+                        cluster, arguments.running, arguments.rounds
+                    )
             # With no provisioner: the clock stops when the last claim has its node.
             await api.create(objects.storage_class())
             cluster = Cluster(plane, api, None)
@@ -68,6 +84,7 @@ parser.add_argument("--all", action="store_true", help="every part, load and var
 parser.add_argument(
     "--nodes", nargs="+", type=int, choices=placements.PODS_FOR, default=placements.PODS_FOR
 )
+parser.add_argument("--running", type=int, default=10_000, help="pods, for the part violations")
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument(
     "--out", type=Path, default=Path("build/bench"), help="for the JSON and the chart"
@@ -81,3 +98,5 @@ arguments.out.mkdir(parents=True, exist_ok=True)
 if "placements" in results:
     (arguments.out / "placements.svg").write_text(report.chart(results["placements"]))
 print(report.tables(results))
+if "violations" in results:
+    print(f"\n{violations.table(results['violations'])}")
