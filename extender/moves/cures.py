@@ -1,6 +1,7 @@
 """Decides what is done about each running pod that violates its rules, and does it."""
 
 import contextlib
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from extender.moves.evictions import Evictions
 from extender.moves.planner import Planner
 from extender.moves.replacements import Destination, Replacements
 from extender.moves.restraint import Restraint
+from extender.moves.survey import is_ready
 from extender.pods.cluster.pod import Pod
 from extender.pods.policies import conditions, topology
 from extender.pods.policies.compliance import Finding, Peer, Report
@@ -89,13 +91,16 @@ class Cures:
                 self._bad_nodes[pod.namespace, finding.constraint].add(pod.node)
 
     def violating(self) -> list[Pod]:
-        """First the pod whose move clears the most, and then the one that is cheapest to move."""
+        """Namespaces take turns. In each, the move that clears the most and costs least leads."""
 
         def order(pod: Pod) -> tuple[int, bool, int, str]:
             peers = sum(each.peer_count for each in self.report.violations_of(pod))
             return -peers, bool(pod.claims), pod.priority, pod.key
 
-        return sorted(filter(self.report.violations_of, self.report.pods), key=order)
+        queues: dict[str, list[Pod]] = defaultdict(list)
+        for pod in sorted(filter(self.report.violations_of, self.report.pods), key=order):
+            queues[pod.namespace].append(pod)
+        return [pod for turn in itertools.zip_longest(*queues.values()) for pod in turn if pod]
 
     async def history(self, pod: Pod, offer: Constraint) -> History:
         manifest = self._written.get(pod.key) or await self.planner.survey.manifest(pod)
@@ -234,6 +239,11 @@ class Cures:
             return why
         if why := self.restraint.why_not(pod) or (_why_stuck(destination) if destination else ""):
             return why
+        # A report foresees what the Eviction API would answer.
+        if destination and is_ready(await self.planner.survey.manifest(pod)):
+            for budget in self.planner.survey.budgets_of(pod):
+                if not budget.allowed:
+                    return f"PodDisruptionBudget {budget.key} allows no disruption now"
         return "" if self.run.evictions_left else "this run has reached --max-evictions"
 
     async def _evict(self, pod: Pod) -> Eviction | None:

@@ -173,11 +173,12 @@ async def test_peers_neither_swap_places_nor_are_evicted_in_vain_twice(scenes, s
         assert all("did not help" in why_not(answer, app) for app in ("api", "db"))
     assert (await scene.nodes("api"), await scene.nodes("db")) == (api, db)
 
-    # A new rule is a new situation. One of the two moves, and that cures both.
+    # A new rule is a new situation. One move cures both, even with two runs at once.
     rules = policy("p", SAME_ZONE)["spec"]
     await scene.api.patch("ConstraintPolicy", "p", {"spec": rules}, scene.space.name)
-    answer = await scene.execute()
-    assert (actions(answer), answer["pods"]) == (["evict"], [])
+    for outcome in await asyncio.gather(scene.execute(), scene.execute(), return_exceptions=True):
+        assert isinstance(outcome, dict) or "is at work" in str(outcome)
+    assert ((await scene.execute())["pods"], len(await scene.events("PolicyEviction"))) == ([], 2)
     assert (list((await scene.nodes("api")).values()), await scene.nodes("db")) == (["c"], db)
 
 

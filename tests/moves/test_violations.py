@@ -130,6 +130,12 @@ async def test_the_offer_decides(site, spec, why):
     assert why in (await row(site))["whyNot"]
 
 
+@pytest.mark.parametrize(("allowed", "action"), [(0, "none"), (1, "evict")])
+async def test_it_foresees_what_the_disruption_budget_allows(site, allowed, action):
+    site.budget("api", allowed)
+    assert (await row(site))["action"] == action
+
+
 async def test_each_offer_s_grace_runs_from_its_own_condition(site):
     site.patch("ConstraintPolicyOffer", "o", spec={"grace": "5m"})
     for origin, age, action in (("o", 299, "none"), ("o", 300, "evict"), ("other", 300, "none")):

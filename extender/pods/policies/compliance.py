@@ -4,8 +4,9 @@ Pods with the same constraint are judged together, so the work grows with the po
 their pairs. It reads the caches, and leaves the selectors that placement tracks alone.
 """
 
+import heapq
 from collections import Counter, defaultdict
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -30,7 +31,11 @@ Subject = tuple[Constraint, PolicyRule]
 FEW_PEERS = 16
 """With more in one target, a provider is asked about one on each node."""
 MOST_PEERS = 100
-"""Of one target, that a provider is asked about."""
+"""That a provider is asked about for one pod, in equal shares for the targets."""
+ROOM_PER_NAMESPACE = 2_000_000
+RECORD = 10
+"""The room for a rule, or for a pod or peer that a provider is asked about. A target takes 1."""
+TOO_MUCH = "its namespace has too many distinct rules and peers to judge"
 
 
 class Peer(Struct, frozen=True, order=True):
@@ -105,6 +110,18 @@ class _OwnTime(NoWorkLimit):
         super(NoWorkLimit, self).spend(size, what)
 
 
+@dataclass(slots=True)
+class _Room:
+    """Bounds the memory of one namespace's report, whose shape its tenant chooses."""
+
+    used: int = 0
+
+    def take(self, size: int) -> bool:
+        if fits := self.used + size <= ROOM_PER_NAMESPACE:
+            self.used += size
+        return fits
+
+
 class _Candidates:
     """Objects that selectors are matched against, indexed by the labels that those ask for."""
 
@@ -156,63 +173,72 @@ class Compliance:
             "Pod": _Candidates(running),
             "Endpoint": _Candidates(self._peers.endpoints_in(namespace)),
         }
-        groups = yield from self._by_constraint(running, report)
+        room = _Room()
+        groups = yield from self._by_constraint(namespace, running, report, room)
         for constraint, pods in groups.items():
-            peers: dict[Target, list[Peer]] = {}
-            for target in constraint.peers:
-                peers[target] = []
-                for each in (yield from candidates[target.kind].select(target.selector)):
-                    key = each.key if isinstance(each, Pod) else f"{namespace}/{each.node}"
-                    peers[target].append(Peer(key, each.node, target.kind))
-                    yield
-            if peers and not any(peers.values()):
+            peers, sample = yield from _find_peers(namespace, constraint.peers, candidates)
+            if constraint.peers and not peers:
                 continue  # It is held near nothing.
+            size = RECORD * (1 + len(pods) + sum(map(len, sample.values())))
             for rule in constraint.rules:
                 provided = rule.name in self._context.options.providers
                 if rule.name == topology.RULE_NAME and not provided:
-                    everyone = [peer for some in peers.values() for peer in some]
-                    yield from self._judge_distance(constraint, rule, pods, everyone, report)
-                elif address := self.directory.provider(rule.name, namespace):
-                    asked = {}
-                    for target, some in peers.items():
-                        if some:
-                            asked[target.name] = yield from _sample(some)
-                    report.inquiries.append(Inquiry(address, constraint, rule, pods, asked))
-                else:
+                    yield from self._judge_distance(constraint, rule, pods, peers, report)
+                elif not (address := self.directory.provider(rule.name, namespace)):
                     yield from _unknown(constraint, rule, "it has no provider", pods, report)
+                elif room.take(size):
+                    report.inquiries.append(Inquiry(address, constraint, rule, pods, sample))
+                else:
+                    yield from _unknown(constraint, rule, TOO_MUCH, pods, report)
 
     def _by_constraint(
-        self, running: Sequence[Pod], report: Report
+        self, namespace: str, running: Sequence[Pod], report: Report, room: _Room
     ) -> Generator[None, None, dict[Constraint, list[Pod]]]:
-        alike: dict[tuple[int, int], list[Pod]] = defaultdict(list)
+        selecting: set[str] = set()
+        for offer in (offers := self._constraints.offers_in(namespace)):
+            selecting.update(r.key for each in offer.targets for r in each.selector.requirements)
+            yield
+        # Pods that differ only in labels which no offer reads have the same constraints.
+        alike: dict[Hashable, list[Pod]] = defaultdict(list)
         for pod in running:
             # Another scheduler's pod is only a peer: our rules never applied to it.
             if pod.scheduler in self._context.options.scheduler_names:
                 report.pods.append(pod)
-                if self.may_apply(pod):
-                    alike[id(pod.labels), id(pod.annotations)].append(pod)  # Both are interned.
+                if offers or pod.annotations:
+                    labels = [each for each in pod.labels.items() if each[0] in selecting]
+                    alike[id(pod.annotations), *labels].append(pod)  # Annotations are interned.
             yield
         groups: dict[Constraint, list[Pod]] = defaultdict(list)
+        known: dict[Constraint, Constraint] = {}
+        """So that equal ones are kept once."""
         for pods in alike.values():
-            try:
-                constraints = [c for c in self._constraints.of(pods[0], _OwnTime()) if c.rules]
-            except Blocked as blocked:
-                problem = blocked.refusal.reason.removeprefix("node(s) refused").lstrip(": ")
-                report.problems |= dict.fromkeys((p.key for p in pods), problem.removeprefix("by "))
-            else:
+            constraints, problem = self._constraints_of(pods[0])
+            new = [each for each in constraints if each not in known]
+            if not room.take(sum(RECORD * len(each.rules) + len(each.peers) for each in new)):
+                problem = TOO_MUCH
+            if problem:
+                report.problems |= dict.fromkeys((pod.key for pod in pods), problem)
+            elif constraints := [known.setdefault(each, each) for each in constraints]:
                 for constraint in constraints:
                     groups[constraint] += pods
-                if constraints:
-                    report.constraints |= dict.fromkeys((pod.key for pod in pods), constraints)
+                report.constraints |= dict.fromkeys((pod.key for pod in pods), constraints)
             yield
         return groups
+
+    def _constraints_of(self, pod: Pod) -> tuple[list[Constraint], str]:
+        """Those with rules, or else why they are not known."""
+        try:
+            return [each for each in self._constraints.of(pod, _OwnTime()) if each.rules], ""
+        except Blocked as blocked:
+            problem = blocked.refusal.reason.removeprefix("node(s) refused")
+            return [], problem.lstrip(": ").removeprefix("by ")
 
     def _judge_distance(
         self,
         constraint: Constraint,
         rule: PolicyRule,
         pods: Sequence[Pod],
-        peers: Sequence[Peer],
+        peers: Collection[Peer],
         report: Report,
     ) -> Steps:
         try:
@@ -237,7 +263,7 @@ class Compliance:
                 first[place] = min(first.get(place, peer), peer)
             yield
         total = counts.total()
-        two_places = sorted((peer, place) for place, peer in first.items())[:2]
+        two_places = heapq.nsmallest(2, ((peer, place) for place, peer in first.items()))
         findings: dict[topology.Place, Finding] = {}
         for pod in pods:
             if (own := place_of(pod.node)) is not None and (far := total - counts[own]):
@@ -260,11 +286,22 @@ def _unknown(
         yield
 
 
-def _sample(peers: Sequence[Peer]) -> Generator[None, None, list[Peer]]:
-    if len(peers) <= FEW_PEERS:
-        return sorted(peers)
-    first_on: dict[str, Peer] = {}
-    for peer in peers:
-        first_on[peer.node] = min(first_on.get(peer.node, peer), peer)
-        yield
-    return sorted(first_on.values())[:MOST_PEERS]
+def _find_peers(
+    namespace: str, targets: Sequence[Target], candidates: Mapping[str, _Candidates]
+) -> Generator[None, None, tuple[set[Peer], dict[str, list[Peer]]]]:
+    """All of them, and by the target's name those that providers are asked about."""
+    everyone: set[Peer] = set()
+    sample = {}
+    for target in targets:
+        selected = yield from candidates[target.kind].select(target.selector)
+        chosen: dict[str, Peer] = {}
+        for each in selected:
+            key = each.key if isinstance(each, Pod) else f"{namespace}/{each.node}"
+            everyone.add(peer := Peer(key, each.node, target.kind))
+            slot = key if len(selected) <= FEW_PEERS else each.node
+            chosen[slot] = min(chosen.get(slot, peer), peer)
+            yield
+        if chosen:
+            share = max(MOST_PEERS // len(targets), 1)
+            sample[target.name] = heapq.nsmallest(share, chosen.values())
+    return everyone, sample

@@ -90,6 +90,9 @@ class Constraints:
     def may_apply(self, pod: Pod) -> bool:
         return bool(pod.annotations or self._offers_in[pod.namespace])
 
+    def offers_in(self, namespace: str) -> list[PolicyOffer]:
+        return list(self._offers_in[namespace].values())
+
     def of(self, pod: Pod, work: WorkLimit) -> list[Constraint]:
         """Raises Blocked."""
         constraints = []

@@ -4,6 +4,8 @@ It shares only the connections with placement's calls: no slot, no budget and no
 """
 
 import asyncio
+import contextlib
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 import grpc
@@ -13,7 +15,7 @@ from extender.kube.indexes import name_of
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.policies.channels import Channels, describe
-from extender.pods.policies.compliance import Finding, Inquiry, Peer
+from extender.pods.policies.compliance import Finding, Inquiry, Peer, Report, Subject
 from extender.pods.policies.questions import ComplianceQuestion, Undecodable
 
 CALLS_AT_ONCE = 8
@@ -22,6 +24,8 @@ FAILURES_TO_STOP = 3
 """In a row, for one rule. Its other pods are then unknown until the next round."""
 REMEMBERED_ANSWERS = 2000
 """In one round, so that the second pod of a pair costs no call."""
+COMMAND_LIMIT = 120.0
+"""Seconds that a command gives the providers, so that a tenant's slow one stops no other's cure."""
 
 _HOLDS = ("Compliant", "Limit")
 _FAILED = ""
@@ -55,6 +59,27 @@ class Evaluator:
     def __init__(self, context: Context, channels: Channels) -> None:
         self._context = context
         self._channels = channels
+
+    async def complete(self, report: Report) -> None:
+        """For a command: adds every provider's findings."""
+        answers: dict[tuple[Subject, str], Finding | None] = {}
+
+        def take(inquiry: Inquiry, pod: Pod, finding: Finding | None) -> None:
+            answers[inquiry.subject, pod.key] = finding
+
+        lanes: dict[tuple[str, str], list[Inquiry]] = defaultdict(list)
+        for inquiry in report.inquiries:
+            lanes[inquiry.address, inquiry.pods[0].namespace].append(inquiry)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(COMMAND_LIMIT), asyncio.TaskGroup() as tasks:
+                for lane in lanes.values():
+                    tasks.create_task(self.ask(lane, take))
+        for inquiry in report.inquiries:
+            why = f"its provider had not got to the pod after {COMMAND_LIMIT:g} s"
+            too_late = Finding(*inquiry.subject, False, why)
+            for pod in inquiry.pods:
+                if finding := answers.get((inquiry.subject, pod.key), too_late):
+                    report.findings[pod.key].append(finding)
 
     async def ask(
         self,

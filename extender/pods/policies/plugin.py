@@ -1,7 +1,6 @@
 """Constraint policies, applied to one pod."""
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any
@@ -17,7 +16,7 @@ from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import PodPlugin
 from extender.pods.policies.calls import Caller
 from extender.pods.policies.channels import Channels
-from extender.pods.policies.compliance import Compliance, Finding, Inquiry, Report
+from extender.pods.policies.compliance import Compliance, Report
 from extender.pods.policies.constraints import ANNOTATION, POLICY, Constraints
 from extender.pods.policies.directory import Directory
 from extender.pods.policies.evaluations import Evaluator
@@ -91,18 +90,10 @@ class PolicyPlugin(PodPlugin):
     async def judge_running(self, namespace: str) -> Report:
         """For a command: the running pods of one namespace, or of all, with every answer."""
         report = Report()
-
-        def take(_inquiry: Inquiry, pod: Pod, finding: Finding | None) -> None:
-            if finding:
-                report.findings[pod.key].append(finding)
-
         for each in [namespace] if namespace else self._compliance.namespaces():
             for _ in self._compliance.survey(each, report):
                 pass
-        lanes: dict[tuple[str, str], list[Inquiry]] = defaultdict(list)
-        for inquiry in report.inquiries:
-            lanes[inquiry.address, inquiry.pods[0].namespace].append(inquiry)
-        await asyncio.gather(*(self._evaluator.ask(each, take) for each in lanes.values()))
+        await self._evaluator.complete(report)
         return report
 
     def start(self) -> None:

@@ -8,9 +8,7 @@ import grpc
 import pytest
 
 from extender.kube.client import ApiError
-from extender.pods.policies import conditions, monitor, topology, turns
-from extender.pods.policies.compliance import FEW_PEERS
-from extender.pods.policies.evaluations import CALLS_AT_ONCE, FAILURES_TO_STOP
+from extender.pods.policies import compliance, conditions, evaluations, monitor, topology, turns
 from extender.sandbox import objects
 from extender.sandbox.objects import merged, offer, policy, target
 from tests.support.waiting import eventually
@@ -217,7 +215,7 @@ async def test_only_the_level_violation_is_one(make_world, server, level, findin
 
 
 async def test_calls_grow_with_pods_and_nodes_and_stop_when_they_fail(make_world, server):
-    world, size = make_world(providers={"x": server.address}), 2 * FEW_PEERS
+    world, size = make_world(providers={"x": server.address}), 2 * compliance.FEW_PEERS
     world.add(*paired(("x", "", "")))
     world.add(*(running(f"{app}-{n}", "ab"[n % 2]) for app in ("api", "db") for n in range(size)))
     assert await violating(world) == set()
@@ -226,7 +224,16 @@ async def test_calls_grow_with_pods_and_nodes_and_stop_when_they_fail(make_world
     server.failing["Evaluate"] = grpc.StatusCode.INTERNAL
     report = await world.service.policies.judge_running("")
     assert len(report.findings) == 2 * size
-    assert len(server.calls) <= FAILURES_TO_STOP + CALLS_AT_ONCE
+    assert len(server.calls) <= evaluations.FAILURES_TO_STOP + evaluations.CALLS_AT_ONCE
+
+
+async def test_what_a_command_had_no_time_to_ask_is_unknown(make_world, server, monkeypatch):
+    monkeypatch.setattr(evaluations, "COMMAND_LIMIT", 0.01)
+    server.answering.clear()
+    world = make_world(providers={"x": server.address}, call_timeout="10m")
+    world.add(*paired(("x", "", "")), running("api", "a"), running("db", "b"))
+    report = await world.service.policies.judge_running("")
+    assert [each.violated for found in report.findings.values() for each in found] == [False] * 2
 
 
 async def test_a_hanging_provider_delays_no_other_rule(monitored, server):
@@ -249,6 +256,16 @@ async def test_events_are_bounded_and_the_newest_violation_goes_first(monitored)
     world.advance(1 / monitor.EVENT_RATE)
     (notice,) = await eventually(lambda: world.notices[monitor.EVENT_BURST :])
     assert notice.key == "default/late"
+
+
+async def test_a_namespace_with_too_many_rules_leaves_the_others_judged(world, monkeypatch):
+    monkeypatch.setattr(compliance, "ROOM_PER_NAMESPACE", 5 * (compliance.RECORD + 1))
+    world.add(*(running(f"p-{n}", "a", annotations=near(peers=f"app=x{n}")) for n in range(20)))
+    for pod in (running("db", "c"), *(running(f"api-{n}", "a", annotations=near()) for n in "12")):
+        world.add(merged(pod, {"metadata": {"namespace": "other"}}))
+    report = await world.service.policies.judge_running("")
+    assert list(report.problems.values()) == [compliance.TOO_MUCH] * 15
+    assert await violating(world) == {"api-1", "api-2"}
 
 
 async def test_nothing_is_kept_for_a_namespace_whose_pods_have_gone(monitored):

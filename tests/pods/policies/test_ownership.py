@@ -284,3 +284,16 @@ async def test_a_standby_that_takes_over_releases_the_path_of_a_pod_that_vanishe
     world.delete("Pod", "p")
     await run_for(world, 1, 1)  # The service finds that it leads.
     assert releases(server) == released
+
+
+@pytest.mark.parametrize(("proof", "sent"), [("Allocated", ["path"]), (None, [])])
+async def test_a_mitigation_names_only_proven_paths_and_its_own_does_not_leak(
+    world, server, proof, sent
+):
+    world.add(holder("default", "p", proof))
+    world.client.refusing["/pods/p"] = HTTPStatus.NOT_FOUND
+    with pytest.raises(ApiError):
+        await world.cost_sources.underlay.mitigate(
+            world.context.pods.get("default/p"), "b", None, 1
+        )
+    assert (list(server.requests("Mitigate")[0].id), releases(server)) == (sent, ["repair1"])
