@@ -1,4 +1,4 @@
-"""`make reasons`: writes the manual's table of reasons from the list of rules."""
+"""`make reasons`: writes the manual's list of rules from the code."""
 
 from pathlib import Path
 
@@ -8,31 +8,28 @@ from extender.pods.scheduling.assembly import assemble
 from extender.pods.simulation.placement import FILTER_RULES
 
 PAGE = Path(__file__).parents[1] / "docs/reasons.md"
-HEAD = """# Reasons
+HEAD = """# Rules
 
-Every rule by which a pod can be refused or parked. Its name is the `rule` label of the metrics and
-the `rule` field of `extender explain -o json`. `make reasons` writes this page from the code.
+What must hold for a pod to get a node. The names appear as `rule` in metrics and JSON. `pending`
+and `explain` print the remedy for a rule that fails. `make reasons` writes this page from the code.
 
 """
 FILTERS = """
 ## kube-scheduler's own
 
-[The commands](tasks.md) apply these first. The running extender leaves them to kube-scheduler.
+The commands apply these too. The running extender leaves them to kube-scheduler.
 
-"""
-COLUMNS = """| Rule | A node passes if | The pod waits for | To unblock it |
-|---|---|---|---|
 """
 
 
 def page():
     rules = assemble(None, options_of(Settings())).pipeline.rules.values()
-    return HEAD + table(rules) + FILTERS + table(FILTER_RULES)
+    return HEAD + listed(rules) + FILTERS + listed(FILTER_RULES)
 
 
-def table(rules):
-    rows = (f"| `{r.name}` | {r.requires} | {r.waits_for} | {r.remedy} |\n" for r in rules)
-    return COLUMNS + "".join(rows)
+def listed(rules):
+    in_order = sorted(rules, key=lambda rule: rule.name)
+    return "".join(f"- `{rule.name}`: {rule.requires}.\n" for rule in in_order)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: kube-placement-extender
-description: A second kube-scheduler whose extender places pods by their local volumes and policies
+description: "Schedules Kubernetes pods that use local disks: it keeps nodes from being overfilled, and says why a pod waits"
 type: application
 version: 0.2.0
 appVersion: 0.2.0
