@@ -21,9 +21,14 @@ VOLUMES = {
 }
 
 
-def workload(name, cpu, size):
-    pod = objects.pod(name, cpu=cpu, labels={"app": name})
-    return stateful_set(pod, 1, objects.claim("data", size))
+async def start_workload(api, name, cpu):
+    """A StatefulSet and its one pod, since this control plane runs no StatefulSet controller."""
+    template = objects.pod(name, cpu=cpu, labels={"app": name})
+    created = await api.create(stateful_set(template, 1))
+    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": name, "controller": True}
+    pod = objects.pod(f"{name}-0", f"data-{name}-0", cpu=cpu, labels={"app": name})
+    pod["metadata"]["ownerReferences"] = [{**owner, "uid": created["metadata"]["uid"]}]
+    await api.create(pod)
 
 
 async def set_the_scene(site, storage):
@@ -41,9 +46,12 @@ async def set_the_scene(site, storage):
         await storage.add_node(name, objects.node(name, cpu="4"), HDD=size)
     for claim, (size, nodes) in VOLUMES.items():
         await storage.add_volume(claim, size, nodes)
-    await site.api.create(workload("orders", "2", "30Gi"), workload("search", "3", "40Gi"))
+    await site.api.create(objects.claim("data-logs-0", "200Gi"))
+    await start_workload(site.api, "orders", cpu="2")
+    await start_workload(site.api, "search", cpu="3")
     await eventually(running, "two pods to be Ready")
-    await site.api.create(workload("reports", "2", "10Gi"), workload("logs", "1", "200Gi"))
+    await start_workload(site.api, "reports", cpu="2")
+    await start_workload(site.api, "logs", cpu="1")
     await eventually(refused, "two pods to be refused")
 
 

@@ -1,11 +1,13 @@
 """The manual's pages, and the commands that they show."""
 
 import re
+import textwrap
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCED = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+PROMPTED = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 
 
 def transcripts():
@@ -15,7 +17,7 @@ def transcripts():
         for page in PAGES
         for language, block in FENCED.findall(page.read_text())
         if language == "console"
-        for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", block, re.MULTILINE)
+        for command, shown in PROMPTED.findall(textwrap.dedent(block))
     ]
 
 
@@ -24,5 +26,11 @@ def commands(page):
     text = page.read_text().replace("\\\n", "")
     found = re.findall(r"`([^`]+)`", FENCED.sub("", text))
     for language, block in FENCED.findall(text):
-        found += re.findall(r"^(.+)" if language == "sh" else r"^\$ (.+)", block, re.MULTILINE)
+        found += re.findall(r"^(.+)" if language == "sh" else r"^ *\$ (.+)", block, re.MULTILINE)
     return [" ".join(each.split()) for each in found]
+
+
+def anchors(page):
+    """Of its headings, as GitHub makes them."""
+    headings = re.findall(r"^#+ (.+)", FENCED.sub("", page.read_text()), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
