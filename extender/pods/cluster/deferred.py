@@ -34,7 +34,7 @@ LIMIT: Rule[Any] = Rule(
     "limit",
     requires="The pod, and the work of judging it, are within the limits",
     waits_for="a pod within the limits",
-    remedy="see the limits in docs/isolation.md",
+    remedy="see the limits in docs/reference.md",
     pod_at_fault=True,
 )
 BUSY: Rule[Any] = Rule(

@@ -1,7 +1,7 @@
 """The ledger and the code that feeds it, under every order of events that a cluster can produce.
 
 Each kind has its own queue of undelivered watch events, so kinds overtake each other. What
-docs/reservations.md names as a risk is left out: a write that is delayed for a long time, or at all
+docs/concepts.md names as a risk is left out: a write that is delayed for a long time, or at all
 if its pod is gone by a restart, and a late volume that no pod waits for or while peers are open.
 """
 
