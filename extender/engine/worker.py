@@ -42,7 +42,7 @@ class Worker(Generic[T]):
         clock: Clock,
         *,
         may_act: Callable[[], bool] = lambda: True,
-        at_once: int = MAX_IN_FLIGHT,
+        max_in_flight: int = MAX_IN_FLIGHT,
         gap: float = 0,
     ) -> None:
         """`gap` is how long a write gets to end before the next entry is looked at."""
@@ -51,7 +51,7 @@ class Worker(Generic[T]):
         self._bucket = bucket
         self._clock = clock
         self._may_act = may_act
-        self._at_once = at_once
+        self._max_in_flight = max_in_flight
         self._gap = gap
         self._writes: dict[str, asyncio.Task[None]] = {}
         self._writes_of: Counter[str] = Counter()
@@ -73,7 +73,7 @@ class Worker(Generic[T]):
         """Deal with one due entry. Returns how long there will be nothing to do."""
         if not self._may_act():
             return REST
-        if len(self._writes) >= self._at_once:
+        if len(self._writes) >= self._max_in_flight:
             return math.inf
         uid, gap_ends = self._latest
         gap = gap_ends - self._clock() if uid in self._writes else 0

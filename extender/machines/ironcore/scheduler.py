@@ -66,7 +66,9 @@ class Scheduler:
         self._rules = rules
         self._waiting = RequeueMap[Machine](REMINDER, MOST_WAITING, clock, lambda _: None)
         self._bucket = TokenBucket(PATCH_RATE, PATCH_RATE, clock)
-        self.worker = Worker(self._waiting, self, self._bucket, clock, at_once=PATCHES_AT_ONCE)
+        self.worker = Worker(
+            self._waiting, self, self._bucket, clock, max_in_flight=PATCHES_AT_ONCE
+        )
         self._started = False
         fleet.signals.subscribe(self._on_signal)
         fleet.machines.subscribe(self._on_machine)

@@ -136,11 +136,11 @@ class VolumeSimulation:
     ) -> Sequence[str]:
         if volume.replicas == 1 or not own.capacity:
             return [node]
-        index, preparation = self._storage.index, own.preparation
-        if preparation and preparation.steering and volume in preparation.steering.volumes:
-            steering, feasible = preparation.steering, decision.feasible(own)
+        index, patches = self._storage.index, own.patches
+        if patches and patches.replicas and volume in patches.replicas.volumes:
+            placement, feasible = patches.replicas, decision.feasible(own)
             peers = self._chooser.with_peers(
-                node, steering, own.demand, preparation.preferences, feasible, own.capacity.scores
+                node, placement, own.demand, patches.preferences, feasible, own.capacity.scores
             )
         else:  # The driver picks, and prefers room.
             by_room = np.argsort(-own.capacity.scores, kind="stable")

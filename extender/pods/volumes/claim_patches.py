@@ -32,7 +32,7 @@ class ReplicaPlacement:
 class ClaimPatches:
     preferences: NodePreferences
     edits: list[Edit] = field(default_factory=list)
-    steering: ReplicaPlacement | None = None
+    replicas: ReplicaPlacement | None = None
     provision_first: list[NewVolume] = field(default_factory=list)
     """We select their node ourselves, so that they are made before the pod's other volumes."""
     awaits_first: bool = False

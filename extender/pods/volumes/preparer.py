@@ -51,7 +51,7 @@ class Preparer:
         if patches.gives_way or self._in_backoff(pod):
             self.release(pod)
             return
-        placement, among, edits = patches.steering, feasible.viable, list(patches.edits)
+        placement, among, edits = patches.replicas, feasible.viable, list(patches.edits)
         nodes: Sequence[str] = ()  # Those of the replicas, while `node` is the pod's own.
         if placement and some(kept := among & self._storage.index.only(placement.chosen)):
             among, nodes = kept, placement.chosen

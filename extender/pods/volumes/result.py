@@ -38,13 +38,13 @@ class VolumeResult(PluginResult):
         self._available = available
         self.demand = Demand()
         self.capacity: Capacity | None = None
-        self.preparation: ClaimPatches | None = None
+        self.patches: ClaimPatches | None = None
         self._settling: Sequence[Awaited] = ()
 
     def adopt(self, cycle: CycleState) -> None:
         """Copy the cycle's findings. Keeping the cycle itself would form a reference loop."""
         self.demand, self.capacity = cycle.demand, cycle.capacity
-        self.preparation, self._settling = cycle.patches, cycle.settling
+        self.patches, self._settling = cycle.patches, cycle.settling
         if cycle.patches:
             self.under_way = self._preparer.is_under_way(self._pod, cycle.patches)
 
@@ -69,9 +69,9 @@ class VolumeResult(PluginResult):
                     self._reservations.answer(self._pod, answer)
 
     def prepare(self, feasible: FeasibleNodes, verb: Verb) -> None:
-        if self.preparation:
+        if self.patches:
             self._preparer.prepare(
-                self._pod, self.demand, self.capacity, self.preparation, feasible, verb
+                self._pod, self.demand, self.capacity, self.patches, feasible, verb
             )
 
     def _reserve(self, passed: Mask) -> None:

@@ -71,7 +71,7 @@ def chosen_nodes(cycle: HwameiStorCycle) -> Iterator[NodeFilter]:
     if not written or np.count_nonzero(is_chosen & free) != count or some(is_fixed & ~is_chosen):
         chosen = ()
     edits = partial(_edits, cycle.controller, claims, real)
-    patches.steering = ReplicaPlacement(cycle.placed_by_us, count, fixed, free, chosen, edits)
+    patches.replicas = ReplicaPlacement(cycle.placed_by_us, count, fixed, free, chosen, edits)
     why = "the extender is choosing its replicas' nodes, and writing them to the claim"
     yield common.until_prepared(annotations, claims, why, ready=chosen)
 
