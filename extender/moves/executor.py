@@ -12,7 +12,7 @@ from extender.moves.api import Api, Stuck, uid_of
 from extender.moves.evictions import Evictions
 from extender.moves.migrations import Migrations
 from extender.moves.plan import Plan, describe
-from extender.moves.planner import way_back
+from extender.moves.rebuild_steps import way_back
 from extender.pods.volumes.move_records import MOVES, Step
 
 ATTACHMENTS = Resource("VolumeAttachment", "storage.k8s.io/v1", "volumeattachments")
