@@ -19,8 +19,10 @@ from extender.cli import output
 from extender.cli.output import say, text
 from extender.engine.messages import some_of
 from extender.errors import CommandError
+from extender.kube.client import ApiError
 from extender.kube.indexes import name_of
 from extender.kube.quantity import format_bytes
+from extender.kube.resources import NODES
 from extender.moves.api import Api, Stuck
 from extender.moves.drain import Consent
 from extender.moves.executor import Executor
@@ -74,64 +76,98 @@ class Job:
 async def perform(
     job: Job, arguments: argparse.Namespace, inspection: Inspection
 ) -> Callable[[], None]:
-    async def replan() -> Plan:
-        async with _another_look(inspection) as fresh:
-            return await job.plan(await planner_for(fresh, job.command))
-
+    if not (arguments.execute or arguments.cancel):
+        plan = await job.plan(await planner_for(inspection, job.command))
+        return _not_executed(job, plan, arguments.output)
     api = Api(inspection.client, arguments.timeout, partial(setattr, inspection.progress, "text"))
-    executor = Executor(api, job.command, job.nodes, replan, _tell)
-    if arguments.cancel:
-        released = await executor.cancel()
+    run = _Run(job, inspection, api, arguments.output)
+    async with api.exclusively(f"extender {job.command} {some_of(job.nodes or ())}".strip()):
+        if arguments.cancel:
+            return await run.cancel()
+        try:
+            return await run.execute()
+        except (Stuck, ApiError) as error:
+            way_on = "The same command resumes, and with --cancel it releases the reserved room."
+            raise CommandError(f"{str(error).removesuffix('.')}. {way_on}") from error
+
+
+class _Run:
+    """One command with --execute or --cancel."""
+
+    def __init__(self, job: Job, inspection: Inspection, api: Api, form: str) -> None:
+        self._job = job
+        self._inspection = inspection
+        self._api = api
+        self._form = form
+        self._executor = Executor(api, job.command, job.nodes, self._replan, _tell)
+
+    async def cancel(self) -> Callable[[], None]:
+        released, uncordoned = await self._executor.cancel()
+        for node in () if released or uncordoned else self._job.nodes or ():
+            if self._job.command == "drain" and not await self._api.get(NODES, node):
+                raise CommandError(f"there is no node {node}")
         notes = [f"Released: {describe(step)}" for step in released] or ["Nothing was reserved."]
-        fields = {"cancelled": [*map(_as_json, released)], "notes": notes}
-        return output.answer(arguments.output, fields, lambda: None)
+        notes += (f"Uncordoned: {node}" for node in uncordoned)
+        fields = {"cancelled": [*map(_as_json, released)], "uncordoned": uncordoned, "notes": notes}
+        return output.answer(self._form, fields, lambda: None)
 
-    planner = await planner_for(inspection, job.command)
-    if arguments.execute and planner.survey.unseen:
-        raise CommandError(f"--execute needs permission to list {', '.join(planner.survey.unseen)}")
-    plan = await job.plan(planner)
-    try:
-        if arguments.execute and await executor.resume():
-            plan = await replan()
-        fields = job.fields(plan) | {
-            "steps": [*map(_as_json, plan.steps)],
-            "obstacles": plan.obstacles,
-            "executed": arguments.execute and not plan.obstacles,
-            "notes": plan.notes,
-        }
-        if not fields["executed"]:
-            show = partial(_show_only, job, plan, resumed=bool(executor.done))
-            return output.answer(arguments.output, fields, show, status=int(bool(plan.obstacles)))
-        if arguments.output != "json":
-            job.show(plan)
-            sys.stdout.flush()
-        _tell("Ctrl-C is safe at any point: the same command resumes.")
-        await _execute(job, executor, plan, replan)
-    except Stuck as error:
-        way_on = "The same command resumes, and with --cancel it releases the reserved room."
-        raise CommandError(f"{error} {way_on}") from error
-    done = f"\nDone: {len(executor.done)} step(s)."
-    if job.command == "drain":
-        done += " The cordon stays until `extender drain` is given --cancel for the same nodes."
-    fields["notes"] = [] if arguments.output != "json" else plan.notes
-    return output.answer(arguments.output, fields, partial(say, done, "bold"))
-
-
-async def _execute(
-    job: Job, executor: Executor, plan: Plan, replan: Callable[[], Awaitable[Plan]]
-) -> None:
-    for _ in range(ROUNDS):
-        await executor.run(plan)
-        if job.command != "drain":
-            return
-        plan = await replan()
+    async def execute(self) -> Callable[[], None]:
+        job, executor = self._job, self._executor
+        planner = await planner_for(self._inspection, job.command)
+        if unseen := planner.survey.unseen:
+            raise CommandError(f"--execute needs permission to list {', '.join(unseen)}")
+        # First, since a step that is half done must be finished even if no new plan can be made.
+        plan = await self._replan() if await executor.resume() else await job.plan(planner)
         if plan.obstacles:
-            raise Stuck(f"the cluster has changed: {plan.obstacles[0]}.")
-        if not plan.steps:
-            return
-    raise Stuck(
-        f"pods keep arriving despite the cordon; next would be to {describe(plan.steps[0])}."
-    )
+            return _not_executed(job, plan, self._form, executor.done)
+        _tell("Ctrl-C is safe at any point: the same command resumes.")
+        await self._run_rounds(plan)
+        summary = f"\nDone: {len(executor.done)} step(s)."
+        if job.nodes:
+            summary += (
+                f" The cordon stays until `extender {job.command}` is given --cancel for the same "
+                "nodes."
+            )
+        fields = _fields(job, plan, executor.done, executed=True)
+        fields["notes"] = plan.notes if self._form == "json" else []
+        return output.answer(self._form, fields, partial(say, summary, "bold"))
+
+    async def _run_rounds(self, plan: Plan) -> None:
+        for _ in range(ROUNDS):
+            if self._form != "json":
+                self._job.show(plan)
+                sys.stdout.flush()
+            await self._executor.run(plan)
+            if self._job.command != "drain":
+                return
+            plan = await self._replan()
+            if plan.obstacles:
+                raise Stuck(f"the cluster has changed: {plan.obstacles[0]}.")
+            if not plan.steps:
+                return
+        raise Stuck(
+            f"pods keep arriving despite the cordon; next would be to {describe(plan.steps[0])}."
+        )
+
+    async def _replan(self) -> Plan:
+        async with _another_look(self._inspection) as fresh:
+            return await self._job.plan(await planner_for(fresh, self._job.command))
+
+
+def _fields(job: Job, plan: Plan, done: Sequence[Step], *, executed: bool) -> dict[str, Any]:
+    return job.fields(plan) | {
+        "steps": [*map(_as_json, plan.steps)],
+        "obstacles": plan.obstacles,
+        "executed": executed,
+        "done": [*map(_as_json, done)],
+        "notes": plan.notes,
+    }
+
+
+def _not_executed(job: Job, plan: Plan, form: str, done: Sequence[Step] = ()) -> Callable[[], None]:
+    fields = _fields(job, plan, done, executed=False)
+    show = partial(_show_only, job, plan, resumed=bool(done))
+    return output.answer(form, fields, show, status=int(bool(plan.obstacles)))
 
 
 @contextlib.asynccontextmanager

@@ -1,14 +1,16 @@
 """The reads, writes and waits that carrying out a plan takes, with the operator's credentials."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from http import HTTPStatus
 
 from extender.errors import CommandError
 from extender.kube.client import ApiError, KubeClient
 from extender.kube.fields import Fields, Json
 from extender.kube.resources import Resource
+from extender.moves.lock import Lock
 from extender.moves.survey import list_all
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.1, 2.0
@@ -39,6 +41,21 @@ class Api:
         """How often something was not yet so."""
         self._timeout = timeout
         self._show = show
+        self._lock: Lock | None = None
+
+    @contextlib.asynccontextmanager
+    async def exclusively(self, command: str) -> AsyncIterator[None]:
+        """Within this no other command moves anything. Plan inside it, or the plan may be stale."""
+        self._lock = Lock(self.client, command)
+        try:
+            async with self._lock.held(self._show):
+                yield
+        finally:
+            self._lock = None
+
+    async def _before_writing(self) -> None:
+        if self._lock:
+            await self._lock.confirm()
 
     async def get(self, resource: Resource, key: str) -> Fields:
         """Empty if there is none."""
@@ -52,6 +69,10 @@ class Api:
     async def list(self, resource: Resource, namespace: str = "") -> list[Fields]:
         return await list_all(self.client, resource, namespace)
 
+    async def create(self, path: str, body: Json) -> None:
+        await self._before_writing()
+        await self.client.create(path, body)
+
     async def update(
         self, resource: Resource, key: str, change: Callable[[Fields], Json | None]
     ) -> None:
@@ -59,6 +80,7 @@ class Api:
         while (current := await self.get(resource, key)) and (patch := change(current)):
             version = {"resourceVersion": current.child("metadata").text("resourceVersion")}
             patch["metadata"] = patch.get("metadata", {}) | version
+            await self._before_writing()
             try:
                 await self.client.merge_patch(resource.path(key), patch)
                 return
@@ -67,6 +89,7 @@ class Api:
                     raise
 
     async def delete(self, resource: Resource, key: str, uid: str, **options: int) -> None:
+        await self._before_writing()
         try:
             await self.client.delete(resource.path(key), uid, **options)
         except ApiError as error:

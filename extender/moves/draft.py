@@ -147,6 +147,11 @@ class Draft:
         closed = self.context.index.only([source, *self.closed])
         return NodeFilter(~closed, CORDON.refusal("the node is being emptied, or is not Ready"))
 
+    def uncordoned(self) -> NodeFilter:
+        """Data goes to no cordoned node, even if its pod would: that node may be emptied next."""
+        cordoned = [name for name, node in self.context.nodes.items() if node.cordoned]
+        return NodeFilter(~self.context.index.only(cordoned), CORDON.refusal("it is cordoned"))
+
     def only_on(self, node: str) -> NodeFilter:
         why = CORDON.refusal(f"its volumes would be on {node}")
         return NodeFilter(self.context.index.only([node]), why)

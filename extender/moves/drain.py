@@ -139,6 +139,9 @@ class Drain:
         planner = self._planner
         units = [unit for node in self._nodes for unit in self._units(node) if unit.pods]
         units.sort(key=lambda u: (not planner.reserved_target(u), -u.pods[0].priority, -u.size))
+        # A member that is down may need its step to come back, and the others wait until it has.
+        up = {p.key for unit in units for p in unit.pods if await planner.is_healthy(p)}
+        units.sort(key=lambda unit: all(pod.key in up for pod in unit.pods))
         for unit in units:
             # A waiting pod whose mirror is on two of the nodes has moved with the first.
             if all(planner.context.pods.get(pod.key) == pod for pod in unit.pods):

@@ -6,14 +6,16 @@ from msgspec import structs
 
 from extender.kube.client import ApiError
 from extender.kube.fields import Fields, Json
-from extender.kube.resources import PODS, Resource
+from extender.kube.resources import CLAIMS, PODS, Resource
 from extender.kube.store import key_of
+from extender.moves import nodes
 from extender.moves.api import Api, is_deleting, uid_of
 from extender.moves.survey import STATEFUL_SETS, is_ready
 from extender.pods.cluster.pod import Pod, controller_of, read_pod
 from extender.pods.volumes.move_records import Step, StepPod
 
 REPLICA_SETS = Resource("ReplicaSet", "apps/v1", "replicasets")
+_SEVERAL_BUDGETS = "more than one PodDisruptionBudget"
 
 
 class Evictions:
@@ -55,8 +57,15 @@ class Evictions:
         return structs.replace(self._step, pods=tuple(pods))
 
     async def others_ready(self, pod: StepPod) -> int:
-        members = await self._members(pod)
-        return sum(self._is_up(each) for each in members if key_of(each.data) != pod.pod)
+        """How many other members can be trusted with the data."""
+        others = [each for each in await self._members(pod) if key_of(each.data) != pod.pod]
+        return sum([self._is_up(each) and await self._will_last(each) for each in others])
+
+    async def _will_last(self, pod: Fields) -> bool:
+        """A pod stays Ready for a while after its node has died, or its claim has been deleted."""
+        claims = [await self._api.get(CLAIMS, use.key) for use in read_pod(pod).claims]
+        intact = all(claim and not is_deleting(claim) for claim in claims)
+        return intact and not await nodes.why_down(self._api, _node(pod))
 
     async def are_untouched(self) -> bool:
         pods = [(each, await self._api.get(PODS, each.pod)) for each in self._step.pods]
@@ -69,7 +78,7 @@ class Evictions:
             for each in self._step.pods:
                 pod = await self._api.get(PODS, each.pod)
                 if uid_of(pod) == each.uid and _node(pod):
-                    if is_deleting(pod) and not self._dead_node:
+                    if is_deleting(pod) and not await nodes.source_is_dead(self._api, self._step):
                         return f"pod {each.pod} is still stopping"
                     why = await self.evict(each.pod, each.uid)
                     return why or f"pod {each.pod} is still stopping"
@@ -81,7 +90,8 @@ class Evictions:
         """Returns why not, if a budget forbids it for now."""
         namespace, _, name = key.partition("/")
         options: Json = {"preconditions": {"uid": uid}, "dryRun": ["All"] if dry_run else []}
-        if self._dead_node:  # No kubelet will confirm that it has stopped.
+        force = await nodes.source_is_dead(self._api, self._step)
+        if force:  # No kubelet will confirm that it has stopped.
             options["gracePeriodSeconds"] = 0
         eviction = {
             "apiVersion": "policy/v1",
@@ -90,10 +100,10 @@ class Evictions:
             "deleteOptions": options,
         }
         try:
-            await self._api.client.create(f"{PODS.path(key)}/eviction", eviction)
+            await self._api.create(f"{PODS.path(key)}/eviction", eviction)
         except ApiError as error:
-            if error.status == HTTPStatus.TOO_MANY_REQUESTS:
-                if not self._dead_node or is_ready(await self._api.get(PODS, key)):
+            if error.status == HTTPStatus.TOO_MANY_REQUESTS or _SEVERAL_BUDGETS in str(error):
+                if not force or is_ready(await self._api.get(PODS, key)):
                     return f"pod {key} may not be evicted yet: {error}"
                 # The node's death has used the budget up, and waiting would not restore it.
                 if not dry_run:
@@ -115,6 +125,12 @@ class Evictions:
             return f"pod {key} has no node yet; `extender explain` says why"
         for each in self._step.pods:
             members, replicas = await self._members(each), await self._replicas(each)
+            # Another member may be down by now, and need a later step to come back.
+            successors = (
+                p for p in members if key_of(p.data) == each.pod and uid_of(p) != each.uid
+            )
+            if any(is_ready(pod) and not is_deleting(pod) for pod in successors):
+                continue
             if replicas is None and await self._has_completed(each):
                 continue
             wanted = each.ready_members if replicas is None else min(each.ready_members, replicas)

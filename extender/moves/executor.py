@@ -7,7 +7,7 @@ from msgspec import structs
 
 from extender.kube.resources import Resource
 from extender.kube.store import key_of
-from extender.moves import journal, rebuilds
+from extender.moves import journal, nodes, rebuilds
 from extender.moves.api import Api, Stuck, uid_of
 from extender.moves.evictions import Evictions
 from extender.moves.migrations import Migrations
@@ -23,14 +23,14 @@ class Executor:
         self,
         api: Api,
         command: str,
-        nodes: Collection[str] | None,
+        sources: Collection[str] | None,
         replan: Callable[[], Awaitable[Plan]],
         say: Callable[[str], None],
     ) -> None:
-        """`nodes` are those to be emptied, if any. `replan` reads the cluster afresh."""
+        """`sources` are the nodes to be emptied, if any. `replan` reads the cluster afresh."""
         self._api = api
         self._command = command
-        self._nodes = nodes
+        self._nodes = sources
         self._replan = replan
         self._say = say
         self.done: list[Step] = []
@@ -41,7 +41,7 @@ class Executor:
         for step in started:
             if not await self._take_back(step):
                 self._say(f"Resuming: {describe(step)}")
-                await self._carry_out(step)
+                await self._attempt(step)
         return bool(started)
 
     async def run(self, plan: Plan) -> None:
@@ -62,14 +62,20 @@ class Executor:
             step = await Evictions(self._api, checked).with_ready_members()
             step = structs.replace(step, started=True)
             await journal.record(self._api, step)
-            try:
-                await self._carry_out(step)
-            except Stuck:
-                await self._take_back(step)
-                raise
+            await self._attempt(step)
 
-    async def cancel(self) -> list[Step]:
-        """Release the room, and put the nodes back as they were. What has moved stays moved."""
+    async def _attempt(self, step: Step) -> None:
+        try:
+            await self._carry_out(step)
+        except Stuck:  # Not after a failed write, which may yet be applied.
+            await self._take_back(step)
+            raise
+
+    async def cancel(self) -> tuple[list[Step], list[str]]:
+        """Release the room, and put the nodes back as they were. What has moved stays moved.
+
+        Returns the steps, and the nodes that were uncordoned.
+        """
         steps = await self._recorded()
         for step in steps:
             if step.started and (why := await self._why_not_cancelled(step)):
@@ -82,9 +88,7 @@ class Executor:
             if step.started:
                 await Migrations(self._api, step).unfence()
             await journal.erase(self._api, step)
-        for node in self._nodes or ():
-            await journal.restore_node(self._api, node)
-        return steps
+        return steps, [n for n in self._nodes or () if await journal.restore_node(self._api, n)]
 
     async def _why_not_cancelled(self, step: Step) -> str:
         migrations = Migrations(self._api, step)
@@ -122,13 +126,17 @@ class Executor:
         return why or await Evictions(self._api, step).why_not_yet()
 
     async def _take_back(self, step: Step) -> bool:
-        """If a started step has done nothing yet, make it a reservation, to be checked anew."""
+        """If a started step has done nothing yet, make it a reservation, to be checked anew.
+
+        So too if it has only stopped pods, for a migration that can no longer be made.
+        """
         migrations = Migrations(self._api, step)
         if step.action == "rebuild":
             untouched = await rebuilds.claims_are_intact(self._api, step)
         else:
+            doomed = step.action == "migrate" and await nodes.why_unfit(self._api, step)
             untouched = (
-                await Evictions(self._api, step).are_untouched()
+                (bool(doomed) or await Evictions(self._api, step).are_untouched())
                 and not await migrations.active()
                 and not any(await migrations.on_target())
             )
@@ -160,11 +168,16 @@ class Executor:
                 await api.wait(partial(self._why_still_used, step))
                 await migrations.run()
             await migrations.unfence()
-        if step.command == "recover":
+        if await nodes.source_is_dead(api, step):
             await self._detach(step)
-        await api.wait(evictions.why_not_back)
+        await api.wait(partial(self._why_not_over, step))
         await journal.erase(api, step)
         self.done.append(step)
+
+    async def _why_not_over(self, step: Step) -> str:
+        why = await Evictions(self._api, step).why_not_back()
+        trouble = why and step.volumes and await nodes.why_unfit(self._api, step)
+        return f"{trouble}, and {why}" if trouble else why
 
     async def _why_still_used(self, step: Step) -> str:
         """A pod can slip onto the source before its scheduler has seen the fence."""

@@ -85,8 +85,12 @@ class Inventory:
         return [each for each in self._by_node.get(node, ()) if node in self.nodes_of(each)]
 
     def users(self, volumes: Iterable[Volume]) -> list[Pod]:
+        return [pod for pod in self.mentioning(volumes) if not pod.finished]
+
+    def mentioning(self, volumes: Iterable[Volume]) -> list[Pod]:
+        """The pods that name their claims, finished ones too."""
         keys = sorted({key for each in volumes for key in self._users.get(each.claim_key, ())})
-        return [p for p in map(self._storage.context.pods.get, keys) if p and not p.finished]
+        return list(filter(None, map(self._storage.context.pods.get, keys)))
 
     def units(self, node: str) -> list[Unit]:
         """Of the volumes that have a claim."""

@@ -56,7 +56,10 @@ async def cordon(api: Api, name: str) -> None:
     await api.update(NODES, name, change)
 
 
-async def restore_node(api: Api, name: str) -> None:
+async def restore_node(api: Api, name: str) -> bool:
+    """Returns whether that lifted a cordon."""
+    earlier = _before_drain(await api.get(NODES, name))
+
     def change(node: Fields) -> Json | None:
         if not (before := _before_drain(node)):
             return None
@@ -67,6 +70,7 @@ async def restore_node(api: Api, name: str) -> None:
         return {"metadata": metadata, "spec": {"unschedulable": None}}
 
     await api.update(NODES, name, change)
+    return bool(earlier) and not earlier.get("cordoned")
 
 
 def _before_drain(node: Fields) -> Json:

@@ -83,7 +83,11 @@ class MigrationSteps:
             useful = bool(lacking and unit.pods and among[at])
             fits[at] = useful and self._room(lacking, unit).after_assumed[at]
         why = refusal(capacity, claims, f"no room to migrate {format_bytes(unit.size)}")
-        filters = [self._draft.away_from(unit.node), NodeFilter(fits, why)]
+        filters = [
+            self._draft.away_from(unit.node),
+            self._draft.uncordoned(),
+            NodeFilter(fits, why),
+        ]
 
         moving = {each.key for each in claims}
         stopped = self._draft.stop(unit.pods, unit)

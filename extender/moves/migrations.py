@@ -11,6 +11,7 @@ from http import HTTPStatus
 from extender.kube.client import ApiError
 from extender.kube.fields import Fields, Json
 from extender.kube.store import key_of
+from extender.moves import nodes
 from extender.moves.api import Api, Stuck, annotation
 from extender.pods.drivers.hwameistor.records import (
     LOCAL_VOLUMES,
@@ -25,8 +26,8 @@ from extender.pods.volumes.move_records import Step
 
 STARTED = "migrateStarted"
 _WAY_ON = (
-    "The migration goes on by itself. Do not abort it: that leaves a partly copied replica, which "
-    "only the fix from `extender doctor` removes safely."
+    "The migration goes on by itself. Do not abort it unless one of its nodes is gone for good: "
+    "that leaves a partly copied replica, which only the fix from `extender doctor` removes safely."
 )
 
 
@@ -105,13 +106,16 @@ class Migrations:
             # In this order: a migration that ends between the two reads is not made again.
             exists = await self._api.get(MIGRATIONS, _name(batch))
             if not exists and not await self._has_moved(batch):
-                await self._api.wait(self._why_in_use)
+                await self._api.wait(self._why_not_created)
                 await self._create(batch)
             await self._api.wait(partial(self._why_unfinished, batch), _WAY_ON)
 
-    async def _why_in_use(self) -> str:
-        if name := await self.active():
-            return f"LocalVolumeMigrate {name} has not finished"
+    async def _why_not_created(self) -> str:
+        if why := await nodes.why_unfit(self._api, self._step):
+            # It could neither finish nor be undone, and would hold up every other migration.
+            raise Stuck(f"{why}, so no migration to {self._step.target} was started.")
+        if running := await self._running():
+            return f"LocalVolumeMigrate {key_of(running[0].data)} has not finished"
         for handle in self._handles:
             if (await self._volume(handle)).published_node == self._step.source:
                 return f"volume {handle} is still attached to {self._step.source}"
@@ -121,14 +125,14 @@ class Migrations:
         source, target = self._step.source, self._step.target
         for handle in batch:
             volume = await self._volume(handle)
-            nodes = volume.replica_nodes
-            if volume.has_unfinished_copy or target in nodes or source not in nodes:
+            homes = volume.replica_nodes
+            if volume.has_unfinished_copy or target in homes or source not in homes:
                 raise _left_unfinished(handle, volume)
         await self._submit(batch)
 
     async def _submit(self, batch: list[str], query: str = "") -> None:
         try:
-            await self._api.client.create(MIGRATIONS.path() + query, self._manifest(batch))
+            await self._api.create(MIGRATIONS.path() + query, self._manifest(batch))
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise
@@ -152,7 +156,9 @@ class Migrations:
         if migration := await self._api.get(MIGRATIONS, _name(batch)):
             status = migration.child("status")
             said = ": ".join(filter(None, [status.text("state"), status.text("message")]))
-            return f"LocalVolumeMigrate {_name(batch)} is at {said or 'its start'}"
+            at = f"LocalVolumeMigrate {_name(batch)} is at {said or 'its start'}"
+            trouble = await nodes.why_unfit(self._api, self._step)
+            return f"{at}, and {trouble}" if trouble else at
         for handle in batch:
             if not await self._has_moved([handle]):
                 raise _left_unfinished(handle, await self._volume(handle))

@@ -10,7 +10,7 @@ from extender.moves.draft import Draft, Refused, pod_volumes, step_volume
 from extender.moves.inventory import Unit, Volume
 from extender.moves.plan import PodResult
 from extender.pods.cluster.claims import Claim, read_claim
-from extender.pods.cluster.pod import REBUILD
+from extender.pods.cluster.pod import REBUILD, Pod
 
 
 class RebuildSteps:
@@ -31,7 +31,8 @@ class RebuildSteps:
         with self._draft.trial() as trial:
             (pod,) = self._draft.stop(unit.pods, unit)
             claims = [self._assume_new_claim(each) for each in lost]
-            judgement = await self._simulation.judge(pod, [self._draft.away_from(unit.node)])
+            filters = [self._draft.away_from(unit.node), self._draft.uncordoned()]
+            judgement = await self._simulation.judge(pod, filters)
             if not judgement.passes:
                 return Refused(causes=self._draft.explain(judgement))
             new = [self._draft.new_volume(each) for each in claims]
@@ -55,25 +56,44 @@ class RebuildSteps:
         self, unit: Unit, lost: Sequence[Volume], named: Collection[str]
     ) -> str:
         for volume in lost:
-            key, member = volume.claim_key, self._survey.member_of(volume.claim_key)
-            if not member or [pod.key for pod in self._inventory.users([volume])] != [member.key]:
-                return f"claim {key} cannot be rebuilt: that takes a StatefulSet's pod as sole user"
-            if not member.may_be_rebuilt and key not in named:
-                return (
-                    f'to rebuild it empty, annotate its pod template with {REBUILD}: "true", '
-                    f"or pass --rebuild {key}"
-                )
+            if why := self._why_not_given_up(volume, unit.node, named):
+                return why
         if len(unit.pods) != 1 or unit.pods[0].owner_kind != "StatefulSet":
             return "it cannot be rebuilt: its volumes here are not those of one StatefulSet member"
         (pod,) = unit.pods
         for other in self._draft.context.pods:
-            if (
-                other.owner == pod.owner
-                and other.key != pod.key
-                and await self._draft.is_healthy(other)
-            ):
+            if other.owner == pod.owner and other.key != pod.key and await self._keeps_data(other):
                 return ""
         return "it cannot be rebuilt: no other member is healthy, so the data would be lost"
+
+    def _why_not_given_up(self, volume: Volume, node: str, named: Collection[str]) -> str:
+        key, member = volume.claim_key, self._survey.member_of(volume.claim_key)
+        # A migration appends its replica, so the first is the one that it copies from.
+        if (original := self._inventory.nodes_of(volume)[0]) != node:
+            return (
+                f"claim {key} is not given up: its data is on {original}, and {node} has only the "
+                "copy of a migration that did not finish; run doctor"
+            )
+        if not member or [pod.key for pod in self._inventory.users([volume])] != [member.key]:
+            return f"claim {key} cannot be rebuilt: that takes a StatefulSet's pod as sole user"
+        if not member.is_wanted:
+            return f"claim {key} cannot be rebuilt: its StatefulSet no longer wants that member"
+        if not member.may_be_rebuilt and key not in named:
+            return (
+                f'to rebuild it empty, annotate its pod template with {REBUILD}: "true", '
+                f"or pass --rebuild {key}"
+            )
+        for pod in self._inventory.mentioning([volume]):
+            if pod.key != member.key and pod.node:
+                return f"claim {key} cannot be deleted until the finished pod {pod.key} has been"
+        return ""
+
+    async def _keeps_data(self, pod: Pod) -> bool:
+        """Not if it is being scaled away, or if one of its own claims has been deleted."""
+        member = self._survey.as_member(pod)
+        claims = [self._storage.claims.get(use.key) for use in pod.claims]
+        intact = all(claim and not claim.terminating for claim in claims)
+        return bool(member and member.is_wanted and intact and await self._draft.is_healthy(pod))
 
     def _assume_new_claim(self, volume: Volume) -> Claim:
         """As the StatefulSet would make it, which may differ from the one that it has now."""

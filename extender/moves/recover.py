@@ -1,12 +1,13 @@
 """Plans what becomes of the pods of a node that is NotReady or deleted."""
 
+from collections.abc import Sequence
+
 from extender.errors import CommandError
 from extender.moves.drain import Consent, check_exist, check_named, leaving, refuse
 from extender.moves.inventory import Unit
 from extender.moves.plan import Plan
 from extender.moves.planner import STAYING, Planner, Refused
-
-_BARE = "no controller would make it again"
+from extender.pods.cluster.pod import Pod
 
 
 async def plan_recovery(planner: Planner, node: str, consent: Consent) -> Plan:
@@ -16,7 +17,10 @@ async def plan_recovery(planner: Planner, node: str, consent: Consent) -> Plan:
         if not (planner.inventory.on(node) or leaving(planner, node) or planner.recorded):
             check_exist(planner, [node])
     elif node not in planner.survey.not_ready:
-        raise CommandError(f"node {node} is Ready; to empty a live node, use `extender drain`")
+        hint = "to empty a live node, use `extender drain`"
+        if planner.recorded:
+            hint = f"`extender recover {node} --cancel` releases what its recovery has reserved"
+        raise CommandError(f"node {node} is Ready; {hint}")
     planner.closed.add(node)
     for volume in planner.inventory.on(node):
         mirrors = sorted(set(planner.inventory.nodes_of(volume)) - planner.closed)
@@ -28,27 +32,46 @@ async def plan_recovery(planner: Planner, node: str, consent: Consent) -> Plan:
     under_way = {v.claim for step in planner.recorded if step.started for v in step.volumes}
     units = [unit for unit in planner.inventory.units(node) if unit.pods]
     with_data = {pod.key for unit in units for pod in unit.pods}
-    for unit in sorted(units, key=lambda each: each.pods[0].key):
+    # Pods with data go first, since they have few places to go.
+    for unit in sorted(units, key=lambda each: _in_order(planner, each.pods[0])):
         staying = any(pod.owner_kind in STAYING for pod in unit.pods)
         if not staying and under_way.isdisjoint(each.claim_key for each in unit.volumes):
             await _recover(planner, unit, consent)
-    for pod in leaving(planner, node):
-        if pod.key not in with_data:
-            why = Refused(_BARE) if not pod.owner_kind else await planner.evict([pod])
-            if why:
-                refuse(planner, [pod], None, "waits", why)
+    others = [pod for pod in leaving(planner, node) if pod.key not in with_data]
+    for pod in sorted(others, key=lambda each: (-each.priority, _in_order(planner, each))):
+        if why := await _why_not_replaced(planner, [pod]) or await planner.evict([pod]):
+            refuse(planner, [pod], None, "waits", why)
     return planner.plan
+
+
+def _in_order(planner: Planner, pod: Pod) -> tuple[str, int]:
+    member = planner.survey.as_member(pod)
+    return (pod.key.rpartition("-")[0], member.ordinal) if member else (pod.key, 0)
+
+
+async def _why_not_replaced(planner: Planner, pods: Sequence[Pod]) -> Refused | None:
+    """Such a step would never end, and would hold up those of every other workload."""
+    for pod in pods:
+        if not pod.owner_kind:
+            return Refused("no controller would make it again")
+        member = planner.survey.as_member(pod)
+        for key in member.predecessors if member and member.is_wanted else ():
+            planned, other = planner.plan.pods.get(key), planner.context.pods.get(key)
+            if not (planned and planned.node) and not (other and await planner.is_healthy(other)):
+                return Refused(f"its StatefulSet makes no new pod until {key} is Ready")
+    return None
 
 
 async def _recover(planner: Planner, unit: Unit, consent: Consent) -> None:
     mirrored = all(
         planner.plan.volumes[each.name, unit.node].outcome == "mirrored" for each in unit.volumes
     )
-    if not all(pod.owner_kind for pod in unit.pods):
-        why: Refused | None = Refused(_BARE)
-    elif not mirrored:
+    # A pod that is waiting already needs no replacement in order to start on its mirror.
+    replaced = [pod for pod in unit.pods if pod.node or not mirrored or not pod.owner_kind]
+    why = await _why_not_replaced(planner, replaced)
+    if not why and not mirrored:
         why = await planner.rebuild(unit, consent.rebuild)
-    elif not (why := await planner.evict(unit.pods, unit)):
+    elif not why and not (why := await planner.evict(unit.pods, unit)):
         for pod in unit.pods:
             planner.plan.pods[pod.key].outcome = "fails-over"
     if why:  # A volume with a live mirror is never given up, even if its pod cannot run there.

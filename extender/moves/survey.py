@@ -54,6 +54,29 @@ class Member:
         return self.stateful_set.child("spec").child("template")
 
     @property
+    def ordinal(self) -> int:
+        return int(self.key.rpartition("-")[2])
+
+    @property
+    def _ordinals(self) -> range:
+        spec = self.stateful_set.child("spec")
+        first = spec.child("ordinals").integer("start")
+        return range(first, first + spec.integer("replicas"))
+
+    @property
+    def is_wanted(self) -> bool:
+        """Whether its StatefulSet would make its pod again."""
+        deleting = self.stateful_set.child("metadata").has("deletionTimestamp")
+        return self.ordinal in self._ordinals and not deleting
+
+    @property
+    def predecessors(self) -> Iterator[str]:
+        """The pods that must be Ready before the StatefulSet makes this one."""
+        if self.stateful_set.child("spec").text("podManagementPolicy") != "Parallel":
+            name = key_of(self.stateful_set.data)
+            yield from (f"{name}-{at}" for at in range(self._ordinals.start, self.ordinal))
+
+    @property
     def may_be_rebuilt(self) -> bool:
         return self.template.child("metadata").child("annotations").text(REBUILD) == "true"
 
@@ -66,6 +89,8 @@ class Survey:
         self.unseen: list[str] = []
         """The kinds that we may not list."""
         self._budgets: dict[str, list[Budget]] = {}
+        self._stateful_sets: dict[str, Fields] = {}
+        """By UID."""
         self._by_claim_prefix: dict[str, Fields] = {}
         self._pods: dict[str, dict[str, Fields]] = {}
 
@@ -81,6 +106,7 @@ class Survey:
                 )
                 self._budgets.setdefault(budget.key.partition("/")[0], []).append(budget)
         for raw in await self._list(STATEFUL_SETS):
+            self._stateful_sets[raw.child("metadata").text("uid")] = raw
             self._by_claim_prefix |= dict.fromkeys(_claim_prefixes(raw), raw)
 
     def budgets_of(self, pod: Pod) -> list[Budget]:
@@ -91,6 +117,10 @@ class Survey:
         prefix, _, ordinal = claim.rpartition("-")
         raw = self._by_claim_prefix.get(prefix)
         return Member(f"{key_of(raw.data)}-{ordinal}", raw) if raw and ordinal.isdigit() else None
+
+    def as_member(self, pod: Pod) -> Member | None:
+        raw = self._stateful_sets.get(pod.owner)
+        return Member(pod.key, raw) if raw and pod.key.rpartition("-")[2].isdecimal() else None
 
     def claim_template(self, claim: str) -> Fields:
         """For a claim that has a member."""

@@ -185,8 +185,8 @@ class Migrator(StandIn):
         return True
 
     async def _sync(self, volumes: list[str], source: str, target: str) -> None:
-        node = await volume_requests.fetch(self._api, "Node", source)
-        if not self.copying or not is_ready(node):
+        nodes = [await volume_requests.fetch(self._api, "Node", each) for each in (source, target)]
+        if not self.copying or not all(map(is_ready, nodes)):
             raise Refused("waiting for the copy Job")
         for name in volumes:
             if self.copy:

@@ -1,166 +1,30 @@
 """drain, recover and rebalance, carried out with the real scheduler and controller manager."""
 
 import asyncio
-import contextlib
-import io
 import re
-from dataclasses import dataclass
-from importlib import import_module
 from random import Random
 
-import orjson
 import pytest
 
-from extender.advice.inspection import Progress
-from extender.cli.inspection import _inspection
-from extender.cli.main import build_parser
 from extender.errors import CommandError
-from extender.kube.client import KubeClient
-from extender.pods.volumes.move_records import MOVES
 from extender.sandbox import csi, objects
-from extender.sandbox.kubelets import Kubelets, is_ready
-from extender.sandbox.migrations import Evictor, Migrator, replica_nodes
+from extender.sandbox.kubelets import is_ready
+from extender.sandbox.migrations import replica_nodes
 from extender.sandbox.objects import GIB, MIGRATE_STATE
-from extender.sandbox.process import Process
-from tests.support.marks import slow
+from tests.support.move_stage import staged
 from tests.support.moves import DEAD
 from tests.support.waiting import eventually
 
 
-class Killed(BaseException):
-    """Nothing in the command handles it, so the command ends as if by SIGKILL."""
-
-
-@dataclass
-class Stage:
-    cluster: object
-    migrator: Migrator
-    most_down: dict
-    """By workload: how many of the members that had been Ready were down at once."""
-
-    @property
-    def api(self):
-        return self.cluster.api
-
-    async def members(self, name, homes, gib=(10,), **options):
-        """A StatefulSet with a budget of one, and its volumes on these nodes."""
-        claims = [objects.claim(f"v{at}", size * GIB) for at, size in enumerate(gib)]
-        for ordinal, nodes in enumerate(homes):
-            for at, size in enumerate(gib):
-                await self.cluster.storage.add_volume(f"v{at}-{name}-{ordinal}", size * GIB, nodes)
-        await self.api.create(
-            objects.stateful_set(name, len(homes), claims, **options),
-            objects.budget(name, maxUnavailable=1),
-        )
-
-    async def settled(self):
-        """Each pod's node, once every StatefulSet is whole."""
-
-        async def whole():
-            wanted = sum(each["spec"]["replicas"] for each in await self.api.items("StatefulSet"))
-            pods = [p for p in await self.api.items("Pod") if p["metadata"].get("ownerReferences")]
-            nodes = {p["metadata"]["name"]: p["spec"]["nodeName"] for p in pods if is_ready(p)}
-            return len(nodes) == wanted and nodes
-
-        return await eventually(whole, "every member to be Ready")
-
-    async def homes(self):
-        volumes = await self.api.items("LocalVolume")
-        return {v["metadata"]["name"].removeprefix("volume-"): replica_nodes(v) for v in volumes}
-
-    async def records(self):
-        volumes = await self.api.items("PersistentVolume")
-        return [
-            v["metadata"]["name"] for v in volumes if MOVES in v["metadata"].get("annotations", {})
-        ]
-
-    async def command(self, *words):
-        """In this process, so that it can be stopped at an exact write."""
-        flags = ["--timeout=60", f"--kubeconfig={self.cluster.plane.kubeconfig}", "-o", "json"]
-        arguments = build_parser().parse_args([words[0], *flags, *words[1:]])
-        async with _inspection(arguments, Progress()) as inspection:
-            show = await import_module(arguments.module).run(arguments, inspection)
-        with contextlib.redirect_stdout(io.StringIO()) as printed, contextlib.suppress(SystemExit):
-            show()
-        return orjson.loads(printed.getvalue())
-
-    async def killed_at_every_write(self, *words):
-        """Kills the command after each write that is new, and the extender too at the first few
-        that stop a pod or move data. Runs it again until it finishes. Returns those writes."""
-        real, seen, restarts = KubeClient._call, [], 2
-
-        async def call(client, method, path, **options):
-            reply = await real(client, method, path, **options)
-            body = re.sub(r"'resourceVersion': '\d+'", "", str(options.get("body")))
-            if (
-                method != "GET"
-                and not re.search(r"\['All|=All", body + path)
-                and (write := (method, path, body)) not in seen
-            ):
-                seen.append(write)
-                raise Killed
-            return reply
-
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(KubeClient, "_call", call)
-            while True:
-                with contextlib.suppress(Killed):
-                    assert (await self.command(*words, "--execute"))["executed"]
-                    return seen
-                if seen[-1][0] != "PATCH" and (restarts := restarts - 1) >= 0:
-                    await self.cluster.restart_extender()
-
-    async def assert_nothing_was_harmed(self):
-        assert (self.migrator.lost, self.cluster.storage.overfills) == ([], [])
-        assert max(self.most_down.values()) <= 1
-        assert await self.records() == []
-        assert [len(m["spec"]["targetNodesSuggested"]) for m in self.migrator.seen] == [1] * len(
-            self.migrator.seen
-        )
-        assert "migrateStarted" not in str(
-            [v["metadata"].get("annotations") for v in await self.api.items("LocalVolume")]
-        )
-
-
 @pytest.fixture
 async def stage(cluster):
-    api, plane, most_down = cluster.api, cluster.plane, {}
-    program = plane.programs / "kube-controller-manager"
-    flags = [f"--kubeconfig={plane.kubeconfig}", "--secure-port=0", "--leader-elect=false"]
-    manager = Process(
-        program.name, [program, *flags, "--controllers=statefulset,disruption"], plane.folder
-    )
-    plane.processes.append(manager)
-    manager.start()
-    await cluster.start("--startup-quiet=0")
-
-    async def count_members():
-        up = {}
-        async for change, pod in api.watch("Pod"):
-            app, name = pod["metadata"].get("labels", {}).get("app"), pod["metadata"]["name"]
-            ready = change != "DELETED" and is_ready(pod)
-            if app and (ready or name in up.get(app, {})):
-                up.setdefault(app, {})[name] = ready
-                most_down[app] = max(most_down.get(app, 0), [*up[app].values()].count(False))
-
-    counting = asyncio.create_task(count_members())
-    async with (
-        Kubelets(api).running(),
-        Evictor(api).running(),
-        Migrator(api, cluster.storage).running() as migrator,
-    ):
-        yield Stage(cluster, migrator, most_down)
-    counting.cancel()
-
-
-async def add_nodes(stage, **nodes):
-    for name, (gib, cpu) in nodes.items():
-        await stage.cluster.storage.add_node(name, objects.node(name, cpu), HDD=gib * GIB)
+    async with staged(cluster) as stage:
+        yield stage
 
 
 async def test_a_node_is_emptied_while_new_claims_keep_arriving(stage, run):
     api, storage = stage.api, stage.cluster.storage
-    await add_nodes(stage, old=(100, "8"), b=(60, "5"), c=(60, "5"), roomy=(150, "1"))
+    await stage.add_nodes(old=(100, "8"), b=(60, "5"), c=(60, "5"), roomy=(150, "1"))
     await stage.members("db", [["old"], ["old"], ["b"]], gib=[20], cpu="2")
     await storage.add_volume("v0-db-3", 20 * GIB, ["old"])
     await storage.add_volume("idle", 20 * GIB, ["old"])
@@ -190,11 +54,18 @@ async def test_a_node_is_emptied_while_new_claims_keep_arriving(stage, run):
     assert (node["spec"], list(node["metadata"]["labels"])) == ({}, ["kubernetes.io/hostname"])
 
 
-@pytest.mark.parametrize("seed", [0, *slow(1)])
-async def test_a_plan_is_carried_out_as_printed_wherever_it_is_killed(stage, seed):
+@pytest.mark.parametrize(
+    ("seed", "victims"),
+    [
+        (0, "command"),
+        (1, "extender"),
+        *(pytest.param(seed, "command and extender", marks=pytest.mark.slow) for seed in range(4)),
+    ],
+)
+async def test_a_plan_is_carried_out_as_printed_wherever_it_is_killed(stage, seed, victims):
     random = Random(seed)
     others = {f"n{at}": (random.choice([100, 150, 200]), random.choice("468")) for at in range(3)}
-    await add_nodes(stage, old=(100, "8"), **others)
+    await stage.add_nodes(old=(100, "8"), **others)
     sizes = [random.randint(5, 15) for _ in range(1 + seed % 2)]
     await stage.members("db", [["old"], [random.choice([*others])]], sizes, cpu=random.choice("12"))
     await stage.cluster.storage.add_volume("idle", random.randint(5, 30) * GIB, ["old"])
@@ -213,7 +84,7 @@ async def test_a_plan_is_carried_out_as_printed_wherever_it_is_killed(stage, see
         {"migrate"} if seed % 2 else {"migrate", "fail-over", "evict"}
     )
 
-    assert len(await stage.killed_at_every_write("drain", "old")) > 10
+    assert len(await stage.killed_at_every_write("drain", "old", victims=victims)) > 10
     for each in plan["volumes"]:
         nodes = before[each["claim"].removeprefix("default/")]
         nodes[:] = [*(node for node in nodes if node != "old"), each["to"]]
@@ -227,40 +98,26 @@ async def test_a_plan_is_carried_out_as_printed_wherever_it_is_killed(stage, see
 
 async def test_a_stuck_or_aborted_step_stops_the_run_and_loses_nothing(stage):
     api = stage.api
-    await add_nodes(stage, old=(100, "8"), new=(100, "8"))
+    await stage.add_nodes(old=(100, "8"), new=(100, "8"))
     await stage.members("db", [["old"], ["new"]])
     await stage.settled()
 
-    async def db_1_is_ready(status):
-        conditions = [{"type": "Ready", "status": status}]
-        await api.patch("Pod", "db-1/status", {"status": {"conditions": conditions}})
-
-    async def drain_stops_with(words):
-        """On a busy machine an earlier wait can run out first, and the next run goes on from it."""
-
-        async def stops():
-            with pytest.raises(CommandError) as stop:
-                await stage.command("drain", "old", "--execute", "--timeout=1")
-            return re.search(words, str(stop.value))
-
-        await eventually(stops, f"the drain to stop with {words}")
-
-    await db_1_is_ready("False")
-    await drain_stops_with("only 1 of the 2 members")
+    await stage.set_ready("Pod", "db-1", False)
+    await stage.stops_with("only 1 of the 2 members", "drain", "old")
     assert is_ready(await api.get("Pod", "db-0"))
     assert "Reserved: stop default/db-0" in str((await stage.command("rebalance"))["notes"])
     assert len((await stage.command("drain", "old", "--cancel"))["cancelled"]) == 1
     assert await stage.records() == []
-    await db_1_is_ready("True")
+    await stage.set_ready("Pod", "db-1", True)
 
     stage.migrator.copying = False
-    await drain_stops_with(r"is at SyncReplica: waiting for the copy.*Do not abort")
+    await stage.stops_with(r"is at SyncReplica: waiting for the copy.*Do not abort", "drain", "old")
     with pytest.raises(CommandError, match="nothing was cancelled"):
         await stage.command("drain", "old", "--cancel")
     await api.patch("LocalVolumeMigrate", "extender-volume-v0-db-0", {"spec": {"abort": True}})
     stage.migrator.copying = True
     for _ in range(2):
-        await drain_stops_with("Do not migrate it again")
+        await stage.stops_with("Do not migrate it again", "drain", "old")
     assert (len(stage.migrator.seen), stage.migrator.lost) == (1, [])
     volume = await api.get("LocalVolume", "volume-v0-db-0")
     assert replica_nodes(volume) == ["old", "new"]
@@ -328,12 +185,12 @@ async def test_a_dead_node_s_member_is_rebuilt_only_if_it_opted_in(stage):
 
 async def test_a_rebalance_empties_a_full_pool_and_lets_a_waiting_pod_run(stage):
     api = stage.api
-    await add_nodes(stage, full=(100, "4"))
+    await stage.add_nodes(full=(100, "4"))
     await stage.members("web", [[]], gib=[], cpu="3")
     await stage.members("db", [["full"]], gib=[30])
     await stage.cluster.storage.add_volume("pinned", 65 * GIB, ["full"])
     await stage.settled()
-    await add_nodes(stage, empty=(60, "4"))
+    await stage.add_nodes(empty=(60, "4"))
     await api.create(objects.pod("waiting", "pinned", cpu="2"))
     await stage.cluster.attempted(["waiting"])
     plan = await stage.command("rebalance")

@@ -155,3 +155,20 @@ async def test_reboot_says_who_is_down_and_orders_the_nodes(site):
 async def test_bad_input_is_named(site, words, error):
     with pytest.raises(CommandError, match=error):
         await ask(site, "drain", *words)
+
+
+async def test_a_member_that_is_down_goes_before_those_that_would_wait_for_it(site):
+    for at, (node, gib) in enumerate([("a", 20), (None, 10)]):
+        site.volume(f"data-{at}", ["a"], gib)
+        site.run(f"db-{at}", node, f"data-{at}")
+    plan = await site.plan("drain", "a")
+    assert [step["pods"] for step in plan["steps"]] == [["default/db-1"], ["default/db-0"]]
+
+
+async def test_no_data_goes_to_a_cordoned_node_even_if_its_pod_would(site):
+    site.add_node("roomy", 1000)
+    site.volume("data", ["a"], 40)
+    site.run("db-0", "a", "data", tolerations=[{"operator": "Exists"}])
+    assert outcomes(await site.plan("drain", "a"))["data"] == ("migrates", "roomy")
+    site.patch("Node", "roomy", spec={"unschedulable": True})
+    assert outcomes(await site.plan("drain", "a"))["data"] == ("migrates", "b")

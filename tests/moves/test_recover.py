@@ -70,3 +70,72 @@ async def test_a_drain_gives_up_no_volume_that_it_could_migrate_later(site):
 async def test_it_refuses(site, words, error):
     with pytest.raises(CommandError, match=error):
         await ask(site, "recover", *words)
+
+
+def scaled_to(count):
+    scaled = {"spec": {"replicas": count}}
+    return lambda site: site.write(objects.merged(site.get("StatefulSet", "db"), scaled))
+
+
+def mounted_by_a_finished_pod(site):
+    site.run("backup-0", "a", "d-db-0", kind="Job")
+    site.patch("Pod", "backup-0", status={"phase": "Succeeded"})
+
+
+def other_claim_deleted(site):
+    deleting = {"deletionTimestamp": "2026-01-01T00:00:00Z"}
+    site.patch("PersistentVolumeClaim", "d-db-1", metadata=deleting)
+
+
+def being_copied_here(site):
+    added = objects.migration_target_added("lv-d-db-0", 10 * GIB, "c", "a")
+    site.patch("LocalVolume", "lv-d-db-0", **added)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (scaled_to(0), "no longer wants that member"),
+        (scaled_to(1), "no other member is healthy"),
+        (other_claim_deleted, "no other member is healthy"),
+        (mounted_by_a_finished_pod, "finished pod default/backup-0"),
+        (being_copied_here, "its data is on c"),
+    ],
+)
+async def test_data_is_not_given_up_in_vain(site, change, words):
+    database(site, "db", rebuild="true")
+    site.patch("Node", "a", status=DEAD)
+    assert outcomes(await site.plan("recover", "a"))["db-0"][0] == "rebuilds"
+    change(site)
+    plan = await site.plan("recover", "a")
+    assert plan["steps"] == []
+    assert words in plan["pods"][0]["notes"][0]
+
+
+async def test_an_ordered_stateful_set_comes_back_in_its_order_or_waits(site):
+    claims = [objects.claim("d", GIB)]
+    ordered = {"spec": {"podManagementPolicy": "OrderedReady"}}
+    site.write(objects.merged(objects.stateful_set("db", 11, claims), ordered))
+    for at in range(11):
+        site.volume(f"d-db-{at}", [node := "a" if at in (2, 10) else "b"], 1)
+        site.run(f"db-{at}", node, f"d-db-{at}")
+    site.patch("Node", "a", status=DEAD)
+    plan = await site.plan("recover", "a", "--rebuild=d-db-10")
+    assert plan["steps"] == []
+    assert "no new pod until default/db-2 is Ready" in plan["pods"][0]["notes"][0]
+    plan = await site.plan("recover", "a", "--rebuild=d-db-10", "--rebuild=d-db-2")
+    assert [step["pods"] for step in plan["steps"]] == [["default/db-2"], ["default/db-10"]]
+
+
+async def test_a_pod_with_one_volume_that_cannot_move_keeps_all_unless_each_is_named(site):
+    site.write(objects.stateful_set("db", 2, [objects.claim(name, GIB) for name in "dw"]))
+    for at, node in enumerate("ab"):
+        for name in "dw":
+            site.volume(f"{name}-db-{at}", [node], 1)
+        site.run(f"db-{at}", node, f"d-db-{at}", f"w-db-{at}")
+    site.patch("LocalVolume", "lv-w-db-0", status={"rawblock": True})
+    for named in ([], ["--rebuild=w-db-0"]):
+        plan = await site.plan("drain", "a", *named)
+        assert (plan["status"], plan["steps"]) == (1, [])
+    plan = await site.plan("drain", "a", "--rebuild=w-db-0", "--rebuild=d-db-0")
+    assert [(step["action"], len(step["claims"])) for step in plan["steps"]] == [("rebuild", 2)]
