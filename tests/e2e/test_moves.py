@@ -58,7 +58,7 @@ async def test_a_node_is_emptied_while_new_claims_keep_arriving(stage, run):
     ("seed", "victims"),
     [
         (0, "command"),
-        (1, "extender"),
+        pytest.param(1, "extender", marks=pytest.mark.slow),
         *(pytest.param(seed, "command and extender", marks=pytest.mark.slow) for seed in range(4)),
     ],
 )
