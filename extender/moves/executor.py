@@ -134,7 +134,7 @@ class Executor:
         if step.action == "rebuild":
             untouched = await rebuilds.claims_are_intact(self._api, step)
         else:
-            doomed = step.action == "migrate" and await nodes.why_unfit(self._api, step)
+            doomed = step.action == "migrate" and await migrations.why_impossible()
             untouched = (
                 (bool(doomed) or await Evictions(self._api, step).are_untouched())
                 and not await migrations.active()

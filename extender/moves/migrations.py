@@ -17,7 +17,9 @@ from extender.pods.drivers.hwameistor.records import (
     LOCAL_VOLUMES,
     MIGRATE_STATE,
     MIGRATIONS,
+    READY,
     REPLICAS,
+    STORAGE_NODES,
     LocalVolume,
     read_local_volume,
     read_replica,
@@ -55,6 +57,15 @@ class Migrations:
             return f"LocalVolumeMigrate {key_of(running[0].data)} has not finished"
         for batch in self._batches.values():  # A missing permission shows while the pod still runs.
             await self._submit(batch, "?dryRun=All")
+        return ""
+
+    async def why_impossible(self) -> str:
+        """Why a migration between the step's nodes could not finish now."""
+        if why := await nodes.why_unfit(self._api, self._step):
+            return why
+        for name in (self._step.source, self._step.target):
+            if (await self._api.get(STORAGE_NODES, name)).child("status").text("state") != READY:
+                return f"LocalStorageNode {name} is not Ready"
         return ""
 
     async def _running(self) -> list[Fields]:
@@ -111,7 +122,7 @@ class Migrations:
             await self._api.wait(partial(self._why_unfinished, batch), _WAY_ON)
 
     async def _why_not_created(self) -> str:
-        if why := await nodes.why_unfit(self._api, self._step):
+        if why := await self.why_impossible():
             # It could neither finish nor be undone, and would hold up every other migration.
             raise Stuck(f"{why}, so no migration to {self._step.target} was started.")
         if running := await self._running():
@@ -157,7 +168,7 @@ class Migrations:
             status = migration.child("status")
             said = ": ".join(filter(None, [status.text("state"), status.text("message")]))
             at = f"LocalVolumeMigrate {_name(batch)} is at {said or 'its start'}"
-            trouble = await nodes.why_unfit(self._api, self._step)
+            trouble = await self.why_impossible()
             return f"{at}, and {trouble}" if trouble else at
         for handle in batch:
             if not await self._has_moved([handle]):

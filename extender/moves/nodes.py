@@ -3,7 +3,6 @@
 from extender.kube.resources import NODES
 from extender.moves.api import Api
 from extender.moves.survey import is_ready
-from extender.pods.drivers.hwameistor.records import READY, STORAGE_NODES
 from extender.pods.volumes.move_records import Step
 
 
@@ -18,10 +17,6 @@ async def why_unfit(api: Api, step: Step) -> str:
     for name in (step.source, step.target) if step.action == "migrate" else (step.target,):
         if why := await why_down(api, name):
             return why
-        if step.action == "migrate":
-            storage_node = await api.get(STORAGE_NODES, name)
-            if storage_node.child("status").text("state") != READY:
-                return f"LocalStorageNode {name} is not Ready"
     cordoned = (await api.get(NODES, step.target)).child("spec").flag("unschedulable")
     return f"node {step.target} has been cordoned" if cordoned else ""
 
