@@ -47,7 +47,10 @@ def host_scores(names: Sequence[str], scores: Values) -> bytes:
 
 
 def relative_scores(names: Sequence[str], scores: Values) -> bytes:
-    """The same, less the commonest score. Every node's total moves alike, and most go unlisted."""
+    """The same, less the commonest score. Every node's total moves alike, and most go unlisted.
+
+    Scores can be negative, outside the protocol's range. kube-scheduler adds them up unchecked.
+    """
     commonest = np.bincount(scores, minlength=1).argmax()
     listed = scores != commonest
     return _listing(those_of(names, listed), scores[listed] - commonest)

@@ -20,6 +20,7 @@ SNAPSHOT_GROUP = "snapshot.storage.k8s.io"
 SNAPSHOT_SOURCE = (SNAPSHOT_GROUP, "VolumeSnapshot")
 CLONE_SOURCE = ("", "PersistentVolumeClaim")
 _HELPER_PREFIX = "prime-"
+"""With a claim's UID, names the claim that a volume populator has provisioned in its place."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -33,11 +33,13 @@ ANSWER_LIFE = 3.0
 UNUSED_ANSWER_LIFE = 60.0
 """A woken pod may stand in kube-scheduler's queue for a while."""
 REFUSAL_LIFE = 900.0
+"""Seconds for which a refusal stands while its provider is asked again."""
 REMEMBERED_COSTS = 4_000_000
 REMEMBERED_PER_NAMESPACE = 1_000_000
 """Beyond these, no more is asked: dropping an answer before its pod's retry would get nowhere."""
 FAILURES_TO_OPEN = 3
 OPEN_FOR = 5.0
+"""After so many failures in a row, a rule is not asked in that namespace for so many seconds."""
 CALLS_PER_SERVER = 64
 CALLS_PER_NAMESPACE = 32
 """To one server, so that one tenant's backlog does not stand before another's calls."""

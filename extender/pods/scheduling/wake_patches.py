@@ -25,6 +25,7 @@ async def end_a_nomination(client: KubeClient, pod: Pod, current: Fields) -> Non
 
     It then ignores the annotation, but takes the end of a nomination for room that was freed.
     The nomination names no real node, so it keeps nothing from other pods.
+    The annotation is ignored from 1.32. This works on 1.33.4 and 1.34, but not on 1.32.
     """
     nominated = current.child("status").text("nominatedNodeName")
     if nominated not in ("", NO_NODE) or current.child("spec").text("nodeName"):
