@@ -147,6 +147,9 @@ async def borrowed(plane):
             for process in started:
                 process.kill()
             await asyncio.gather(*(api.delete(kind) for kind in WIPED))
+            for kind in ("Pod", "PersistentVolumeClaim"):  # Tests list them across namespaces.
+                for namespace in {each["metadata"]["namespace"] for each in await api.items(kind)}:
+                    await api.delete(kind, "", namespace)
     for process in started:
         if process.name.startswith("extender"):
             assert '"level": "error"' not in process.log.read_text()
