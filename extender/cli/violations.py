@@ -42,7 +42,10 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
             this_run.standing_back = f"it is left to Turnbuckle's descheduler, {rival}"
             notes.append(f"--execute stands back while Turnbuckle's descheduler runs: {rival}.")
     acting = arguments.execute and not this_run.standing_back
-    with _telling_on_failure(this_run.done):
+    async with contextlib.AsyncExitStack() as stack:
+        if acting:  # Or it could evict one member while a drain stops another.
+            await stack.enter_async_context(api.exclusively("extender violations"))
+        stack.enter_context(_telling_on_failure(this_run.done))
         while True:
             async with _look(inspection, api, this_run, namespace, notes, acting=acting) as cures:
                 if not (evictions := await cures.carry_out() if acting else []):

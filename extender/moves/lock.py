@@ -103,13 +103,13 @@ class Lock:
 
     async def _write(self, lease: Fields, spec: Json) -> bool:
         """False if someone else has written it since it was read."""
+        if not lease:  # Unlike a create, an apply can be permitted for this one name.
+            empty = {"apiVersion": LEASES.api_version, "kind": LEASES.kind}
+            if _holder(lease := Fields(await self._client.apply(_PATH, empty))):
+                return False
         try:
-            if lease:
-                unchanged = {"resourceVersion": _version(lease)}
-                await self._client.merge_patch(_PATH, {"metadata": unchanged, "spec": spec})
-            else:
-                body = {"metadata": {"name": NAME}, "spec": spec}
-                await self._client.create(LEASES.path(f"{NAMESPACE}/"), body)
+            unchanged = {"resourceVersion": _version(lease)}
+            await self._client.merge_patch(_PATH, {"metadata": unchanged, "spec": spec})
         except ApiError as error:
             if error.status != HTTPStatus.CONFLICT:
                 raise

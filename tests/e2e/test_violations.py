@@ -177,7 +177,7 @@ async def test_peers_neither_swap_places_nor_are_evicted_in_vain_twice(scenes, s
     rules = policy("p", SAME_ZONE)["spec"]
     await scene.api.patch("ConstraintPolicy", "p", {"spec": rules}, scene.space.name)
     for outcome in await asyncio.gather(scene.execute(), scene.execute(), return_exceptions=True):
-        assert isinstance(outcome, dict) or "is at work" in str(outcome)
+        assert isinstance(outcome, dict) or "is moving pods or volumes" in str(outcome)
     assert ((await scene.execute())["pods"], len(await scene.events("PolicyEviction"))) == ([], 2)
     assert (list((await scene.nodes("api")).values()), await scene.nodes("db")) == (["c"], db)
 

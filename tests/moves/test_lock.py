@@ -28,8 +28,9 @@ class StandInServer:
             raise ApiError(404, "not found")
         return lease
 
-    async def create(self, path, body):
-        await self.merge_patch(path, body)
+    async def apply(self, _path, _body):
+        self.lease = self.lease or {"metadata": {"resourceVersion": str(next(self._versions))}}
+        return self.lease
 
     async def merge_patch(self, _path, body):
         current = self.lease or {"metadata": {}}

@@ -45,6 +45,11 @@ rules:
     resources: [configmaps]
     resourceNames: [kube-placement-extender-evictions]
     verbs: [get, create, patch]
+  {{- /* One command at a time stops pods. */}}
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [kube-placement-extender-moves]
+    verbs: [get, create, patch]
 {{- range $kind := list "ClusterRole" "Role" }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
