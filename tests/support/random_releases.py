@@ -82,13 +82,14 @@ def workload(random, name):
     # One rule about each other at most, or the count would depend on how ties are broken.
     traits = random.choice([[], [], [draw.avoiding], [partial(draw.spreading, most=1)]])
     traits = [*traits, *random.sample(draw.OF_THE_NODE[:-1], random.choice([0, 0, 1]))]
-    pod, count = draw.pod(random, name, *traits, app=name, about=name), random.randint(1, 4)
-    if random.random() < 0.3:
+    pod, count = draw.pod(random, name, *traits, app=name, about=name), random.randint(1, 6)
+    # Or CPU would run out before any disk does.
+    if random.random() < (0.7 if kind == "StatefulSet" else 0.3):
         del pod["spec"]["containers"][0]["resources"]
     if kind == "StatefulSet":
         claims = [
             objects.claim(
-                f"data{at}", random.choice(["15Gi", "30Gi", "45Gi"]), random.choice(CLASSES)
+                f"data{at}", random.choice(["15Gi", "30Gi", "45Gi", "45Gi"]), random.choice(CLASSES)
             )
             for at in range(random.choice([1, 1, 2]))
         ]
@@ -103,7 +104,7 @@ def workload(random, name):
 
 def upgraded(random, raw):
     if raw["kind"] == "Job":  # Its template cannot change.
-        return with_image(merged(raw, {"metadata": {"name": "again"}}))
+        return with_image(merged(raw, {"metadata": {"name": f"again-{raw['metadata']['name']}"}}))
     larger = {"resources": {"requests": {"cpu": random.choice(["1", "3"])}}}
     raw = with_image(raw, **random.choice([{}, larger]))
     if raw["kind"] == "StatefulSet":

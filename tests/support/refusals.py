@@ -70,9 +70,10 @@ def _on_data_nodes(first, by_filter, data_nodes):
     if not data_nodes:
         expected = {"volumes-apart"}
     elif up := [each for each in data_nodes.values() if each and _is_ready(each)]:
-        cordoned = all(each["spec"].get("unschedulable") for each in up)
+        cordoned = all(each.get("spec", {}).get("unschedulable") for each in up)
         expected = {each["rule"] for each in by_filter} - {"replica"}
-        expected = expected if cordoned else expected - {"cordon"}
+        # No node fails for its cordon if the pod tolerates that.
+        expected = {"cordon"} if cordoned and "cordon" in expected else expected - {"cordon"}
     else:
         expected = {"node-not-ready" if any(data_nodes.values()) else "node-gone"}
     if first["rule"] not in expected:
