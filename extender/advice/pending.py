@@ -55,7 +55,10 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
         if causes[0].names_nodes and causes[0].rule in ("cpu", "memory"):
             priorities = priorities or await read_priorities(simulation.inspection.client)
             if await _lacks_only_priority(pod, priorities, simulation):
-                remedy = f"set {priorities.to_give} to preempt the pods there, or move them away"
+                remedy = (
+                    f"set {priorities.to_give} and delete the waiting pod, so that its successor "
+                    "preempts the pods there; or move them away"
+                )
                 causes[0] = replace(causes[0], remedy=remedy)
         found.append(Waiting(pod.key, causes[0].rule, causes))
     for pod, claim in bypassing_the_scheduler(simulation.service.volumes.storage):
