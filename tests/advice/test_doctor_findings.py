@@ -1,5 +1,7 @@
 """doctor's checks of stranded pods, stuck claims and operations, and newer installations."""
 
+from unittest.mock import AsyncMock
+
 import msgspec
 import pytest
 
@@ -10,6 +12,8 @@ from extender.cli.installed_settings import installed_settings
 from extender.cli.main import build_parser
 from extender.errors import CommandError
 from extender.kube.fields import Fields
+from extender.kube.resources import LEASES
+from extender.moves import lock
 from extender.pods.volumes.move_records import MOVES, Step, StepVolume
 from extender.sandbox import csi, objects
 from extender.sandbox.objects import GIB, merged
@@ -201,3 +205,9 @@ async def test_an_unfinished_plan_is_reported_once_with_the_command_that_cancels
     assert rebalance.fix == "extender rebalance --cancel"
     for each in (drain, rebalance):
         assert build_parser().parse_args(each.fix.split()[1:]).cancel
+
+    holder = {"holderIdentity": "`extender drain a` on x", "renewTime": "1970-01-02T00:00:00.5Z"}
+    world.client.objects[LEASES.path(f"{lock.NAMESPACE}/{lock.NAME}")] = {"spec": holder}
+    for seconds, reported in ((5, [rebalance]), (600, [drain, rebalance])):
+        world.client.time = AsyncMock(return_value=86400 + seconds)
+        assert [each async for each in moves.unfinished(inspection)] == reported
