@@ -26,7 +26,7 @@ BINDING: Rule[Any] = Rule(
     "binding",
     "Each claim is bound or can be, its volume admits the node, and no pod has it to itself",
     "a volume that it can use on the node",
-    "see the claim's Events, or let the pod run where its volume is",
+    "see the claim's Events; if nothing provisions it, add a PersistentVolume that matches",
 )
 
 
