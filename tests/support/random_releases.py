@@ -1,5 +1,6 @@
 """Releases as people have them, drawn from a random source, and how answers are compared."""
 
+import contextlib
 from functools import partial
 
 from extender.pods.cluster.nodes import CAPACITY_ANNOTATION
@@ -8,6 +9,7 @@ from extender.sandbox.background import unless_gone
 from extender.sandbox.migrations import replica_nodes
 from extender.sandbox.objects import GIB, merged
 from extender.sandbox.pools import Pool
+from extender.sandbox.process import SandboxError
 from tests.support import random_clusters as draw
 from tests.support import refusals
 from tests.support.local_path import PROVISIONER, LocalPathProvisioner
@@ -157,7 +159,9 @@ async def against_pending(space, seen):
             pods = await space.api.items("Pod", space.name)
             return sum("deletionTimestamp" not in each["metadata"] for each in pods) >= count
 
-        await eventually(replaced, f"the pods to be replaced, after {problems}")
+        # An ordered StatefulSet replaces none while an earlier member waits.
+        with contextlib.suppress(SandboxError):
+            await eventually(replaced, "the pods to be replaced", 15)
         await space.at_rest()
         problems = await _differences(space, seen)
     return [f"{name}: {each}" for name, each in problems.items()]
