@@ -13,6 +13,7 @@ from extender.advice.simulation import Simulation
 from extender.advice.stuck_pods import bypassing_the_scheduler, never_provisioned
 from extender.engine.spelling import suggestion
 from extender.pods.cluster.pod import Pod
+from extender.pods.scheduling.places.plugin import PLACE, WHOSE
 from extender.pods.simulation.placement import Judgement
 from extender.pods.volumes.reservations.reports import Pinned
 from extender.pods.volumes.stuck_pods import BELONG_TO_THEIR_NODE
@@ -122,6 +123,9 @@ def _though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> C
         return Cause(
             "provisioning", reason, count, "", "its volume to be made", "see the claim's Events"
         )
+    if WHOSE in pod.last_refusal:  # Only the running extender knows which places it keeps.
+        reason = f"its room is kept for {WHOSE}"
+        return Cause(PLACE.name, reason, count, "", PLACE.waits_for, PLACE.remedy)
     if pod.scheduler not in known:
         reason = f"it asks for {pod.scheduler}{suggestion(pod.scheduler, known, 0.8)}"
         return Cause(

@@ -1,5 +1,6 @@
 """A restarting database keeps its node, with the real scheduler and controller manager."""
 
+import orjson
 import pytest
 
 from extender.sandbox import objects
@@ -75,7 +76,7 @@ async def test_every_member_gets_its_node_back_and_a_scale_down_frees_one(cluste
     await eventually(two_run, "two web pods to get the room of pg-2")
 
 
-async def test_what_frees_up_on_its_node_goes_to_a_waiting_pod(cluster):
+async def test_what_frees_up_on_its_node_goes_to_a_waiting_pod(cluster, run):
     api = cluster.api
     await cluster.add_nodes(1, 100, cpu="2")
     await cluster.storage.add_volume("data", GIB, ["n0"])
@@ -91,6 +92,9 @@ async def test_what_frees_up_on_its_node_goes_to_a_waiting_pod(cluster):
 
     await api.delete("Pod", "one")
     await eventually(kept_out, "the web pods to be told whose the room is")
+    waiting = orjson.loads((await run("pending", "-o", "json")).stdout)["pods"]
+    causes = {each["pod"].removeprefix("default/"): each["cause"] for each in waiting}
+    assert causes == {"db": "cpu", **dict.fromkeys(WEB, "place")}
     await api.delete("Pod", "two")
 
     async def running():

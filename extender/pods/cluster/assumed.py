@@ -6,7 +6,8 @@ table is all that the rules know of a pod on its way.
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -135,6 +136,31 @@ class AssumedPods:
 
     def in_namespace(self, namespace: str) -> Iterable[AssumedPod]:
         return self._by_namespace.get(namespace, {}).values()
+
+    def requests_on(
+        self,
+        nodes: Iterable[str],
+        bases: Iterable[Basis | None],
+        pod: Pod,
+        but: Container[str] = (),
+    ) -> dict[str, Counter[str]]:
+        """By node: what the other pods on their way may take before this one. `but` has UIDs.
+
+        A pod that has passed for several nodes counts on all of them.
+        """
+        positions = {node: self._index.find(node) for node in nodes}
+        taken = {node: Counter[str]() for node in positions}
+        for uid, each in (entry for basis in bases for entry in self.by_basis[basis].items()):
+            yields = each.basis in NOMINEES and each.pod.priority < pod.priority
+            if not each.on_its_way or yields or uid == pod.uid or uid in but:
+                continue
+            if each.node in taken:
+                taken[each.node].update(each.pod.spec.requests)
+            elif not each.node and each.nodes is not None:
+                passed = self._index.resized(each.nodes)
+                for node in (node for node, at in positions.items() if passed[at]):
+                    taken[node].update(each.pod.spec.requests)
+        return taken
 
     def assume(
         self, pod: Pod, basis: Basis, nodes: Mask, replica_nodes: Sequence[str] = ()

@@ -2,7 +2,8 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
 from typing import NamedTuple
@@ -108,6 +109,19 @@ class Model(ABC):
         layers = [(each.bound, sign) for each, sign in self._layers()]
         used = requested(self.nodes.index, resource, layers)
         return (self.nodes.allocatable(resource) - used) * self.nodes.exists.values
+
+    def short_beside(
+        self, pod: Pod, kept: Mapping[str, Counter[str]], taken: Mapping[str, Counter[str]]
+    ) -> Mask:
+        """The nodes on which the pod would use some of what is `kept`, if `taken` goes first."""
+        index, short = self.nodes.index, self.nodes.index.nowhere()
+        for name, need in pod.spec.requests.items():
+            free = self.free(name)
+            for node, amounts in kept.items():
+                ahead = amounts[name] + (taken[node][name] if node in taken else 0)
+                if amounts[name] and int(free[at := index.find(node)]) - ahead < need:
+                    short[at] = True
+        return short
 
     def pods_on(self, node: str) -> list[Pod]:
         """The bound pods that have not finished, in order of key."""

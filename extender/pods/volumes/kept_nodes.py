@@ -6,16 +6,15 @@ Either is stranded if other pods take its node meanwhile. A nomination would not
 failed cycle clears it. Even ours is written only after the cycle that called for it.
 """
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
-
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Blocked, Rule
-from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, NOMINEES, UNCOUNTED, AssumedPod, Basis
+from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, UNCOUNTED, AssumedPod, Basis
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
@@ -76,21 +75,9 @@ class KeptNodes(PodPlugin):
         return all(model.free(name)[at] >= need for name, need in kept.pod.spec.requests.items())
 
     def _short_of_resources(self, pod: Pod, kept: Sequence[AssumedPod]) -> Mask:
-        """Every pod that has passed may be going there too, so each counts on all of its nodes."""
-        index, model = self._context.index, self._context.model
-        ahead = [
-            (each.pod.spec.requests, index.only([each.node]) if each.node else each.nodes)
-            for each in self._context.assumed
-            if each.basis not in (None, Basis.CHOSEN) and each.pod.uid != pod.uid
-            if each.basis not in NOMINEES or each.pod.priority >= pod.priority
-        ]
-        short = index.nowhere()
-        for name, need in pod.spec.requests.items():
-            contested = index.only(each.node for each in kept if name in each.pod.spec.requests)
-            if some(contested):
-                taken = np.zeros(len(index), np.int64)
-                for requests, nodes in ahead:
-                    if nodes is not None and name in requests:
-                        taken += index.resized(nodes) * requests[name]
-                short |= contested & (model.free(name) - taken < need)
-        return short
+        needs: dict[str, Counter[str]] = defaultdict(Counter)
+        for each in kept:
+            needs[each.node].update(each.pod.spec.requests)
+        bases = (basis for basis in Basis if basis is not Basis.CHOSEN)
+        others = self._context.assumed.requests_on(needs, bases, pod, {e.pod.uid for e in kept})
+        return self._context.model.short_beside(pod, needs, others)

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from typing import Any
 
-from extender.engine.nodes import Mask
+from extender.engine.nodes import Mask, some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Rule
+from extender.pods.cluster.assumed import Basis
 from extender.pods.cluster.model import POD_LEFT
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.plugin import PodPlugin
@@ -43,17 +44,12 @@ class MoveTargets(PodPlugin):
                 why = f"node(s) refused: the pod is being moved to {step.target}"
                 result.filters.append(NodeFilter(index.only([step.target]), MOVE.refusal(why)))
         why = "node(s) refused: their CPU or memory is reserved for a pod that is moving there"
-        if full := [node for node, amounts in kept.items() if not self._fits(pod, node, amounts)]:
-            result.filters.append(NodeFilter(~index.only(full), MOVE.refusal(why)))
-        if contested := [
-            node
-            for node, amounts in kept.items()
-            if node not in full and not self._fits(pod, node, amounts + self._in_flight(pod, node))
-        ]:
-            provisional = FilterKind.PROVISIONAL
-            result.filters.append(
-                NodeFilter(~index.only(contested), MOVE.refusal(why), provisional)
-            )
+        context = self._storage.context
+        if some(full := context.model.short_beside(pod, kept, {})):
+            result.filters.append(NodeFilter(~full, MOVE.refusal(why)))
+        in_flight = context.assumed.requests_on(kept, (None, *Basis), pod)
+        if some(contested := context.model.short_beside(pod, kept, in_flight) & ~full):
+            result.filters.append(NodeFilter(~contested, MOVE.refusal(why), FilterKind.PROVISIONAL))
             result.retry_on_timer = True  # The pods in flight can go elsewhere.
         kind = self._storage.persistent_volumes.resource.kind
         result.depends_on.update([POD_LEFT, *((kind, name) for name in recorded)])
@@ -61,21 +57,3 @@ class MoveTargets(PodPlugin):
 
     def _has_arrived(self, step: Step) -> bool:
         return any(self._storage.users.runs_on(each.claim, step.target) for each in step.volumes)
-
-    def _in_flight(self, pod: Pod, node: str) -> Counter[str]:
-        """The requests of the other pods that filter has passed for the node, and are not bound."""
-        index, requests = self._storage.index, Counter[str]()
-        for each in self._storage.context.assumed:
-            if each.on_its_way and each.pod.uid != pod.uid:
-                passed = each.nodes is not None and index.resized(each.nodes)[index.find(node)]
-                if each.node == node or (passed and not each.node):
-                    requests.update(each.pod.spec.requests)
-        return requests
-
-    def _fits(self, pod: Pod, node: str, kept: Counter[str]) -> bool:
-        model, at = self._storage.context.model, self._storage.index.find(node)
-        return all(
-            wanted + kept[resource] <= model.free(resource)[at]
-            for resource, wanted in pod.spec.requests.items()
-            if kept[resource]
-        )

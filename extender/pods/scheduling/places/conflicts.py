@@ -17,36 +17,14 @@ _IN_FLIGHT = (Basis.PASSED, Basis.BINDING, Basis.KEPT, *NOMINEES)
 def short_of_resources(
     context: Context, pod: Pod, places: Sequence[Place], *, count_in_flight: bool = False
 ) -> Mask:
-    """A pod that has passed may be going to any of its nodes, so it counts on all of them."""
     kept: dict[str, Counter[str]] = defaultdict(Counter)
     for place in places:
         kept[place.node].update(place.requests)
-    taken = _in_flight(context, pod, places) if count_in_flight else defaultdict(Counter)
-    index, short = context.index, context.index.nowhere()
-    for name, need in pod.spec.requests.items():
-        free = context.model.free(name)
-        for node, amounts in kept.items():
-            at = index.find(node)
-            if amounts[name] and int(free[at]) - amounts[name] - taken[node][name] < need:
-                short[at] = True
-    return short
-
-
-def _in_flight(context: Context, pod: Pod, places: Sequence[Place]) -> dict[str, Counter[str]]:
-    counted = {pod.uid, *(each.waiting.uid for each in places if each.waiting and each.can_start)}
-    nodes = {each.node: context.index.find(each.node) for each in places}
-    taken: dict[str, Counter[str]] = defaultdict(Counter)
-    for basis in _IN_FLIGHT:
-        for uid, each in context.assumed.by_basis[basis].items():
-            if uid in counted or (basis in NOMINEES and each.pod.priority < pod.priority):
-                continue
-            if each.node:
-                taken[each.node].update(each.pod.spec.requests)
-            elif each.nodes is not None:
-                passed = context.index.resized(each.nodes)
-                for node in (node for node, at in nodes.items() if passed[at]):
-                    taken[node].update(each.pod.spec.requests)
-    return taken
+    counted = {each.waiting.uid for each in places if each.waiting and each.can_start}
+    bases = _IN_FLIGHT if count_in_flight else ()
+    return context.model.short_beside(
+        pod, kept, context.assumed.requests_on(kept, bases, pod, but=counted)
+    )
 
 
 def in_the_way(context: Context, pod: Pod, places: Sequence[Place], work: WorkLimit) -> Mask:

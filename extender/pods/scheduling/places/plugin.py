@@ -39,10 +39,9 @@ PLACE: Rule[Any] = Rule(
     waits_for="a pod to get back to its data",
     remedy="nothing: a place is kept for at most `keepPlaceFor`",
 )
-_KEPT = PLACE.refusal("node(s) refused: their room is kept for a pod whose data is there")
-_MAYBE_KEPT = PLACE.refusal(
-    "node(s) cannot take the pod yet: their room may be needed by a pod whose data is there"
-)
+WHOSE = "a pod whose data is there"
+_KEPT = PLACE.refusal(f"node(s) refused: their room is kept for {WHOSE}")
+_MAYBE_KEPT = PLACE.refusal(f"node(s) cannot take the pod yet: their room may be needed by {WHOSE}")
 
 
 class KeptPlaces(PodPlugin):
