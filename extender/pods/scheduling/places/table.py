@@ -44,6 +44,8 @@ class Places:
         self.opened = asyncio.Event()
         self.by_node: dict[str, list[Place]] = {}
         self._by_claim: dict[str, list[Place]] = {}
+        self._bound_after: dict[str, int] = {}
+        """By the UID of each running pod that was bound while places were open: a serial."""
         self.waiting_for: dict[str, dict[str, None]] = {}
         """By node: the keys of the waiting pods that their volumes tie to it."""
         context.pods.subscribe(self._on_pod, real_only=True)
@@ -68,7 +70,7 @@ class Places:
             for pod in self._first_waiting(node):
                 if pod.owner or pod.unschedulable:
                     with self._context.faults.guard(PODS, pod.key, pod.uid):
-                        self._offer(node, pod, None)
+                        self._offer(node, pod)
 
     def review(self, place: Place) -> None:
         """Close the place if it can no longer serve, and note whether its pod could start."""
@@ -94,6 +96,8 @@ class Places:
                 table[key].remove(place)
                 if not table[key]:
                     del table[key]
+            if not self.by_node:
+                self._bound_after.clear()
             self._context.deadlines.cancel(place)
             self._context.signals.emit(PLACES_CHANGED)
 
@@ -117,6 +121,8 @@ class Places:
             self._pod_left(old, same)
         if not self._by_claim:
             return
+        if new and new.node and not new.finished and not (same and old and old.node):
+            self._bound_after[new.uid] = next(self._serials)
         had_a_place = False
         for place in self.of(old) if old and old.waiting else ():
             if place.waiting:
@@ -128,8 +134,14 @@ class Places:
     def _pod_left(self, pod: Pod, finished: Pod | None) -> None:
         # An operator's pod that ends by itself is a task, such as a backup, and has no successor.
         is_a_task = finished and not finished.deleting and pod.owner_kind not in CONTROLLERS
-        own = None
-        if pod.owner and not is_a_task and (claim := self._tying_claim(pod, pod.node)):
+        # Else a tenant could start and stop one pod after another, and keep the room of them all.
+        bound_after, own = self._bound_after.pop(pod.uid, -1), None
+        came_later = bound_after >= 0 and any(
+            each.previous and each.previous.namespace == pod.namespace and each.serial < bound_after
+            for each in self
+        )
+        restarts = pod.owner and not is_a_task and not came_later
+        if restarts and (claim := self._tying_claim(pod, pod.node)):
             own = self._open(pod.node, claim, pod, None)
             own.freed.update(pod.spec.requests)
             for successor in list(self._volumes.storage.waiting[claim].values()):
@@ -137,15 +149,18 @@ class Places:
                     self._succeed(own, successor)
         for waiting in self._first_waiting(pod.node):
             if not (own and own.waiting and own.waiting.uid == waiting.uid):
-                self._offer(pod.node, waiting, pod)
+                self._offer(pod.node, waiting, pod, bound_after)
 
-    def _offer(self, node: str, waiting: Pod, leaver: Pod | None) -> None:
+    def _offer(
+        self, node: str, waiting: Pod, leaver: Pod | None = None, bound_after: int = -1
+    ) -> None:
         """Something has changed on the node that may let the waiting pod run there."""
         place = next((each for each in self.of(waiting) if each.node == node), None)
         if not place and (claim := self._tying_claim(waiting, node)):
             place = self._open(node, claim, None, waiting)
         if place:
-            place.freed.update(leaver.spec.requests if leaver else {})
+            if leaver and bound_after < place.serial:  # A later pod frees what was free anyway.
+                place.freed.update(leaver.spec.requests)
             could_start = place.can_start
             self.review(place)
             if place.can_start and not could_start and place in self:
@@ -190,7 +205,7 @@ class Places:
                 self.close(place)
         elif self.enabled:
             for waiting in self._first_waiting(name):
-                self._offer(name, waiting, None)
+                self._offer(name, waiting)
 
     def _on_assumed(self, old: AssumedPod | None, new: AssumedPod | None) -> None:
         before, after = old.pinned_to if old else (), new.pinned_to if new else ()

@@ -218,6 +218,22 @@ async def test_a_successor_that_asks_for_more_than_is_there_keeps_no_more(site, 
     assert [site.open_to("1", labels={"app": "web"}), site.open_to("2")] == ["abc", "bc"]
 
 
+async def test_pods_that_ran_one_after_another_do_not_add_up(site):
+    site.controller("StrimziPodSet")
+    for claim in ("one", "two", "three"):
+        site.bound(claim, ["a"])
+        await site.stopped(claim=claim, cpu="500m")
+    assert [site.open_to("1500m"), site.open_to("1501m")] == ["abc", "bc"]
+
+
+async def test_short_lived_pods_do_not_add_up_for_a_waiting_pod_either(site):
+    site.pod("db", "data", cpu="4")
+    for _ in range(3):
+        site.pod("brief", cpu="500m", nodeName="a")
+        site.delete("Pod", "brief")
+    assert [site.open_to("1500m"), site.open_to("1501m")] == ["abc", "bc"]
+
+
 async def test_a_successor_that_has_grown_leaves_its_sibling_s_place_alone(site):
     site.bound("more", ["a"])
     site.controller(spec={"replicas": 2})
