@@ -46,6 +46,8 @@ class Usage:
     promises: list[Promised]
     written_percent: float | None
     """For a thin pool: how much of its real space is in use. Its other figures are virtual."""
+    has_size: bool
+    """If not, it takes any volume: `total` is what is used, `free` and `largest_volume` are 0."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,8 @@ class Total:
     unavailable: int
     """Free space in the others."""
     largest_volume: int
+    nodes_without_size: int
+    """Ready nodes that take any volume, and add nothing to `free` and `largest_volume`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,6 +103,7 @@ def usages(storage: Storage) -> list[Usage]:
                 max(largest, 0),
                 promises,
                 pool.written_percent,
+                pool.has_size,
             )
         )
     return sorted(found, key=lambda each: (each.node, each.pool))
@@ -115,7 +120,10 @@ def totals(pools: Iterable[Usage]) -> list[Total]:
         total, used, promised = sizes
         unavailable = max(_summed(rows, "free") - free, 0)
         largest = max(row.largest_volume for row in rows)
-        found.append(Total(name, len(rows), total, used, promised, free, unavailable, largest))
+        no_size = sum(row.state == READY and not row.has_size for row in rows)
+        found.append(
+            Total(name, len(rows), total, used, promised, free, unavailable, largest, no_size)
+        )
     return found
 
 

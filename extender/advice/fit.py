@@ -11,6 +11,7 @@ from msgspec import structs
 from extender.advice.causes import Cause, causes_of
 from extender.advice.manifests.workloads import Planned
 from extender.advice.simulation import Simulation
+from extender.advice.unchecked_space import unchecked_for_new_volumes
 from extender.engine.nodes import some
 from extender.engine.plugins import NodeFilter, Refusal
 from extender.errors import CommandError
@@ -217,7 +218,9 @@ class _Trial:
             self._on_judged(pod, judgement)
         if judgement.passes:
             node = simulation.place(pod, judgement, self._random)
-            self._fits[pod.key] = Fit(pod.key, node, [], judgement.notes, self._volumes(pod))
+            storage = simulation.service.volumes.storage
+            notes = [*judgement.notes, *unchecked_for_new_volumes(judgement, [node], storage)]
+            self._fits[pod.key] = Fit(pod.key, node, [], notes, self._volumes(pod))
         else:
             causes = causes_of(judgement, simulation, pod)
             self._fits[pod.key] = Fit(pod.key, None, causes, judgement.notes)

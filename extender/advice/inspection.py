@@ -8,8 +8,8 @@ from extender.kube.client import KubeClient
 from extender.pods.scheduling.service import PodService
 
 UNSEEN_HOLDS = (
-    "This sees the room charged to claims that have a node, "
-    "but not the running extender's tentative holds."
+    "Not counted: space reserved for pods that are being placed right now, "
+    "until their claims name a node."
 )
 
 

@@ -12,6 +12,7 @@ from extender.advice.priorities import (
 from extender.advice.simulation import Simulation
 from extender.advice.stuck_pods import bypassing_the_scheduler, never_provisioned
 from extender.engine.spelling import suggestion
+from extender.pods.cluster.claims import Claim
 from extender.pods.cluster.pod import Pod
 from extender.pods.scheduling.places.plugin import PLACE, WHOSE
 from extender.pods.simulation.placement import Judgement
@@ -50,9 +51,9 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
     for number, pod in enumerate(sorted(pods, key=lambda pod: pod.key)):
         simulation.inspection.progress.text = f"judging pod {number} of {len(pods)}"
         judgement = await simulation.judge_alone(pod)
-        causes = [_pinned(pinned[use.key]) for use in pod.claims if use.key in pinned]
+        causes = [pinned_cause(pinned[use.key]) for use in pod.claims if use.key in pinned]
         causes += [] if judgement.passes else causes_of(judgement, simulation, pod)
-        causes = causes or [_though_it_fits(pod, judgement, simulation)]
+        causes = causes or [though_it_fits(pod, judgement, simulation) or _unknown(judgement)]
         if causes[0].names_nodes and causes[0].rule in ("cpu", "memory"):
             priorities = priorities or await read_priorities(simulation.inspection.client)
             if await _lacks_only_priority(pod, priorities, simulation):
@@ -64,7 +65,7 @@ async def pending(simulation: Simulation, namespace: str) -> list[Waiting]:
         found.append(Waiting(pod.key, causes[0].rule, causes))
     for pod, claim in bypassing_the_scheduler(simulation.service.volumes.storage):
         if namespace in ("", pod.namespace):
-            cause = Cause("node-name", never_provisioned(pod, claim), 1, "", *_WITH_NODE_NAME, True)
+            cause = node_name_cause(pod, claim)
             found.append(Waiting(pod.key, cause.rule, [cause]))
     return found
 
@@ -105,16 +106,20 @@ async def _lacks_only_priority(pod: Pod, priorities: Priorities, simulation: Sim
     return await runs_with(priorities.value) and not await runs_with(pod.priority)
 
 
-def _pinned(claim: Pinned) -> Cause:
+def pinned_cause(claim: Pinned) -> Cause:
     reason = f"{claim.message}; to free it: {claim.fix}"
     return Cause(
         "pinned", reason, 1, "", "its claim to be freed", "run the commands that doctor gives"
     )
 
 
-def _though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> Cause:
+def node_name_cause(pod: Pod, claim: Claim) -> Cause:
+    return Cause("node-name", never_provisioned(pod, claim), 1, "", *_WITH_NODE_NAME, True)
+
+
+def though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> Cause | None:
+    """What keeps a pod waiting although some nodes pass, if that can be seen."""
     context, count = simulation.context, int(judgement.decision.passed.sum())
-    known = {*context.options.scheduler_names, "default-scheduler"}
     claims = filter(None, (context.claims.get(use.key) for use in pod.claims))
     if not_provisioned := next((c for c in claims if c.selected_node and not c.volume_name), None):
         reason = (
@@ -126,16 +131,26 @@ def _though_it_fits(pod: Pod, judgement: Judgement, simulation: Simulation) -> C
     if WHOSE in pod.last_refusal:  # Only the running extender knows which places it keeps.
         reason = f"its room is kept for {WHOSE}"
         return Cause(PLACE.name, reason, count, "", PLACE.waits_for, PLACE.remedy)
-    if pod.scheduler not in known:
-        reason = f"it asks for {pod.scheduler}{suggestion(pod.scheduler, known, 0.8)}"
-        return Cause(
-            "scheduler",
-            reason,
-            count,
-            "",
-            "a scheduler of that name",
-            "start it, or correct the name",
-        )
+    return scheduler_cause(pod, judgement, simulation)
+
+
+def known_schedulers(simulation: Simulation) -> set[str]:
+    return {*simulation.context.options.scheduler_names, "default-scheduler"}
+
+
+def scheduler_cause(pod: Pod, judgement: Judgement, simulation: Simulation) -> Cause | None:
+    known = known_schedulers(simulation)
+    if not pod.scheduler or pod.scheduler in known:
+        return None
+    reason = f"it asks for the scheduler {pod.scheduler}{suggestion(pod.scheduler, known, 0.8)}"
+    count = int(judgement.decision.passed.sum())
+    return Cause(
+        "scheduler", reason, count, "", "a scheduler of that name", "start it, or correct the name"
+    )
+
+
+def _unknown(judgement: Judgement) -> Cause:
+    count = int(judgement.decision.passed.sum())
     reason = "nothing that was checked keeps it waiting"
     return Cause(
         "unknown", reason, count, "", "its turn, or something not checked", "see the pod's Events"

@@ -10,8 +10,8 @@ from extender.pods.framework.findings import list_if_any
 from extender.pods.simulation.placement import FILTER_RULES, PodSimulation
 
 UNCHECKED = (
-    "Not checked: preemption, other pods that are waiting, quotas, LimitRange defaults, admission "
-    "webhooks, RuntimeClasses, devices, attach limits, and the room of drivers we do not serve."
+    "Not checked: preemption, other waiting pods, quotas, LimitRange defaults, admission webhooks, "
+    "RuntimeClasses, devices, attach limits, and free space in storage that has no known pool."
 )
 
 
@@ -36,7 +36,7 @@ class Simulation(PodSimulation):
             if error.status != HTTPStatus.FORBIDDEN:
                 raise
             namespaces = []
-            self.notes.append("Not checked: namespaces' labels, which we may not list.")
+            self.notes.append("Not checked: namespaces' labels, which you may not list.")
         self.model.namespaces.labels = {
             metadata.text("name"): metadata.text_map("labels")
             for metadata in (each.child("metadata") for each in namespaces)
@@ -47,8 +47,9 @@ class Simulation(PodSimulation):
                 self.notes.append(f"Not counted: {what}, which doctor lists.")
         placed = (pod for pod in self.context.pods if pod.node and not pod.finished)
         if partly := [pod for pod in placed if pod.spec.problem]:
+            count = f"{len(partly)} pod{'s' * (len(partly) != 1)}"
             example = f"{partly[0].key}, where {partly[0].spec.problem}"
-            self.notes.append(f"Counted only in part: {len(partly)} pod(s), such as {example}.")
+            self.notes.append(f"Counted only in part: {count}, such as {example}.")
 
     def all_nodes(self) -> Candidates:
         return Candidates(

@@ -22,8 +22,11 @@ from extender.cli import output, survive
 from extender.cli.output import say, text
 from extender.engine.messages import some_of
 from extender.kube.quantity import format_bytes
+from extender.pods.cluster.nodes import CAPACITY_ANNOTATION
+from extender.pods.volumes.volume import READY
 
 BAR_WIDTH = 30
+NO_SIZE, ANY_SIZE = "no size", "any"
 _SIZES = ("Used", "Promised", "Free", "Largest new")
 
 
@@ -38,7 +41,12 @@ async def run(arguments: argparse.Namespace, inspection: Inspection) -> Callable
         )
     by_class = totals(pools)
     if lost := [f"{format_bytes(t.unavailable)} of {t.pool}" for t in by_class if t.unavailable]:
-        notes.append(f"Left out of the free totals, as it is not Ready: {', '.join(lost)}.")
+        notes.append(f"The totals leave out free space that is not Ready: {', '.join(lost)}.")
+    if not all(each.has_size for each in pools):
+        notes.append(
+            "A pool with no size takes any volume, and can fill its disk. Give it one with "
+            f"`kubectl annotate node NODE {CAPACITY_ANNOTATION}=CLASS=SIZE`."
+        )
     fields: dict[str, Any] = {"pools": pools, "totals": by_class, "notes": notes}
     show_details = partial(_show_pools, pools)
     if arguments.by is not None:
@@ -73,17 +81,27 @@ def _show_pools(pools: list[Usage]) -> None:
     headings = ("Node", "Pool", "State", "█ used ▒ promised ░ free", *_SIZES, "Promised to")
     rows: list[list[Text | str]] = []
     for each in pools:
-        state = text(each.state, "" if each.state == "Ready" else "red")
+        state = text(each.state, "" if each.state == READY else "red")
         pool = each.pool + f" (shared by {each.shared_by} nodes)" * (each.shared_by > 1)
         if each.written_percent is not None:
             pool += f" ({each.written_percent:g}% written)"
         owners = some_of([f"{p.to} ({format_bytes(p.size)})" for p in each.promises], 2)
-        rows.append([each.node, pool, state, _bar(each), *_sizes(each), owners])
+        used, promised, free, largest = _sizes(each)
+        if not each.has_size:
+            free, largest = NO_SIZE, ANY_SIZE if each.state == READY else largest
+        bar = _bar(each) if each.has_size else ""
+        rows.append([each.node, pool, state, bar, used, promised, free, largest, owners])
     output.print_long_table(headings, rows)
 
 
 def _cells(total: Total) -> list[Text | str]:
-    return [text(total.pool), str(total.nodes), format_bytes(total.total), *_sizes(total)]
+    size, (used, promised, free, largest) = format_bytes(total.total), _sizes(total)
+    if total.nodes_without_size == total.nodes:
+        size, free, largest = NO_SIZE, NO_SIZE, ANY_SIZE
+    elif count := total.nodes_without_size:
+        size, largest = f"at least {size}", ANY_SIZE
+        free += f", and {NO_SIZE} on {count} node{'s' * (count != 1)}"
+    return [text(total.pool), str(total.nodes), size, used, promised, free, largest]
 
 
 def _sizes(row: Usage | Total) -> list[str]:

@@ -13,17 +13,20 @@ from extender.advice.manifests.objects import contents_of
 from extender.advice.manifests.workloads import Release, Workload, apply
 from extender.advice.simulation import UNCHECKED, Simulation
 from extender.cli import output
-from extender.cli.output import say, text
+from extender.cli.output import ended, say, text
 from extender.engine.messages import some_of
 from extender.kube.indexes import name_of
 
 DOES_NOT_FIT, NOT_ALL_JUDGED = 1, 3
 """Exit statuses. 2 is a mistake on the command line."""
 UNCHECKED_OF_A_RELEASE = (
-    "Not checked: preemption, other pods that are waiting, attach limits, "
-    "and the room of drivers we do not serve."
+    "Not checked: preemption, other waiting pods, attach limits, "
+    "and free space in storage that has no known pool."
 )
-ONE_WAY = "This is the worst of the orders that were tried. kube-scheduler breaks ties at random."
+ONE_WAY = (
+    "Pods can start in many orders, and this shows the worst that was tried. "
+    "Where nodes rank equally, kube-scheduler may pick another."
+)
 
 
 async def _release(arguments: argparse.Namespace, simulation: Simulation) -> Release:
@@ -94,6 +97,6 @@ def _show(fits: list[Fit], release: Release, status: int) -> None:
     if fits:
         output.console().print(table)
     for note, pods in noted.items():
-        say(f"\n{some_of(pods, 3)}: {note}.", "yellow")
+        say(f"\n{some_of(pods, 3)}: {ended(note)}", "yellow")
     for finding in _findings(release):
         say(f"\n{finding}", colour)

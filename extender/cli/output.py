@@ -34,6 +34,11 @@ def say(words: str, style: str = "") -> None:
     console().print(text(words, style), soft_wrap=True)
 
 
+def ended(words: str) -> str:
+    """With a full stop, unless they end in a question such as `did you mean …?`."""
+    return words if words.endswith("?") else f"{words}."
+
+
 def table(*headings: str) -> Table:
     columns = (Column(heading, overflow="fold") for heading in headings)
     return Table(*columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)

@@ -130,7 +130,8 @@ async def test_capacity_names_promises_the_largest_volume_and_totals():
         "largestVolume": 90,
     }
     assert answer["totals"] == [
-        {"pool": "HDD", "nodes": 3, **{key: gib * GIB for key, gib in sizes.items()}}
+        {"pool": "HDD", "nodes": 3, "nodesWithoutSize": 0}
+        | {key: gib * GIB for key, gib in sizes.items()}
     ]
     for name, gib in (("fits", 40), ("over", 40.01)):
         world.claim(name, gib)
@@ -148,4 +149,4 @@ async def test_a_shared_pool_counts_once_in_the_totals():
 async def test_a_pod_that_is_over_the_model_s_limits_is_named_in_the_notes(world):
     run_on(world, "b", "huge", nodeSelector={"key": "v" * 70_000})
     notes = (await ask(world, "pending", "-o", "json")).json["notes"]
-    assert "Counted only in part: 1 pod(s), such as default/huge" in notes[-1]
+    assert "Counted only in part: 1 pod, such as default/huge" in notes[-1]

@@ -85,7 +85,7 @@ async def test_explain_gives_verdicts_figures_and_remedies_and_changes_nothing(
         "needs 80Gi, 10Gi free",
         "needs 80Gi, 70Gi free after 30Gi promised",
         "Waits for free space. To unblock it: delete volumes",
-        "not the running extender's tentative holds",
+        "Not counted: space reserved for pods that are being placed",
     ]:
         assert words in output
     assert "\x1b" not in output

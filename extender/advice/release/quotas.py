@@ -8,6 +8,7 @@ from extender.kube.fields import Fields, Json
 from extender.kube.quantity import format_bytes, parse_quantity
 from extender.pods.cluster.affinity import PREFERRED, REQUIRED
 from extender.pods.cluster.claims import CLASS_ANNOTATION
+from extender.pods.cluster.node_filters import format_cpu
 from extender.pods.cluster.resources import Amounts, read_amounts, read_requests
 
 _CONTAINERS = ("initContainers", "containers")
@@ -172,6 +173,6 @@ def _amounts(amounts: Fields) -> dict[str, int]:
 
 def _in_words(name: str, amount: int) -> str:
     if _is_cpu(name):
-        return f"{amount}m" if amount % 1000 else str(amount // 1000)
+        return format_cpu(amount)
     in_bytes = name.endswith(("memory", "storage")) or "hugepages-" in name
     return format_bytes(amount) if in_bytes and amount else str(amount)

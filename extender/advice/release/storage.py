@@ -6,6 +6,7 @@ from msgspec import structs
 
 from extender.advice.release.dry_run import DryRun
 from extender.advice.simulation import Simulation
+from extender.advice.unchecked_space import unchecked_space
 from extender.kube.fields import FieldError, Fields
 from extender.kube.quantity import format_bytes
 from extender.pods.cluster.claims import Claim
@@ -56,8 +57,14 @@ class ReleaseStorage:
             self._find_pools(claim)
 
     def grow(self, claim: Claim, size: int) -> None:
-        if size > claim.size and (why := self._simulation.volumes.grow(claim, size)):
+        if size <= claim.size:
+            return
+        volumes = self._simulation.volumes
+        if why := volumes.grow(claim, size):
             self.cannot_grow(claim, size, why)
+        elif (nodes := volumes.nodes_of(claim)) and (copy := volumes.copy_of(claim, nodes[0])):
+            for note in unchecked_space([copy[0].pool], nodes, self._storage):
+                self._simulation.notes.append(f"Claim {claim.key} grows, but {note}.")
 
     def cannot_grow(self, claim: Claim, size: int, why: str) -> None:
         sizes = f"from {format_bytes(claim.size)} to {format_bytes(size)}"

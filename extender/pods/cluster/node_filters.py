@@ -94,9 +94,16 @@ def room(cycle: Cycle) -> Iterator[NodeFilter]:
         )
 
 
+def format_cpu(millis: int) -> str:
+    """As people write it: 500m, 2 or 436.05."""
+    if 0 < millis < 1000:
+        return f"{millis}m"
+    return f"{millis // 1000}.{millis % 1000:03}".rstrip("0").removesuffix(".")
+
+
 def _in_words(resource: str, amount: int) -> str:
     if resource == "cpu":
-        return f"{amount}m CPU" if amount % 1000 else f"{amount // 1000} CPU"
+        return f"{format_cpu(amount)} CPU"
     in_bytes = resource in ("memory", "ephemeral-storage") or resource.startswith("hugepages-")
     return f"{format_bytes(amount) if in_bytes else amount} {resource}"
 

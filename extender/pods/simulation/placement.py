@@ -152,7 +152,9 @@ class PodSimulation:
         names = self.context.options.scheduler_names
         scheduler = pod.scheduler or "default-scheduler"
         if scheduler not in names:
-            ours = " or ".join(sorted(names)) + suggestion(scheduler, names, 0.8)
-            yield f"it asks for {scheduler}, and our rules apply only under {ours}"
+            yield (
+                f"its schedulerName is {scheduler}, and the extender's rules apply only under "
+                f"{' or '.join(sorted(names))}{suggestion(scheduler, names, 0.8)}"
+            )
         if pod.spec.has_devices:
             yield "its resourceClaims were not checked"

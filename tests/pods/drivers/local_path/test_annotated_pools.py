@@ -132,7 +132,12 @@ async def test_doctor_s_warnings():
     world = cluster("local-path=10Gi", "local-pth=1Ti", "")
     make(world, "old", "a", 20)
     world.pod("stray", "data", schedulerName="default-scheduler")
-    expected = ["above its size of 10Gi", "did you mean local-path", "default/stray"]
+    expected = [
+        "above its size of 10Gi",
+        "none on b, c",
+        "did you mean local-path",
+        "default/stray",
+    ]
     for words, message in zip(expected, await findings(world), strict=True):
         assert words in message
 
