@@ -69,12 +69,16 @@ async def _run(programs: Path | None, keep: bool) -> list[str]:
                 say("Zones: node-a and node-c share one, and node-b has its own")
                 rows = await _play(plane, scenes.play(api, storage))
                 console.print("", _table(rows), "")
-                if all(row.right for row in rows):
-                    say(f"{drain_scene.LAYOUT}\n$ extender {shlex.join(drain_scene.COMMAND)}")
-                    say("\n".join([*await drain_scene.play(api, storage, plane.kubeconfig), ""]))
-                if keep:
-                    await _ready_for_doctor(api)
-                    await _stay(plane, f"{extender.probe_url}/metrics")
+                async with drain_scene.stand_ins(api, storage) as workloads:
+                    if all(row.right for row in rows):
+                        say(f"{drain_scene.LAYOUT}\n$ extender {shlex.join(drain_scene.COMMAND)}")
+                        lines = await drain_scene.play(api, storage, workloads, plane.kubeconfig)
+                        say("\n".join([*lines, ""]))
+                    if keep:
+                        await _ready_for_doctor(api)
+                        say("The migration of volume-moving ends, so the pod moving starts")
+                        say(await drain_scene.add_node_to_retire(api, storage, workloads))
+                        await _stay(plane, f"{extender.probe_url}/metrics")
     say("Cleaned up.")
     return [row.pod for row in rows if not row.right]
 

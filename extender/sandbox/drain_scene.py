@@ -1,12 +1,15 @@
 """The demo's last scene: the real `extender drain` empties a node."""
 
 import asyncio
+import contextlib
 import subprocess
 import sys
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from extender.sandbox import objects
-from extender.sandbox.api import Api, Json
+from extender.sandbox.api import Api
+from extender.sandbox.demo_controllers import SnapshotController, StatefulPods
 from extender.sandbox.kubelets import Kubelets
 from extender.sandbox.migrations import Migrator
 from extender.sandbox.objects import GIB
@@ -18,22 +21,29 @@ COMMAND = ("drain", "node-d", "--execute")
 LAYOUT = "node-d joins, with a pod that must stay in node-b's zone and a volume that has no pod"
 
 
-async def play(api: Api, storage: Provisioner, kubeconfig: Path) -> list[str]:
+@contextlib.asynccontextmanager
+async def stand_ins(api: Api, storage: Provisioner) -> AsyncIterator[StatefulPods]:
+    """All that a drain waits for: pods stop and return, and volumes detach and migrate."""
+    async with (
+        Kubelets(api).running(),
+        Migrator(api, storage).running(),
+        SnapshotController(api, storage).running(),
+        StatefulPods(api).running() as workloads,
+    ):
+        yield workloads
+
+
+async def play(
+    api: Api, storage: Provisioner, workloads: StatefulPods, kubeconfig: Path
+) -> list[str]:
     """Returns the command's steps, and what came of them. Raises SandboxError if that is wrong."""
     await storage.add_node("node-d", objects.zoned_node("node-d", "west"), HDD=100 * GIB)
     await storage.add_volume("orders", 30 * GIB, ["node-d"])
     await storage.add_volume("archive", 60 * GIB, ["node-d"])
-    pod = objects.pod("orders", "orders", nodeSelector={"topology.kubernetes.io/zone": "west"})
-    owner = {"apiVersion": "apps/v1", "kind": "StatefulSet", "name": "orders", "uid": "stand-in"}
-    pod["metadata"]["ownerReferences"] = [{**owner, "controller": True}]
-    async with Kubelets(api).running(), Migrator(api, storage).running():
-        await api.create(pod)
-        await placed(api, "orders")
-        controller = asyncio.create_task(_make_again(api, pod))
-        try:
-            lines = await _extender(*COMMAND, f"--kubeconfig={kubeconfig}", "--timeout=60")
-        finally:
-            controller.cancel()
+    west = {"topology.kubernetes.io/zone": "west"}
+    await workloads.add(objects.pod("orders", "orders", nodeSelector=west))
+    await placed(api, "orders")
+    lines = await _extender(*COMMAND, f"--kubeconfig={kubeconfig}", "--timeout=60")
     node, left = await placed(api, "orders"), storage.pools["node-d"]["HDD"].volumes
     result = f"orders runs on {node}, and node-d holds {len(left)} volumes"
     if node != "node-b" or left:
@@ -41,13 +51,13 @@ async def play(api: Api, storage: Provisioner, kubeconfig: Path) -> list[str]:
     return [*(line for line in lines if line.startswith("Step ")), result]
 
 
-async def _make_again(api: Api, pod: Json) -> None:
-    """As its StatefulSet would: the demo runs no controller manager."""
-    async for change, _ in api.watch(
-        "Pod", fieldSelector=f"metadata.name={pod['metadata']['name']}"
-    ):
-        if change == "DELETED":
-            await api.create(pod)
+async def add_node_to_retire(api: Api, storage: Provisioner, workloads: StatefulPods) -> str:
+    """One that nothing keeps the reader from draining. Returns the invitation to do so."""
+    await storage.add_node("node-e", objects.zoned_node("node-e", "east"), HDD=100 * GIB)
+    await storage.add_volume("billing", 20 * GIB, ["node-e"])
+    await workloads.add(objects.pod("billing", "billing"))
+    await placed(api, "billing")
+    return "node-e joins, with the pod billing and its volume. Retire it: extender drain node-e"
 
 
 async def _extender(*words: str) -> list[str]:

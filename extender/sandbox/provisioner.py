@@ -76,6 +76,11 @@ class Provisioner(Agents):
             objects.snapshot(name, claim, size, ready=ready),
         )
 
+    async def remove_snapshot(self, content: str) -> None:
+        self._vacate(content)
+        with unless_gone():
+            await self._api.delete("LocalVolumeSnapshot", content)
+
     def _on_pod(self, change: str, pod: Json) -> None:
         namespace, name = pod["metadata"]["namespace"], pod["metadata"]["name"]
         for claim in (claims := volume_requests.claims_of(pod)):

@@ -71,7 +71,8 @@ async def _placements(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
         "moving": ("volume is migrating", "is migrating"),
         "early": ("snapshot not ready", "is not ready"),
     }
-    await api.create(*(objects.pod(name, name, labels={"app": name}) for name in cases))
+    # Not `app`, or the policies would also apply to workloads that a reader tries on the demo.
+    await api.create(*(objects.pod(name, name, labels={"demo": name}) for name in cases))
     async for row in _judge(api, cases):
         yield row
 
@@ -79,9 +80,11 @@ async def _placements(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
 async def _policies(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
     await api.create(
         objects.policy("same-zone", ("topology-distance", "node", "zone")),
-        objects.offer("api-db", ["same-zone"], objects.target(app="api"), objects.target(app="db")),
-        objects.pod("cache", annotations={"policies": "same-zone", "peers": "app=mirror"}),
-        objects.pod("torn", "logs", annotations={"policies": "same-zone", "peers": "app=db"}),
+        objects.offer(
+            "api-db", ["same-zone"], objects.target(demo="api"), objects.target(demo="db")
+        ),
+        objects.pod("cache", annotations={"policies": "same-zone", "peers": "demo=mirror"}),
+        objects.pod("torn", "logs", annotations={"policies": "same-zone", "peers": "demo=db"}),
     )
     cases = {
         "cache": ("policy: near mirror", "node-a"),
@@ -89,7 +92,7 @@ async def _policies(api: Api, _storage: Provisioner) -> AsyncIterator[Row]:
     }
     async for row in _judge(api, cases):
         yield row
-    await api.create(objects.pod("api", labels={"app": "api"}))
+    await api.create(objects.pod("api", labels={"demo": "api"}))
     async for row in _judge(api, {"api": ("offer: in db's zone", "node-b")}):
         yield row
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -60,16 +61,28 @@ async def test_it_runs_from_a_wheel_and_prints_what_the_readme_shows(start_demo,
     assert leftovers(tmp_path) == []
 
 
-async def test_keep_prints_a_kubeconfig_and_ctrl_c_cleans_up(start_demo, programs, tmp_path):
+async def test_a_kept_demo_runs_the_readme_s_commands_until_ctrl_c(start_demo, programs, tmp_path):
     demo = await start_demo("--keep")
     output = (await demo.stdout.readuntil(b"get pods")).decode()
     kubeconfig = Path(re.search(r"KUBECONFIG=(\S+)", output)[1])
     assert "https://127.0.0.1:" in kubeconfig.read_text()
     assert "a process" in leftovers(tmp_path)
-    command = [sys.executable, "-m", "extender", "doctor", f"--kubeconfig={kubeconfig}"]
-    doctor = await asyncio.create_subprocess_exec(*command, stdout=asyncio.subprocess.PIPE)
-    report = (await doctor.communicate())[0].decode()
-    assert (doctor.returncode, "the cluster of `extender demo`" in report) == (0, True), report
+
+    async def run(*command):
+        process = await asyncio.create_subprocess_exec(
+            *command, f"--kubeconfig={kubeconfig}", stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        said = (await process.communicate())[0].decode()
+        assert process.returncode == 0, said
+        return said
+
+    extender, kubectl = partial(run, sys.executable, "-m", "extender"), programs / "kubectl"
+    assert "the cluster of `extender demo`" in await extender("doctor")
+    await run(kubectl, "delete", "volumesnapshot", "hourly")
+    assert "3 of 3 pods fit" in await extender("fit", "-f", ROOT / "docs/examples/database.yaml")
+    assert "Done: 1 step" in await extender("drain", "node-e", "--execute", "--timeout=60")
+    await run(kubectl, "wait", "--for=condition=Ready", "pod/billing", "pod/moving")
+    await run(kubectl, "wait", "--for=delete", "localvolumesnapshot/snapcontent-hourly")
     demo.send_signal(signal.SIGINT)
     assert (await demo.wait(), leftovers(tmp_path)) == (0, [])
 
