@@ -38,6 +38,8 @@ async def unfinished(inspection: Inspection) -> AsyncIterator[Finding]:
             f"for which {f'up to {format_bytes(size)}' if size else 'room'} stays reserved on "
             f"{targets}. If it is no longer running, resume it with --execute, or cancel it"
         )
+        if stopped := [each.pod for step in steps.values() if step.started for each in step.pods]:
+            message += f". Until then, {some_of(stopped)} may be down"
         yield Finding(message, shlex.join([*command, "--cancel"]), "warning")
 
 

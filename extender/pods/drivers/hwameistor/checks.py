@@ -59,12 +59,15 @@ async def migrations(state: HwameiStorState) -> AsyncIterator[Finding]:
         if each.child("status").text("state") not in _ENDED
     }
     groups = {volume.group for name in under_way if (volume := state.volumes.get(name))} - {""}
+    # A step marks its volumes before their migration exists. Resuming or cancelling it clears that.
+    steps = (step for each in state.storage.persistent_volumes for step in each.moves)
+    ours = {v.handle for s in steps if s.started and s.action == "migrate" for v in s.volumes}
     for name, volume in sorted(state.volumes.items()):
         if name in under_way or volume.group in groups or name in state.volumes.unreadable:
             continue
         if volume.has_unfinished_copy and not volume.deleting:
             yield unfinished_copies.finding(name, volume)
-        elif volume.migrating:
+        elif volume.migrating and name not in ours:
             message = (
                 f"volume {name} is marked as migrating, but its migration was aborted or is gone"
             )

@@ -1,8 +1,10 @@
 """A migration adds its target to the volume before it copies, and an abort undoes nothing."""
 
+import msgspec
 import pytest
 
 from extender.pods.framework.plugin import BindError
+from extender.pods.volumes.move_records import MOVES, Step, StepVolume
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB, MIGRATE_STATE
 from tests.support.advice import by_pod
@@ -132,3 +134,21 @@ async def test_doctor_s_fix_deletes_nothing_when_either_replica_may_have_data(wo
     (finding,) = await findings(world)
     assert "compare their files" in finding.message
     assert finding.fix.startswith("kubectl get ")
+
+
+@pytest.mark.parametrize(
+    ("started", "copied", "expected"),
+    [(True, False, ""), (False, False, "was aborted or is gone"), (True, True, "did not finish")],
+)
+async def test_the_mark_of_an_interrupted_drain_is_no_abort(world, started, copied, expected):
+    world.nodes()
+    world.bound("data", ["a"], migrating=True)
+    if copied:
+        world.patch(
+            "LocalVolume", "lv-data", **objects.migration_target_added("lv-data", GIB, *"ab")
+        )
+    volumes = (StepVolume("pv-data", "default/data", "uid", "lv-data", GIB),)
+    step = Step("drain", "migrate", "a", "b", volumes=volumes, started=started)
+    record = {MOVES: msgspec.json.encode([step]).decode()}
+    world.patch("PersistentVolume", "pv-data", metadata={"annotations": record})
+    assert [expected in each.message for each in await findings(world)] == [True] * bool(expected)
