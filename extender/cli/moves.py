@@ -106,7 +106,7 @@ class _Run:
         for node in () if released or uncordoned else self._job.nodes or ():
             if self._job.command == "drain" and not await self._api.get(NODES, node):
                 raise CommandError(f"there is no node {node}")
-        notes = [f"Released: {describe(step)}" for step in released] or ["Nothing was reserved."]
+        notes = [*map(_cancelled, released)] or ["Nothing was reserved."]
         notes += (f"Uncordoned: {node}" for node in uncordoned)
         fields = {"cancelled": [*map(_as_json, released)], "uncordoned": uncordoned, "notes": notes}
         return output.answer(self._form, fields, lambda: None)
@@ -152,6 +152,13 @@ class _Run:
     async def _replan(self) -> Plan:
         async with _another_look(self._inspection) as fresh:
             return await self._job.plan(await planner_for(fresh, self._job.command))
+
+
+def _cancelled(step: Step) -> str:
+    said = f"Cancelled the step to {describe(step)}."
+    if step.started:
+        said += " It had begun: what has moved stays moved, and a stopped pod is scheduled again."
+    return said
 
 
 def _fields(job: Job, plan: Plan, done: Sequence[Step], *, executed: bool) -> dict[str, Any]:
@@ -213,9 +220,11 @@ def show_plan(plan: Plan) -> None:
             details.insert(0, f"migrate {names}; room on {some_of(pod.nodes_with_room)}")
         pods.add_row(text(pod.pod), _outcome(pod.outcome), text(pod.node or ""), _lines(details))
     volumes = output.table("Claim or volume", "Size", "On", "Outcome", "To", "Details")
-    explained = {v.volume for pod in plan.pods.values() for v in pod.volumes if not pod.node}
+    stuck_pods = {v.volume: pod for pod in plan.pods.values() for v in pod.volumes if not pod.node}
     for _, each in sorted(plan.volumes.items()):
-        details = [] if each.volume in explained else [in_words(list(each.causes)), *each.notes]
+        details = [in_words(list(each.causes)), *each.notes]
+        if user := stuck_pods.get(each.volume):  # The pod's row is not repeated.
+            details = [n for n in each.notes if n not in user.notes] or [f"see pod {user.pod}"]
         where = (text(each.node), _outcome(each.outcome), text(each.to or ""))
         name, size = text(each.claim or each.volume), format_bytes(each.size)
         volumes.add_row(name, size, *where, _lines(details))

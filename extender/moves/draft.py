@@ -8,7 +8,9 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from extender.engine.plugins import NodeFilter
+from extender.engine.decision import Decision
+from extender.engine.nodes import some
+from extender.engine.plugins import NodeFilter, PluginResult
 from extender.engine.rules import Blocked
 from extender.kube.store import Store
 from extender.moves.hwameistor import HwameiStorVolumes
@@ -57,10 +59,28 @@ class Draft:
         self.recorded: list[Step] = []
         """What an earlier run of the same command has left on the volumes."""
         self._command = command
-        self.explain = explain
+        self._explain = explain
+        self._emptied: Collection[str] = ()
         self._undo: list[tuple[Store[Any], str, Any]] = []
         for store in self.context.cache.stores.values():
             store.subscribe(partial(self._remember, store))
+
+    def empty(self, nodes: Collection[str]) -> None:
+        """Name the nodes that the plan is to empty."""
+        self._emptied = nodes
+        self.closed.update(nodes)
+
+    def explain(self, judgement: Judgement) -> Sequence[Any]:
+        """Why no node passes. Those that are being emptied are not counted."""
+        decision, staying = judgement.decision, ~self.context.index.only(self._emptied)
+        if some(others := decision.offered & staying):
+            decision = Decision(others, decision.results, as_prepared=True)
+        else:
+            why = CORDON.refusal("it is being emptied, and the cluster has no other node")
+            result = PluginResult()
+            result.filters.append(NodeFilter(staying, why))
+            decision = Decision(decision.offered, [result])
+        return self._explain(replace(judgement, decision=decision))
 
     def adopt(self, nodes: Collection[str] | None) -> None:
         """Take over this command's records for these nodes, or for all, and report the others."""

@@ -79,7 +79,7 @@ class Drain:
         check_exist(planner, nodes)
         planner.adopt(nodes)
         check_named(planner, self._consent)
-        planner.closed.update(nodes)
+        planner.empty(nodes)
         originals = {pod.key: pod for node in nodes for pod in leaving(planner, node)}
         for node in nodes:
             self._prepare(node)
@@ -92,8 +92,8 @@ class Drain:
         await self._check_evictions(originals)
         plan = planner.plan
         stuck = [f"pod {p.pod}" for p in plan.pods.values() if p.outcome == "nowhere"]
-        stuck += (f"volume {v.volume}" for v in plan.volumes.values() if v.outcome == "nowhere")
-        plan.obstacles += (f"{each} has nowhere to go" for each in stuck)
+        stuck += (f"claim {v.claim}" for v in plan.volumes.values() if v.outcome == "nowhere")
+        plan.obstacles += (f"{each} has nowhere to go" for each in dict.fromkeys(stuck))
         return plan
 
     def _prepare(self, node: str) -> None:

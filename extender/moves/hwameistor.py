@@ -1,8 +1,10 @@
 """What HwameiStor can move, and what a move would change. It is the one driver that copies data."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from extender.engine.messages import some_of
 from extender.pods.cluster.affinity import AffinityAndTolerations
 from extender.pods.cluster.claims import Claim
 from extender.pods.drivers.hwameistor import claim_annotations, pools
@@ -17,7 +19,19 @@ EVICTOR_OFF = "disable"
 class HwameiStorVolumes:
     def __init__(self, volumes: VolumePlugin) -> None:
         self._state = next(d.state for d in volumes.drivers if isinstance(d, HwameiStor))
-        self._snapshotted = {s.source_volume for s in self._state.local_snapshots if not s.thin}
+        self._snapshots = self._thick_snapshots()
+
+    def _thick_snapshots(self) -> dict[str, list[str]]:
+        """By the handle of their volume. Each is named as the object that a user would delete."""
+        storage, names = self._state.storage, {}
+        for key, snapshot in storage.snapshots.items():
+            content = storage.snapshot_contents.get(snapshot.content)
+            names[(content and content.handle) or snapshot.content] = f"VolumeSnapshot {key}"
+        found = defaultdict(list)
+        for name, local in self._state.local_snapshots.items():
+            if not local.thin:
+                found[local.source_volume].append(names.get(name, f"LocalVolumeSnapshot {name}"))
+        return found
 
     def sizes(self) -> Iterator[tuple[str, int]]:
         """By handle."""
@@ -45,7 +59,7 @@ class HwameiStorVolumes:
             return "it is a whole disk, which HwameiStor cannot migrate"
         if not (volume := state.volumes.get(handle)):
             return "its driver cannot copy a volume to another node"
-        source = state.nodes.get(node)
+        source, snapshots = state.nodes.get(node), sorted(self._snapshots.get(handle, ()))
         reasons = {
             "a migration did not finish, and another could delete the only complete replica; "
             "run doctor": volume.has_unfinished_copy,
@@ -56,8 +70,7 @@ class HwameiStorVolumes:
             "it has not been made yet": bool(volume.not_provisioned),
             "it was attached as a raw block, and a migration copies only files": volume.raw_block
             and not volume.convertible,
-            "it is thick and has snapshots, so its old replica could not be removed": handle
-            in self._snapshotted,
+            f"it is not thin and has snapshots, so first delete {some_of(snapshots)}": snapshots,
         }
         return next((reason for reason, holds in reasons.items() if holds), "")
 

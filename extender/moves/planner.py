@@ -50,12 +50,18 @@ class Planner(Draft):
         """Give up the volumes that are only here, so that their member starts empty elsewhere."""
         return await RebuildSteps(self).plan(unit, named)
 
+    async def could_be_rebuilt(self, unit: Unit) -> bool:
+        """Whether the operator's consent, and a node with room, are all that it would take."""
+        lost = [each for each in unit.volumes if not self.has_mirror(each, unit.node)]
+        named = {each.claim_key for each in lost}
+        return bool(lost) and not await RebuildSteps(self).why_not_rebuilt(unit, lost, named)
+
     def why_immovable(self, unit: Unit) -> str:
         return MigrationSteps(self).why_immovable(unit)
 
     async def why_not_evicted(self, pod: Pod, *, delete_emptydir_data: bool = False) -> str:
         if not pod.owner_kind:
-            return "no controller would make it again, and kubectl drain needs --force"
+            return "no controller would make it again, so delete the pod yourself"
         budgets = self.survey.budgets_of(pod) if pod.node else []
         if budgets[1:]:
             return "the Eviction API refuses a pod that has several PodDisruptionBudgets"

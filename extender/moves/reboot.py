@@ -34,7 +34,8 @@ async def _reboot(planner: Planner, node: str) -> Reboot:
         planner.driver.assume_detached(volume.handle, node)
         behind = [each for each in planner.driver.assume_synced(volume.handle) if each != node]
         if behind:
-            reboot.obstacles.append(f"the mirror of {volume.name} on {behind[0]} is still syncing")
+            name = volume.claim_key or volume.name
+            reboot.obstacles.append(f"the mirror of {name} on {behind[0]} is still syncing")
     down = [pod for pod in pods if await planner.evict([pod]) or not pod.owner_kind]
     reboot.down = [pod.key for pod in down]
     reboot.moves = [pod.key for pod in pods if pod.key not in reboot.down]

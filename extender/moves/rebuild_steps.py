@@ -25,7 +25,7 @@ class RebuildSteps:
         lost = [each for each in unit.volumes if not self._draft.has_mirror(each, unit.node)]
         if not lost:
             return Refused("it is not rebuilt, since its volumes have mirrors")
-        if why := await self._why_not_rebuilt(unit, lost, named):
+        if why := await self.why_not_rebuilt(unit, lost, named):
             return Refused(why)
         reserved = self._draft.reserved_target(unit)
         with self._draft.trial() as trial:
@@ -52,7 +52,7 @@ class RebuildSteps:
             trial.keep = True
         return None
 
-    async def _why_not_rebuilt(
+    async def why_not_rebuilt(
         self, unit: Unit, lost: Sequence[Volume], named: Collection[str]
     ) -> str:
         for volume in lost:

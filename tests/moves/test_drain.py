@@ -172,3 +172,37 @@ async def test_no_data_goes_to_a_cordoned_node_even_if_its_pod_would(site):
     assert outcomes(await site.plan("drain", "a"))["data"] == ("migrates", "roomy")
     site.patch("Node", "roomy", spec={"unschedulable": True})
     assert outcomes(await site.plan("drain", "a"))["data"] == ("migrates", "b")
+
+
+async def test_obstacles_name_what_the_operator_can_act_on(site):
+    site.volume("data", ["a"], 1)
+    site.snapshot("nightly", "data", ["a"])
+    site.add(objects.local_snapshot("orphan", "lv-data", GIB, ["a"]))
+    site.add(objects.pod("bare", nodeName="a"))
+    plan = await site.plan("drain", "a")
+    assert plan["obstacles"] == [
+        "pod default/bare: no controller would make it again, so delete the pod yourself",
+        "claim default/data has nowhere to go",
+    ]
+    assert plan["volumes"][0]["notes"] == [
+        "claim default/data cannot move: it is not thin and has snapshots, so first delete "
+        "LocalVolumeSnapshot snapcontent-orphan, VolumeSnapshot default/nightly"
+    ]
+
+
+@pytest.mark.parametrize(
+    ("drained", "causes"),
+    [
+        ("a", [(1, "no room to migrate"), (1, "the node is cordoned")]),
+        ("ab", [(1, "no room to migrate")]),
+        ("abc", [(3, "the cluster has no other node")]),
+    ],
+)
+async def test_the_drained_nodes_are_not_counted_among_those_that_refuse(site, drained, causes):
+    site.volume("data", ["a"], 60)
+    site.volume("filler", ["c"], 60)
+    site.run("db-0", "a", "data")
+    site.patch("Node", "b", spec={"unschedulable": True})
+    (pod,) = (await site.plan("drain", *drained))["pods"]
+    for cause, (count, words) in zip(pod["causes"], causes, strict=True):
+        assert (cause["nodes"], words in cause["reason"]) == (count, True), cause

@@ -139,3 +139,33 @@ async def test_a_pod_with_one_volume_that_cannot_move_keeps_all_unless_each_is_n
         assert (plan["status"], plan["steps"]) == (1, [])
     plan = await site.plan("drain", "a", "--rebuild=w-db-0", "--rebuild=d-db-0")
     assert [(step["action"], len(step["claims"])) for step in plan["steps"]] == [("rebuild", 2)]
+
+
+async def test_each_volume_that_waits_says_what_would_really_end_that(site):
+    database(site, "db")
+    for claim, nodes in {"idle": "a", "alone": "a", "both-dead": "ac", "mirror": "ab"}.items():
+        site.volume(claim, [*nodes], 1)
+    site.run("single-0", "a", "alone", "mirror")
+    site.add(objects.local_volume("orphan", GIB, ["a"]))
+    for node in "ac":
+        site.patch("Node", node, status=DEAD)
+    plan = await site.plan("recover", "a")
+    waiting = [each for each in plan["volumes"] if each["outcome"] == "waits"]
+    repair = "its only copy is on a; repair the node"
+    assert {each["claim"]: each["notes"][0] for each in waiting} == {
+        "default/d-db-0": f"{repair}, or give it up with --rebuild default/d-db-0",
+        "default/idle": f"{repair}, or give it up by deleting the claim",
+        "default/alone": f"{repair}, or give it up by deleting the claim",
+        "default/both-dead": "its only copies are on a, c; repair one of those nodes",
+        None: f"{repair} if you need it, though no claim uses it",
+    }
+    assert "Do not delete Node a" in plan["notes"][-1]
+    assert (await ask(site, "recover", "a")).text.count("its only cop") == len(waiting)
+
+
+async def test_a_partial_copy_is_not_called_the_only_one(site):
+    database(site, "db")
+    being_copied_here(site)
+    site.patch("Node", "a", status=DEAD)
+    (volume,) = (await site.plan("recover", "a"))["volumes"]
+    assert volume["notes"][0].endswith("left replicas on c, a; run doctor")
