@@ -59,7 +59,9 @@ async def planner_for(inspection: Inspection, command: Command) -> Planner:
     inspection.progress.text = "planning"
     planner = Planner(simulation, survey, lambda verdict: causes_of(verdict, simulation), command)
     planner.plan.notes += simulation.notes
-    planner.plan.notes += (f"Not checked: {kind}, which we may not list." for kind in survey.unseen)
+    planner.plan.notes += (
+        f"Not checked: {kind}, which you may not list." for kind in survey.unseen
+    )
     return planner
 
 

@@ -84,7 +84,7 @@ def _unless_forbidden(what: str, notes: list[str], needed: bool) -> Iterator[Non
             raise
         if needed:
             raise CommandError(f"--execute needs to know {what}: {error}") from error
-        notes.append(f"Not checked: {what}, which we may not read.")
+        notes.append(f"Not checked: {what}, which you may not read.")
 
 
 @contextlib.asynccontextmanager

@@ -84,3 +84,11 @@ async def test_doctor_asks_for_no_size_where_no_volume_goes():
     assert await warnings(world) == []
     world.add(folder_volume("pv", GIB, "b"))
     assert ["none on b," in each.message for each in await warnings(world)] == [True]
+
+
+async def test_explain_makes_up_no_free_space():
+    world = cluster("local-path=50Gi", "local-path=50Gi", "")
+    world.claim("data", 60, CLASS)
+    world.pod("p", "data")
+    (node,) = (await by_pod(world, "explain", "p"))["p"]["verdicts"][0]["nodes"]
+    assert (node["name"], node["figures"]) == ("c", "needs 60Gi, free space not known")

@@ -14,7 +14,7 @@ from extender.pods.cluster.claims import Claim
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.cycle_state import CycleState
 from extender.pods.volumes.reasons import not_yet, refusal
-from extender.pods.volumes.storage import NODE_STATES
+from extender.pods.volumes.storage import NODE_STATES, Storage
 from extender.pods.volumes.volume import NewVolume, PoolKind
 
 
@@ -54,7 +54,7 @@ def capacity(cycle: CycleState) -> Iterator[NodeFilter]:
         yield NodeFilter(
             space.fits(cycle.capacity.at_best(kind.resource)),
             capacity.refusal(partial(_too_little, kind, volumes)),
-            figures=partial(_space_figures, space),
+            figures=partial(_pool_figures, cycle.storage, kind, space),
             lack=Lack(partial(_short_by, cycle.capacity, kind.resource), format_bytes),
         )
 
@@ -96,6 +96,13 @@ def headroom(cycle: CycleState) -> Iterator[NodeFilter]:
 
 def _headroom_figures(kept: Values, at: int) -> str:
     return f"{format_bytes(int(kept[at]))} is headroom"
+
+
+def _pool_figures(storage: Storage, kind: PoolKind, room: Room, at: int) -> str:
+    unlimited = storage.unlimited.get(kind.resource)
+    if unlimited and unlimited.values[at]:
+        return f"needs {format_bytes(int(room.wanted[at]))}, free space not known"
+    return _space_figures(room, at)
 
 
 def _space_figures(room: Room, at: int) -> str:
