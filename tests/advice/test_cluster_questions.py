@@ -45,7 +45,7 @@ async def test_drain_gives_each_pod_its_outcome(world):
         {"claim": "default/small", "volume": "pv-small", "size": 60 * GIB}
     ]
     text = (await ask(world, "drain", "a")).text
-    for words in ("migrate small (60Gi); room on b, c", "no room to migrate 150Gi", "--force"):
+    for words in ("migrate small (60Gi); room on b, c", "no room to migrate 150Gi", "yourself"):
         assert words in text
     assert (world.client.created, world.client.patched) == ([], [])
 
