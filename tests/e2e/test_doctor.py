@@ -56,7 +56,7 @@ async def test_it_fails_until_a_pod_is_ready(site):
     state = {"waiting": {"reason": "ImagePullBackOff"}}
     await pod.report(containerStatuses=[container_status("extender", state=state)])
     await the_failure(site, "installation", "container extender waits: ImagePullBackOff")
-    await site.start_pod()
+    await site.start_pod(pod)
     assert await site.doctor() == {}
 
     site.kubectl("scale", f"deployment/{DEPLOYMENT}", "--replicas=0")

@@ -60,8 +60,8 @@ class Site:
     def get(self, *words):
         return orjson.loads(self.kubectl("get", *words, "-o", "json"))
 
-    async def start_pod(self):
-        pod = await (await first_pod(self.plane, self.api, NAMESPACE)).start()
+    async def start_pod(self, pod=None):
+        pod = await (pod or await first_pod(self.plane, self.api, NAMESPACE)).start()
 
         async def leading():
             leases = await self.api.items("Lease", "kube-system")
