@@ -1,6 +1,7 @@
 """One record for each pod that waits for a node, from its first decision until it has one."""
 
 import enum
+import math
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -82,6 +83,7 @@ class PendingPod:
     pod: Pod
     state: State = State.NEW
     refusal: LastRefusal | None = None
+    evicting_since: float = -math.inf
     reread: Reread | None = None
     first_waits: dict[Verb, float] = field(default_factory=dict)
     """When each verb first waited for it, where that may happen only once in a while."""

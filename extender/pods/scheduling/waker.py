@@ -36,6 +36,8 @@ PATCH_GAP = 0.05
 """A woken pod may take the room, so the next is not judged until this has passed or it is woken."""
 PREEMPT_FOLLOWS = 0.25
 """Seconds after a refusal within which kube-scheduler calls preempt, if it has found victims."""
+NOMINATION_SHOWS = 5.0
+"""Seconds after preempt within which the pod shows its nomination, unless preemption failed."""
 
 _PARKED = (State.PARKED, State.PREEMPTION_DEFERRED)
 _WOKEN = (State.WOKEN, State.UNPARKED, State.RETRY_OWED)
@@ -99,7 +101,8 @@ class Waker:
         """filter passed no node. If it was offered a sample, the decision covers the rest too."""
         nodes = NodeBitset(self._context.index, decision.offered if sample is None else sample)
         record.refusal = LastRefusal(nodes, _reasons(decision), parked_for, sample is not None)
-        record.state = State.PARKED if parked_for else State.REFUSED
+        if parked_for or not self._still_evicting(record):
+            record.state = State.PARKED if parked_for else State.REFUSED
         self._watch(record, decision)
         if sample is not None and (record.nomination.node or decision.awaits_answers):
             self._look_again(record)
@@ -141,6 +144,7 @@ class Waker:
         """The victims' leaving should get the pod retried. In case it does not, start the timer."""
         if record.refusal and (entry := self.waiting.get(record.pod.uid)):
             record.state, record.refusal = State.EVICTING, LastRefusal(record.refusal.nodes)
+            record.evicting_since = self._context.clock()
             self.waiting.record(entry.uid, record, record.pod.priority, entry.topics, timed=True)
             self.worker.work.set()
 
@@ -152,11 +156,7 @@ class Waker:
         record = entry.item
         if not (refusal := record.refusal):
             return None
-        if (
-            cause is Cause.CHANGE
-            or refusal.of_a_sample
-            or not self._retries_unjudged(record, refusal)
-        ):
+        if cause is Cause.CHANGE or not self._retries_unjudged(record, refusal):
             # Judged as late as possible: a pod woken just before may have taken the room.
             if not self._judge(record, refusal, cause):
                 return None
@@ -229,10 +229,18 @@ class Waker:
         """A few timed retries go through kube-scheduler. A crowd's are made in memory."""
         if record.state is State.EVICTING:
             return True
-        if refusal.parked_for or self._unjudged.delay():
+        if refusal.of_a_sample or refusal.parked_for or self._unjudged.delay():
             return False
         self._unjudged.take()
         return True
+
+    def _still_evicting(self, record: PendingPod) -> bool:
+        """A retry while its victims leave sees only the other nodes, and calls no preempt.
+
+        kube-scheduler can miss that they have gone if it happens during that retry.
+        """
+        recent = self._context.clock() < record.evicting_since + NOMINATION_SHOWS
+        return record.state is State.EVICTING and bool(recent or record.pod.nominated_node)
 
     def _look_for_victims(self, uid: str) -> None:
         if (record := self._pending.get(uid)) and record.state is State.REFUSED:
@@ -243,7 +251,8 @@ class Waker:
         self.worker.work.set()
 
     def _watch(self, record: PendingPod, decision: Decision) -> None:
-        pod, topics, timed = record.pod, decision.depends_on, decision.retry_on_timer
+        pod, topics = record.pod, decision.depends_on
+        timed = decision.retry_on_timer or record.state is State.EVICTING
         if self._pending.get(pod.uid) is not record:
             return
         if not self.waiting.record(pod.uid, record, pod.priority, topics, timed):

@@ -310,3 +310,22 @@ async def test_a_preemptor_that_is_not_retried_is_woken_by_the_timer(world):
     assert await world.woken() == []
     world.advance(1)
     assert await world.woken() == ["data"]
+
+
+@pytest.mark.parametrize(("nominated", "woken"), [("a", ["p"]), (None, [])])
+async def test_a_retry_while_its_victims_leave_does_not_end_that_timer(world, nominated, woken):
+    world.node("a", 20)
+    world.node("b", 1)
+    world.claim("c", 10)
+    pod = world.pod("p", "c")
+    await world.pipeline.filter(pod, ["b"])
+    assert await world.pipeline.preempt(pod, ["a"]) == ["a"]
+    await world.pipeline.filter(pod, ["b"])
+    world.node("b", 2)
+    assert await world.woken() == []
+    world.nominate("p", nominated)
+    world.advance(5)
+    assert await world.woken() == ["p"]
+    await world.pipeline.filter(pod, ["b"])
+    world.advance(60)
+    assert await world.woken() == woken
