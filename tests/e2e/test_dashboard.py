@@ -89,8 +89,8 @@ async def demo(programs, tmp_path):
 async def add_troubles(api):
     """What the demo lacks: a thin pool, a dead node, a migration and a step of a move."""
     thin = Pool(100 * GIB, thin_size=50 * GIB, thin_data_percent="85.00")
-    await api.create(objects.node("node-e"), storage_node("node-e", {"NVMe": thin}))
-    await api.create(objects.local_volume("leaving", GIB, ["node-e"], migrating=True))
+    await api.create(objects.node("node-f"), storage_node("node-f", {"NVMe": thin}))
+    await api.create(objects.local_volume("leaving", GIB, ["node-f"], migrating=True))
     await api.delete("Node", "node-c")
     volume = (await api.get("PersistentVolumeClaim", "db"))["spec"]["volumeName"]
     record = msgspec.json.encode([Step("drain", "migrate", "node-b", "node-a")]).decode()
@@ -137,5 +137,5 @@ async def test_every_panel_finds_data_in_the_demo(demo, tmp_path):
     assert shown["Out of reach, by class"]["SSD"] == 10 * GIB
     assert shown["Largest claim that fits, by StorageClass"]["ssd"] == 10 * GIB
     assert shown["Fullest pools"]["node-a SSD"] == 0.9
-    assert shown["Thin pools: real space written"] == {"node-e NVMe thin": 0.85}
+    assert shown["Thin pools: real space written"] == {"node-f NVMe thin": 0.85}
     assert list(shown["Time until full, by class"]) == ["HDD"]
