@@ -101,7 +101,7 @@ async def read_for_pod(inspection: Inspection, key: str) -> list[Pod]:
     own_claims = [use.key for use in subject.claims]
     bound = await _read_claims(inspection, own_claims) if own_claims else {}
     narrowed = await _read_own_volumes(inspection, subject, volumes)
-    for raw in () if narrowed else volumes.values():
+    for raw in () if PERSISTENT_VOLUMES.kind in narrowed else volumes.values():
         service.volumes.storage.persistent_volumes.put(raw)
     await context.cache.fill_once({*_READ_HERE, *narrowed})
     _add_claims_that_locate_volumes(service.volumes.storage, bound)
@@ -139,15 +139,14 @@ async def _read_own_volumes(
     storage, stores = inspection.service.volumes.storage, inspection.service.context.cache.stores
     claims = [storage.claims.get(use.key) for use in pod.claims]
     names = [claim.volume_name for claim in claims if claim and claim.volume_name]
-    if len(names) < len(claims):
-        return set()
+    needs_room = len(names) < len(claims)
     for name in names:
         if raw := volumes.get(name):
             storage.persistent_volumes.put(raw)
     handles = {each.handle for each in storage.persistent_volumes}
-    done = {PERSISTENT_VOLUMES.kind}
+    done = set() if needs_room else {PERSISTENT_VOLUMES.kind}
     for driver in inspection.service.volumes.drivers:
-        for kind, concerns in driver.objects_of(handles).items():
+        for kind, concerns in driver.objects_of(handles, needs_room=needs_room).items():
             done.add(kind)
             if handles and concerns:
                 store = stores[kind]

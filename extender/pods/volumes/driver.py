@@ -29,8 +29,10 @@ class Driver(Provisioner, Generic[DriverCycle]):
         """What its rules are given."""
         return cast(DriverCycle, cycle)
 
-    def objects_of(self, handles: Set[str]) -> Mapping[str, Callable[[Json], bool] | None]:
-        """By kind: which objects it takes to judge a pod that has only these existing volumes.
+    def objects_of(
+        self, handles: Set[str], *, needs_room: bool
+    ) -> Mapping[str, Callable[[Json], bool] | None]:
+        """By kind: which objects it takes to judge a pod that has these existing volumes.
 
         None stands for none of them, and a kind that is left out for all.
         """

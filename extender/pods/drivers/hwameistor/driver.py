@@ -54,18 +54,19 @@ class HwameiStor(Driver[HwameiStorCycle]):
     def cycle(self, cycle: CycleState) -> HwameiStorCycle:
         return HwameiStorCycle(cycle, self.state, self._controller)
 
-    def objects_of(self, handles: Set[str]) -> Mapping[str, Callable[[Json], bool] | None]:
+    def objects_of(
+        self, handles: Set[str], *, needs_room: bool
+    ) -> Mapping[str, Callable[[Json], bool] | None]:
         def is_own_or_migrating(volume: Json) -> bool:
             """A migration holds up the other volumes of its group."""
             metadata = volume["metadata"]
             migrating = metadata.get("annotations", {}).get(MIGRATE_STATE) == "migrateStarted"
             return migrating or metadata["name"] in handles
 
-        return {
-            LOCAL_VOLUMES.kind: is_own_or_migrating,
-            REPLICAS.kind: lambda replica: replica["spec"]["volumeName"] in handles,
-            GROUPS.kind: None,
-        }
+        replicas = {REPLICAS.kind: lambda replica: replica["spec"]["volumeName"] in handles}
+        if needs_room:
+            return replicas
+        return {**replicas, LOCAL_VOLUMES.kind: is_own_or_migrating, GROUPS.kind: None}
 
     def detach_from(self, node: str) -> None:
         for name, volume in list(self.state.volumes.items()):
