@@ -79,6 +79,9 @@ class AssumedPod(Struct, frozen=True):
     """One of its claims has a node and no volume yet. No time limit runs meanwhile."""
     replica_nodes: tuple[str, ...] = ()
     """Those that we have chosen for its new replicated volumes."""
+    still_kept: bool = False
+    """It has passed for the node that was KEPT for it. kube-scheduler's write to a claim can yet
+    fail, and it then gives the node to the next pod before we hear of that."""
 
     @property
     def on_its_way(self) -> bool:
@@ -134,6 +137,11 @@ class AssumedPods:
     def using(self, claim_key: str) -> Iterator[AssumedPod]:
         return (self._by_uid[uid] for uid in self._by_claim.get(claim_key, ()))
 
+    def uncounted(self) -> list[AssumedPod]:
+        """The pods that need one node, where kube-scheduler does not count them or may cease to."""
+        found = [each for basis in UNCOUNTED for each in self.by_basis[basis].values()]
+        return found + [each for each in self.by_basis[Basis.PASSED].values() if each.still_kept]
+
     def in_namespace(self, namespace: str) -> Iterable[AssumedPod]:
         return self._by_namespace.get(namespace, {}).values()
 
@@ -176,7 +184,9 @@ class AssumedPods:
             since, overdue = old.since, old.overdue
         until, pin = now + self._timeout, (old.pinned_to, old.provisioning)
         replicas = tuple(replica_nodes) or old.replica_nodes
-        self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin, replicas))
+        was_kept = (old.basis is Basis.KEPT or old.still_kept) and bool(only) and only == old.node
+        kept = was_kept and basis is Basis.PASSED
+        self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin, replicas, kept))
 
     def forget(self, pod: Pod) -> None:
         """Its attempt has failed. What its volumes say still holds."""
@@ -222,7 +232,8 @@ class AssumedPods:
             self.by_basis[new.basis][pod.uid] = neighbours[pod.uid] = new
         elif neighbours.pop(pod.uid) and not neighbours:
             del self._by_namespace[pod.namespace]
-        if old and old.basis in UNCOUNTED and not (new and new.basis is old.basis):
+        was_kept = old and (old.basis in UNCOUNTED or old.still_kept)
+        if old and was_kept and not (new and (new.basis, new.node) == (old.basis, old.node)):
             self._signals.emit(KEPT_NODE_RELEASED)
         if old and old.basis is Basis.PASSED and not old.node:
             self._signals.emit(node_settled(pod.uid))

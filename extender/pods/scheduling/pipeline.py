@@ -247,7 +247,8 @@ class Pipeline:
             return
         if list(result.passed) != [record.nomination.node]:
             self.nominator.withdraw(record)
-        kept = result.parked and assumed.basis_of(pod) is Basis.KEPT
+        entry = assumed.get(pod.uid)
+        kept = result.parked and entry and (entry.basis is Basis.KEPT or entry.still_kept)
         if result.passed:
             assumed.assume(pod, Basis.PASSED, decision.passed)
         elif not (kept or decision.preparing):

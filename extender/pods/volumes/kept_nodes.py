@@ -14,7 +14,7 @@ from typing import Any
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Blocked, Rule
-from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, UNCOUNTED, AssumedPod, Basis
+from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, AssumedPod, Basis
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
@@ -40,9 +40,7 @@ class KeptNodes(PodPlugin):
 
     def assess(self, pod: Pod, offered: Mask) -> PluginResult | None:
         context = self._context
-        uncounted = [
-            each for basis in UNCOUNTED for each in context.assumed.by_basis[basis].values()
-        ]
+        uncounted = context.assumed.uncounted()
         own = {each.node for each in uncounted if each.pod.uid == pod.uid}
         kept = [
             each
