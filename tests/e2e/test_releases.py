@@ -38,7 +38,9 @@ class Case:
         pods = answer.json["pods"]
         running = await self.space.apply(*release, version=version, expected=run)
         assert (sum(bool(each["node"]) for each in pods), len(running)) == (run, run), answer.text
-        first = next((each["causes"][0]["rule"] for each in pods if not each["node"]), None)
+        causes = [each["causes"][0]["rule"] for each in pods if not each["node"]]
+        # A DaemonSet takes its nodes in any order, so the pod that holds it up may be listed last.
+        first = min(causes, key=lambda rule: rule == "rollout", default=None)
         assert (answer.status, first) == (int(bool(cause)), cause), answer.text
         return answer.json
 
