@@ -88,6 +88,11 @@ class AssumedPod(Struct, frozen=True):
         return self.basis is not None or self.provisioning
 
     @property
+    def is_kept(self) -> bool:
+        """Whether its node is kept for it because one of its volumes was just made there."""
+        return self.basis is Basis.KEPT or self.still_kept
+
+    @property
     def nominated_node(self) -> str:
         return self.only_node if self.basis in NOMINEES else ""
 
@@ -184,8 +189,7 @@ class AssumedPods:
             since, overdue = old.since, old.overdue
         until, pin = now + self._timeout, (old.pinned_to, old.provisioning)
         replicas = tuple(replica_nodes) or old.replica_nodes
-        was_kept = (old.basis is Basis.KEPT or old.still_kept) and bool(only) and only == old.node
-        kept = was_kept and basis is Basis.PASSED
+        kept = old.is_kept and basis is Basis.PASSED and bool(only) and only == old.node
         self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin, replicas, kept))
 
     def forget(self, pod: Pod) -> None:

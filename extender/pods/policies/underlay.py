@@ -1,4 +1,4 @@
-"""Allocates a pod's underlay paths when it is bound, and releases them when it goes."""
+"""Allocates a pod's underlay paths at bind, has them mitigated, and releases them when it goes."""
 
 import asyncio
 import contextlib

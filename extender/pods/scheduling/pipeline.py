@@ -248,7 +248,7 @@ class Pipeline:
         if list(result.passed) != [record.nomination.node]:
             self.nominator.withdraw(record)
         entry = assumed.get(pod.uid)
-        kept = result.parked and entry and (entry.basis is Basis.KEPT or entry.still_kept)
+        kept = result.parked and entry and entry.is_kept
         if result.passed:
             assumed.assume(pod, Basis.PASSED, decision.passed)
         elif not (kept or decision.preparing):
