@@ -1,15 +1,16 @@
 """Refused workloads, what each waits for, and which to look at next."""
 
+import asyncio
 import enum
 import heapq
 import itertools
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from functools import partial
 from typing import Generic, TypeVar
 
 from extender.engine.deadlines import Deadlines
+from extender.engine.groups import Groups
 from extender.engine.pacing import Backoff
 from extender.engine.signals import Clock, Topic
 
@@ -58,8 +59,8 @@ class RequeueMap(Generic[T]):
         self._capacity = capacity
         self._on_give_up = on_give_up
         self._entries: dict[str, Entry[T]] = {}
-        self._by_priority: dict[int, dict[str, None]] = defaultdict(dict)
-        self._by_topic: dict[Topic, set[str]] = defaultdict(set)
+        self._by_priority: Groups[int, str, None] = Groups()
+        self._by_topic: Groups[Topic, str, None] = Groups()
         self._arrivals = itertools.count()
         # Topics are only noted as they change, so that a storm of changes costs one pass.
         self._changed: set[Topic] = set()
@@ -67,6 +68,8 @@ class RequeueMap(Generic[T]):
         self._round = 0
         self._timers = Deadlines(clock)
         self._retries = Deadlines(clock)
+        self.work = asyncio.Event()
+        """Set when `pop` or `next_alarm` may have a new answer."""
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -86,7 +89,7 @@ class RequeueMap(Generic[T]):
         entry = self._entries.get(uid)
         if not entry:
             entry = self._entries[uid] = Entry(uid, item, priority, next(self._arrivals))
-            self._by_priority[priority][uid] = None
+            self._by_priority.put(priority, uid, None)
         entry.item = item
         self.watch(entry, topics)
         if not timed:
@@ -104,11 +107,9 @@ class RequeueMap(Generic[T]):
     def watch(self, entry: Entry[T], topics: Set[Topic]) -> None:
         """Replace what an entry waits for."""
         for topic in entry.topics - topics:
-            self._by_topic[topic].discard(entry.uid)
-            if not self._by_topic[topic]:
-                del self._by_topic[topic]
+            self._by_topic.drop(topic, entry.uid)
         for topic in topics - entry.topics:
-            self._by_topic[topic].add(entry.uid)
+            self._by_topic.put(topic, entry.uid, None)
         entry.topics = topics
 
     def forget(self, uid: str) -> None:
@@ -116,22 +117,21 @@ class RequeueMap(Generic[T]):
             self.watch(entry, frozenset())
             self._timers.cancel(uid)
             self._retries.cancel(uid)
-            del self._by_priority[entry.priority][uid]
-            if not self._by_priority[entry.priority]:
-                del self._by_priority[entry.priority]
+            self._by_priority.drop(entry.priority, uid)
 
     def notify(self, topic: Topic) -> bool:
         """Note a change, and say whether anything waits for it."""
-        if topic in self._by_topic:
+        if awaited := topic in self._by_topic:
             self._changed.add(topic)
-            return True
-        return False
+            self.work.set()
+        return awaited
 
     def make_due(self, uid: str, cause: Cause) -> None:
         if entry := self._entries.get(uid):
             if not entry.due and uid not in self._retries:
                 self._enqueue(entry)
             entry.due = max(entry.due or cause, cause)
+            self.work.set()
 
     def failed(self, entry: Entry[T], cause: Cause) -> None:
         """The wake-up did not get through: it is due again after a pause."""
@@ -165,7 +165,7 @@ class RequeueMap(Generic[T]):
 
     def _collect(self) -> None:
         while self._changed:
-            for uid in self._by_topic.get(self._changed.pop(), ()):
+            for uid in self._by_topic[self._changed.pop()]:
                 self.make_due(uid, Cause.CHANGE)
         self._retries.run_due()
         self._timers.run_due()
@@ -188,6 +188,7 @@ class RequeueMap(Generic[T]):
     def _start_timer(self, entry: Entry[T]) -> None:
         delay = self._backoff.delay(entry.tries)
         self._timers.after(entry.uid, delay, partial(self._on_timer, entry))
+        self.work.set()
 
     def _give_up(self, entry: Entry[T]) -> None:
         self._timers.cancel(entry.uid)

@@ -57,7 +57,7 @@ class Worker(Generic[T]):
         self._writes_of: Counter[str] = Counter()
         self._due_again: dict[str, Cause] = {}
         self._latest = ("", -math.inf)
-        self.work = asyncio.Event()
+        self.work = queue.work
         """Set when `step` may have more to do."""
 
     async def run(self) -> None:

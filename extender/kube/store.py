@@ -41,6 +41,8 @@ class Store(Generic[T]):
 
         The object is still listed in `unreadable`, and has no record if this raises ValueError.
         """
+        self.uid_of: Callable[[T], str] | None = None
+        """If set, listeners see an object go before another of its name comes, even in a relist."""
         self._read = read
         self._records: dict[str, T] = {}
         self._listeners: list[Callable[[str, T | None, T | None], None]] = []
@@ -80,12 +82,17 @@ class Store(Generic[T]):
         else:
             mended = bool(self.unreadable) and self._forget_problem(key)
             old = self._records.get(key)
+            if self._replaces(old, record):
+                self.remove(key)
+                old = None
             if mended or record != old:
                 self._records[key] = record
                 self._announce(key, old, record, raw)
 
     def pretend(self, key: str, record: T | None) -> None:
         """For a copy of the cluster that nothing is watching. None removes the record."""
+        if self._replaces(self._records.get(key), record):
+            self.pretend(key, None)
         old = self._records.pop(key, None) if record is None else self._records.get(key)
         if record is not None:
             self._records[key] = record
@@ -106,6 +113,9 @@ class Store(Generic[T]):
         """Again, for those that were met while no Events were being posted."""
         for key, problem in self.unreadable.items():
             self.faults.unreadable(self.resource, key, self._unreadable_uids[key], problem)
+
+    def _replaces(self, old: T | None, new: T | None) -> bool:
+        return bool(self.uid_of and old and new and self.uid_of(old) != self.uid_of(new))
 
     def _set_aside(self, key: str, raw: Json, problem: str) -> None:
         self._unreadable_uids[key] = _uid_of(raw)

@@ -160,7 +160,7 @@ class Draft:
         return waiting
 
     def is_ours(self, pod: Pod) -> bool:
-        return pod.scheduler in self.context.options.scheduler_names
+        return self.context.is_ours(pod)
 
     def away_from(self, source: str) -> NodeFilter:
         """Even a pod that tolerates a cordon is meant to leave."""

@@ -63,7 +63,7 @@ class Rebalance:
         return planner.plan
 
     def _is_ours_and_waits(self, pod: Pod) -> bool:
-        ours = pod.scheduler in self._planner.context.options.scheduler_names
+        ours = self._planner.context.is_ours(pod)
         return ours and pod.waiting and bool(pod.claims) and not pod.nominated_node
 
     def _used(self, kind: PoolKind) -> Values:

@@ -185,11 +185,9 @@ class Scheduler:
     def _enqueue(self, machine: Machine) -> None:
         self._waiting.record(machine.uid, machine, 0, frozenset(), timed=True)
         self._waiting.make_due(machine.uid, Cause.CHANGE)
-        self.worker.work.set()
 
     def _on_signal(self, topic: Topic) -> None:
-        if self._waiting.notify(topic):
-            self.worker.work.set()
+        self._waiting.notify(topic)
 
     def _on_machine(self, _key: str, old: Machine | None, new: Machine | None) -> None:
         if old and not (new and new.uid == old.uid and new.waiting):

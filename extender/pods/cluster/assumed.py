@@ -15,6 +15,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from extender.engine.deadlines import Deadlines
+from extender.engine.groups import Groups
 from extender.engine.nodes import Mask, NodeIndex
 from extender.engine.signals import Clock, Signals, Topic
 from extender.kube.store import Store
@@ -122,10 +123,10 @@ class AssumedPods:
         self._clock = clock
         self._timeout = timeout
         self._by_uid: dict[str, AssumedPod] = {}
-        self._by_claim: dict[str, dict[str, None]] = {}
-        self._by_namespace: dict[str, dict[str, AssumedPod]] = {}
-        self.by_basis: dict[Basis | None, dict[str, AssumedPod]] = {b: {} for b in (None, *Basis)}
-        """And by UID."""
+        self.by_claim: Groups[str, str, AssumedPod] = Groups()
+        self.by_namespace: Groups[str, str, AssumedPod] = Groups()
+        self.by_basis: Groups[Basis | None, str, AssumedPod] = Groups()
+        """Each is by UID within its groups."""
         self.listeners: list[Listener] = []
         """Each gets a pod's old and new entry."""
         pods.subscribe(self._on_pod)
@@ -139,16 +140,10 @@ class AssumedPods:
     def basis_of(self, pod: Pod) -> Basis | None:
         return entry.basis if (entry := self._by_uid.get(pod.uid)) else None
 
-    def using(self, claim_key: str) -> Iterator[AssumedPod]:
-        return (self._by_uid[uid] for uid in self._by_claim.get(claim_key, ()))
-
     def uncounted(self) -> list[AssumedPod]:
         """The pods that need one node, where kube-scheduler does not count them or may cease to."""
         found = [each for basis in UNCOUNTED for each in self.by_basis[basis].values()]
         return found + [each for each in self.by_basis[Basis.PASSED].values() if each.still_kept]
-
-    def in_namespace(self, namespace: str) -> Iterable[AssumedPod]:
-        return self._by_namespace.get(namespace, {}).values()
 
     def requests_on(
         self,
@@ -210,32 +205,31 @@ class AssumedPods:
         if not (new.on_its_way or new.pinned_to):
             self._remove(uid)
             return
-        old, self._by_uid[uid] = self._by_uid.get(uid), new
-        for use in new.pod.claims:
-            self._by_claim.setdefault(use.key, {})[uid] = None
         ends = new.until if new.basis and not new.provisioning else math.inf
         if new.basis and not new.node and not new.overdue:
             ends = min(ends, new.since + (self._timeout if new.pod.claims else WINNER_LIMIT))
         self._deadlines.at(("assumed", uid), ends, partial(self._on_deadline, uid))
-        self._announce(new.pod, old, new)
+        self._replace(new.pod, new)
 
     def _remove(self, uid: str) -> None:
-        if old := self._by_uid.pop(uid, None):
+        if old := self._by_uid.get(uid):
             self._deadlines.cancel(("assumed", uid))
-            for use in old.pod.claims:
-                del self._by_claim[use.key][uid]
-                if not self._by_claim[use.key]:
-                    del self._by_claim[use.key]
-            self._announce(old.pod, old, None)
+            self._replace(old.pod, None)
 
-    def _announce(self, pod: Pod, old: AssumedPod | None, new: AssumedPod | None) -> None:
-        if old:
-            del self.by_basis[old.basis][pod.uid]
-        neighbours = self._by_namespace.setdefault(pod.namespace, {})
+    def _replace(self, pod: Pod, new: AssumedPod | None) -> None:
+        if old := self._by_uid.get(pod.uid):
+            self.by_basis.drop(old.basis, pod.uid)
         if new:
-            self.by_basis[new.basis][pod.uid] = neighbours[pod.uid] = new
-        elif neighbours.pop(pod.uid) and not neighbours:
-            del self._by_namespace[pod.namespace]
+            self._by_uid[pod.uid] = new
+            self.by_basis.put(new.basis, pod.uid, new)
+            self.by_namespace.put(pod.namespace, pod.uid, new)
+            for use in pod.claims:
+                self.by_claim.put(use.key, pod.uid, new)
+        else:
+            del self._by_uid[pod.uid]
+            self.by_namespace.drop(pod.namespace, pod.uid)
+            for use in pod.claims:
+                self.by_claim.drop(use.key, pod.uid)
         was_kept = old and (old.basis in UNCOUNTED or old.still_kept)
         if old and was_kept and not (new and (new.basis, new.node) == (old.basis, old.node)):
             self._signals.emit(KEPT_NODE_RELEASED)
@@ -254,10 +248,9 @@ class AssumedPods:
             self._put(replace(entry, overdue=True))
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if old and not (new and new.uid == old.uid):
-            self._remove(old.uid)
-        if new and (entry := self._by_uid.get(new.uid)):
-            if not new.waiting:
-                self._remove(new.uid)
-            elif new.labels != entry.pod.labels:
-                self._put(replace(entry, pod=new))
+        if not (pod := new or old) or not (entry := self._by_uid.get(pod.uid)):
+            return
+        if not (new and new.waiting):
+            self._remove(pod.uid)
+        elif new.labels != entry.pod.labels:
+            self._put(replace(entry, pod=new))

@@ -1,10 +1,10 @@
 """Finds the nodes that a topology selects, without a look at every node."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from cachetools import LRUCache
 
+from extender.engine.groups import Groups
 from extender.kube.selectors import Selector, Topology
 from extender.kube.store import Store
 from extender.pods.cluster.nodes import Node
@@ -17,7 +17,7 @@ class NodeLabels:
     def __init__(self, nodes: Store[Node]) -> None:
         self._nodes = nodes
         # By key and value. A key is indexed once a selector has used it.
-        self._names: LRUCache[str, dict[str, set[str]]] = LRUCache(KEPT_KEYS)
+        self._names: LRUCache[str, Groups[str, str, None]] = LRUCache(KEPT_KEYS)
         self._found: LRUCache[Topology, Sequence[str]] = LRUCache(KEPT)
         nodes.subscribe(self._on_node)
 
@@ -29,7 +29,7 @@ class NodeLabels:
 
     def _matching(self, selector: Selector) -> Iterable[str]:
         listing = [each for each in selector.requirements if each.operator == "In"]
-        choices = [[self._index(r.key).get(v, ()) for v in r.values] for r in listing]
+        choices = [[self._index(r.key)[v] for v in r.values] for r in listing]
         if choices:
             fewest = min(choices, key=lambda groups: sum(map(len, groups)))
             nodes = [(name, self._nodes.get(name)) for names in fewest for name in names]
@@ -37,12 +37,12 @@ class NodeLabels:
             nodes = list(self._nodes.items())
         return (name for name, node in nodes if node and selector.matches(node.labels))
 
-    def _index(self, key: str) -> dict[str, set[str]]:
+    def _index(self, key: str) -> Groups[str, str, None]:
         if key not in self._names:
-            by_value = self._names[key] = defaultdict(set)
+            by_value = self._names[key] = Groups()
             for name, node in self._nodes.items():
                 if key in node.labels:
-                    by_value[node.labels[key]].add(name)
+                    by_value.put(node.labels[key], name, None)
         return self._names[key]
 
     def _on_node(self, name: str, old: Node | None, new: Node | None) -> None:
@@ -51,8 +51,6 @@ class NodeLabels:
         self._found.clear()
         for key, by_value in list(self._names.items()):
             if old and key in old.labels:
-                by_value[old.labels[key]].discard(name)
-                if not by_value[old.labels[key]]:
-                    del by_value[old.labels[key]]
+                by_value.drop(old.labels[key], name)
             if new and key in new.labels:
-                by_value[new.labels[key]].add(name)
+                by_value.put(new.labels[key], name, None)

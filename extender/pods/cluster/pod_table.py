@@ -1,10 +1,12 @@
 """A set of pods that have nodes, with running totals by node name."""
 
+import itertools
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from extender.engine.groups import Groups
 from extender.engine.nodes import UNKNOWN, NodeIndex, Values
 from extender.engine.signals import Clock, Signals
 from extender.kube.selectors import Selector
@@ -64,8 +66,8 @@ class PodTable:
         self._arrays: dict[str, Values] = {}
         """`requested` again, for the common resources that have been asked for."""
         self._generation = index.generation
-        self.by_namespace: dict[str, dict[str, Pod]] = {}
-        self.by_node: dict[str, dict[str, Pod]] = {}
+        self.by_namespace: Groups[str, str, Pod] = Groups()
+        self.by_node: Groups[str, str, Pod] = Groups()
         self.requested: dict[str, ByNode] = {}
         self.host_ports: dict[int, dict[HostPort, ByNode]] = {}
         """By port number."""
@@ -93,14 +95,12 @@ class PodTable:
 
     def keep(self, pod: Pod) -> None:
         """Store a newer record of a pod, where nothing that is counted has changed."""
-        self.by_namespace.setdefault(pod.namespace, {})[pod.key] = pod
-        self.by_node.setdefault(pod.node, {})[pod.key] = pod
+        self.by_namespace.put(pod.namespace, pod.key, pod)
+        self.by_node.put(pod.node, pod.key, pod)
 
     def remove(self, pod: Pod) -> None:
-        for table, group in ((self.by_namespace, pod.namespace), (self.by_node, pod.node)):
-            del table[group][pod.key]
-            if not table[group]:
-                del table[group]
+        self.by_namespace.drop(pod.namespace, pod.key)
+        self.by_node.drop(pod.node, pod.key)
         self._count(pod, -1)
 
     def requests_of(self, resource: str) -> Values:
@@ -150,13 +150,10 @@ class PodTable:
         return self._arrays
 
     def _pods_in(self, namespace: str) -> list[Pod]:
-        return list(self.by_namespace.get(namespace, {}).values())
+        return list(self.by_namespace[namespace].values())
 
     def _all_pods(self, _asker: str) -> list[Pod]:
-        every: list[Pod] = []
-        for pods in self.by_namespace.values():
-            every += pods.values()
-        return every
+        return list(itertools.chain.from_iterable(map(dict.values, self.by_namespace.values())))
 
 
 def _index_key(term: Term) -> tuple[str, _Label]:

@@ -12,7 +12,7 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Blocked
-from extender.pods.cluster.deferred import BUSY, WorkLimit
+from extender.pods.cluster.deferred import BUSY
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.plugin import UNSEEN
 from extender.pods.scheduling.data_node_causes import why_not_beside_data
@@ -57,7 +57,7 @@ class Causes:
             # ClaimFilters would go through all claims, to suggest a name that nobody reads here.
             missing = NodeFilter(context.index.nowhere(), UNSEEN.refusal("a claim is missing"))
             of_claims = iter([missing])
-        work = WorkLimit(context.deferred, upstream, pod.namespace)
+        work = context.work_for(pod, upstream)
         upstream.filters = list(context.model.filters(pod, work, of_claims))
         offered = Decision(everywhere, [upstream]).passed
         ours = self._service.pipeline.decider.decide(pod, offered).results

@@ -1,8 +1,8 @@
 """Sends questions in the background, and remembers their answers and who keeps failing."""
 
 import asyncio
-import collections
 import math
+from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -13,7 +13,6 @@ import numpy as np
 import structlog
 from cachetools import TTLCache
 from numpy.typing import NDArray
-from prometheus_client import Counter
 
 from extender.engine.budget import REFUSAL_COST, Awaited
 from extender.engine.nodes import Column, Mask
@@ -77,7 +76,7 @@ class Caller:
         self._channels = channels
         longest = context.options.call_timeout + UNUSED_ANSWER_LIFE
         self._calls: dict[Question[Any], list[Call[Any]]] = {}
-        self._load: collections.Counter[str] = collections.Counter()
+        self._load: Counter[str] = Counter()
         """The size of those calls, by namespace."""
         self._asked_about = Column(context.index, np.int64)
         """Counts those calls by node, so that no node's position is reused while one has it."""
@@ -88,14 +87,11 @@ class Caller:
         self.refusals: TTLCache[Topic, Refusal] = TTLCache(100_000, REFUSAL_LIFE, context.clock)
         """What each question last led to, if that was the refusal of every node."""
         self.tasks: set[asyncio.Task[None]] = set()
-        self._count = Counter(
+        self._count = context.counter(
             "extender_provider_calls",
             "Calls for costs and underlay paths, by result.",
-            ["result"],
-            registry=context.metrics,
+            result=("answer", "failure"),
         )
-        for result in ("answer", "failure"):  # So that a rate shows the first.
-            self._count.labels(result)
         context.deadlines.every(SWEEP_INTERVAL, self._drop_expired)
 
     def calls(self, question: Question[T]) -> list[Call[T]]:

@@ -202,7 +202,7 @@ class Compliance:
         alike: dict[Hashable, list[Pod]] = defaultdict(list)
         for pod in running:
             # Another scheduler's pod is only a peer: our rules never applied to it.
-            if pod.scheduler in self._context.options.scheduler_names:
+            if self._context.is_ours(pod):
                 report.pods.append(pod)
                 if offers or pod.annotations:
                     labels = [each for each in pod.labels.items() if each[0] in selecting]

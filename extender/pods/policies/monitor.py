@@ -18,9 +18,8 @@ from prometheus_client import Gauge
 from extender.engine.pacing import TokenBucket
 from extender.engine.signals import pause_until
 from extender.kube.client import ApiError
-from extender.kube.events import Notice
 from extender.kube.indexes import namespace_of
-from extender.kube.resources import ENDPOINTS, PODS
+from extender.kube.resources import ENDPOINTS
 from extender.pods.cluster.nodes import Node
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
@@ -155,7 +154,7 @@ class Monitor:
 
 
 def _what_matters(pod: Pod) -> tuple[object, ...]:
-    return pod.uid, pod.node, pod.live, pod.labels, pod.annotations, pod.conditions
+    return pod.node, pod.live, pod.labels, pod.annotations, pod.conditions
 
 
 class _Namespace:
@@ -304,9 +303,7 @@ class _Namespace:
             _, (pod, rules, violated) = self._untold.popitem()
             message = f"On {pod.node}, {'; '.join(map(str, violated))}."
             gist = f"{rules} {hash(tuple(each.peers for each in violated))}"
-            self._context.events.warn(
-                Notice(PODS, pod.key, pod.uid, conditions.VIOLATED, message, gist)
-            )
+            self._context.warn(pod, conditions.VIOLATED, message, gist)
             self._told[pod.uid] = rules
             self._events.take()
         if self._untold:
@@ -318,8 +315,7 @@ class _Namespace:
             if not (self._unwritten and self._context.acting):
                 return
             key, (judged, findings) = self._unwritten.popitem()
-            pod = self._context.pods.get(key)
-            if not pod or pod.uid != judged.uid:
+            if not (pod := self._context.cached(judged)):
                 continue
             try:
                 if changes := conditions.changes_for(pod, findings, self._context.unix_time()):

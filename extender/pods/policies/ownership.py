@@ -8,6 +8,7 @@ import enum
 from collections import defaultdict
 from dataclasses import dataclass
 
+from extender.engine.groups import Groups
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.policies import finalizers
@@ -58,7 +59,7 @@ class _User:
     scope: str
 
 
-def _filter(pod: Pod, path_id: str) -> Proof | None:
+def _condition_of(pod: Pod, path_id: str) -> Proof | None:
     reason, _ = pod.conditions.get(finalizers.condition_for(path_id), ("", ""))
     return _BY_REASON.get(reason)
 
@@ -69,7 +70,7 @@ class Ownership:
         self._directory = directory
         self._known: dict[str, dict[str, Proof | None]] = {}
         """By UID and path id: what this process last did with it, or None if it only saw it."""
-        self._users: dict[str, dict[str, _User]] = {}
+        self._users: Groups[str, str, _User] = Groups()
         """By path id and UID: the pods that own it, and still need it."""
 
     def records(self, pod: Pod) -> list[Record]:
@@ -86,7 +87,7 @@ class Ownership:
         trusting = self._context.options.trust_underlay_finalizers
         records = []
         for path_id in dict.fromkeys([*named, *known, *in_status]):
-            condition, traces = _filter(pod, path_id), tuple(named[path_id])
+            condition, traces = _condition_of(pod, path_id), tuple(named[path_id])
             by_finalizer = Proof.TRUSTED if trusting and traces and path_id else Proof.NONE
             proof = known.get(path_id) or condition or by_finalizer
             if traces or proof is not Proof.NONE or condition in _PROVEN:
@@ -96,20 +97,20 @@ class Ownership:
     def grant(self, pod: Pod, path_id: str, scope: str) -> Proof:
         proof = Proof.ALLOCATED if scope == SHARED else Proof.ALLOCATED_IN_NAMESPACE
         self._known.setdefault(pod.uid, {})[path_id] = proof
-        self._users.setdefault(path_id, {})[pod.uid] = _User(pod.namespace, proof, scope)
+        self._users.put(path_id, pod.uid, _User(pod.namespace, proof, scope))
         return proof
 
     def revoke(self, uid: str, path_id: str) -> None:
         if uid in self._known:
             self._known[uid][path_id] = Proof.NONE
-        self._leave(uid, path_id)
+        self._users.drop(path_id, uid)
 
     def is_in_use(self, path_id: str, scope: str) -> bool:
-        return any(user.scope == scope for user in self._users.get(path_id, {}).values())
+        return any(user.scope == scope for user in self._users[path_id].values())
 
     def is_shared(self, pod: Pod, record: Record) -> bool:
         """Whether another pod still needs the path, and so will be the one to release it."""
-        for uid, other in self._users.get(record.path_id, {}).items():
+        for uid, other in self._users[record.path_id].items():
             if uid != pod.uid and other.scope == record.scope:
                 outranked = other.proof is Proof.TRUSTED and record.proof in _PROVEN
                 if not outranked or other.namespace == pod.namespace:
@@ -122,8 +123,8 @@ class Ownership:
             return []
         known = self._known.setdefault(pod.uid, {})
         for path_id in known:
-            self._leave(pod.uid, path_id)
-            if not self._context.acting and _filter(pod, path_id):
+            self._users.drop(path_id, pod.uid)
+            if not self._context.acting and _condition_of(pod, path_id):
                 known[path_id] = None  # Another replica leads, and may have changed it.
         records = self.records(pod)
         for each in records:
@@ -132,7 +133,7 @@ class Ownership:
                 binding = known.setdefault(each.path_id, None) in _PROVEN
                 if (pod.node or binding) and not pod.deleting:
                     user = _User(pod.namespace, each.proof, each.scope)
-                    self._users.setdefault(each.path_id, {})[pod.uid] = user
+                    self._users.put(each.path_id, pod.uid, user)
         return records
 
     def forget(self, pod: Pod) -> list[Record]:
@@ -141,16 +142,10 @@ class Ownership:
             return []
         owned = [each for each in self.records(pod) if each.proof is not Proof.NONE]
         for path_id in self._known.pop(pod.uid):
-            self._leave(pod.uid, path_id)
+            self._users.drop(path_id, pod.uid)
         return owned
 
     def _scope(self, pod: Pod, proof: Proof) -> str:
         if proof in _PROVEN:
             return SHARED if proof is Proof.ALLOCATED else pod.namespace
         return self._directory.underlay_scope(pod.namespace)
-
-    def _leave(self, uid: str, path_id: str) -> None:
-        users = self._users.get(path_id, {})
-        users.pop(uid, None)
-        if not users:
-            self._users.pop(path_id, None)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from msgspec import Struct
 
 from extender.engine.budget import BURST_SECONDS, FREE_WAIT, Awaited
+from extender.engine.groups import Groups
 from extender.engine.rules import Blocked
 from extender.engine.signals import Topic
 from extender.kube.indexes import by_namespace, name_of, namespace_of
@@ -47,11 +48,11 @@ def _unreadable_topic(resource: Resource, namespace: str) -> Topic:
 class PeerTracker:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._placed: dict[str, dict[str, Placed]] = {}
+        self._placed: Groups[str, str, Placed] = Groups()
         """By namespace and UID."""
         self._pods = MatchTracker(
             "peers",
-            lambda at: self._placed.get(at, {}).values(),
+            lambda at: self._placed[at].values(),
             by_labels,
             context.signals,
             context.clock,
@@ -65,7 +66,7 @@ class PeerTracker:
             context.signals,
             context.clock,
         )
-        self._unreadable: dict[Topic, dict[str, str]] = {}
+        self._unreadable: Groups[Topic, str, str] = Groups()
         """By kind and namespace, then by key: why an object that may be a peer has no labels."""
         endpoints.subscribe(self._on_endpoints)
         context.pods.subscribe(self._on_pod)
@@ -81,7 +82,7 @@ class PeerTracker:
             matches = tracker.find(pod.namespace, target.selector, work)
             work.spend(target.selector.size + len(matches.count_on) // NODES_PER_TERM, "peers")
             nodes = set(matches.count_on)
-            own = self._placed.get(pod.namespace, {}).get(pod.uid) if of_pods else None
+            own = self._placed[pod.namespace].get(pod.uid) if of_pods else None
             if own and matches.count_on[own.node] == 1 and target.selector.matches(own.labels):
                 nodes.remove(own.node)
             if SOMEWHERE in nodes:
@@ -98,7 +99,7 @@ class PeerTracker:
 
     def running_in(self, namespace: str) -> list[Pod]:
         """The pods that are bound, and neither finished nor being deleted."""
-        return [each for each in self._placed.get(namespace, {}).values() if isinstance(each, Pod)]
+        return [each for each in self._placed[namespace].values() if isinstance(each, Pod)]
 
     def endpoints_in(self, namespace: str) -> list[Placed]:
         return [_endpoint(*each) for each in self._endpoints_in[namespace].items()]
@@ -107,7 +108,7 @@ class PeerTracker:
         """Overlooking a peer would lift the limit on the distance to it. Raises Blocked."""
         topic = _unreadable_topic(resource, namespace)
         work.result.depends_on.add(topic)
-        for key, problem in self._unreadable.get(topic, {}).items():
+        for key, problem in self._unreadable[topic].items():
             why = f"{resource.kind} {key} may be a peer, and cannot be read: {problem}"
             raise Blocked(UNREADABLE.refusal(f"node(s) refused: {why}"))
 
@@ -115,25 +116,17 @@ class PeerTracker:
         if not problem and not self._unreadable:
             return
         topic = _unreadable_topic(resource, namespace_of(key))
-        problems = self._unreadable.setdefault(topic, {})
-        earlier = problems.get(key, "")
+        earlier = self._unreadable.drop(topic, key) or ""
         if problem:
-            problems[key] = problem
-        else:
-            problems.pop(key, None)
-        if not problems:
-            del self._unreadable[topic]
+            self._unreadable.put(topic, key, problem)
         if problem != earlier:
             self._context.signals.emit(topic)
 
     def _place(self, pod: Pod, *, gone: bool = False) -> None:
         namespace, new = pod.namespace, None if gone else self._spot_of(pod)
-        placed = self._placed.setdefault(namespace, {})
-        old = placed.pop(pod.uid, None)
+        old = self._placed.drop(namespace, pod.uid)
         if new:
-            placed[pod.uid] = new
-        elif not placed:
-            del self._placed[namespace]
+            self._placed.put(namespace, pod.uid, new)
         if old or new:
             self._pods.move(namespace, old, new)
 
@@ -151,16 +144,13 @@ class PeerTracker:
 
     def _on_assumed(self, old: AssumedPod | None, new: AssumedPod | None) -> None:
         if entry := new or old:
-            cached = self._context.pods.get(entry.pod.key)
-            self._place(cached if cached and cached.uid == entry.pod.uid else entry.pod)
+            self._place(self._context.cached(entry.pod) or entry.pod)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
         over_limit = new.problem if new and new.node and new.live else ""
         self._set_problem(PODS, key, over_limit or self._context.pods.unreadable.get(key, ""))
-        if old and not (new and new.uid == old.uid):
-            self._place(old, gone=True)
-        if new:
-            self._place(new)
+        if pod := new or old:
+            self._place(pod, gone=not new)
 
     def _on_endpoints(
         self, key: str, old: Mapping[str, str] | None, new: Mapping[str, str] | None

@@ -10,7 +10,6 @@ from cachetools import TTLCache
 from extender.engine.nodes import Mask
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked, Rule
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import PodPlugin
@@ -67,7 +66,7 @@ class PolicyPlugin(PodPlugin):
         if not (self._constraints.may_apply(pod) or self._waits_for_an_offer(pod)):
             return None
         result = PolicyResult(pod, offered, self.cost_sources)
-        work = WorkLimit(self._context.deferred, result, pod.namespace)
+        work = self._context.work_for(pod, result)
         try:
             constraints = self._constraints.of(pod, work)
             if not constraints and self._waits_for_an_offer(pod):
@@ -117,7 +116,7 @@ class PolicyPlugin(PodPlugin):
 
     def _has_offer(self, pod: Pod) -> bool:
         try:
-            work = WorkLimit(self._context.deferred, PluginResult(), pod.namespace)
+            work = self._context.work_for(pod)
             return self._constraints.has_offer(pod, work)
         except Blocked:  # There are too many to tell.
             return True

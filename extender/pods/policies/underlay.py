@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 import grpc
 import structlog
 from cachetools import TTLCache
-from prometheus_client import Gauge
 
 from extender.engine.pacing import Backoff
 from extender.kube.client import ApiError
@@ -104,11 +103,11 @@ class Underlay:
         self._slots: WeakValueDictionary[str, asyncio.Semaphore] = WeakValueDictionary()
         self.tasks: set[asyncio.Task[None]] = set()
         context.pods.subscribe(self._on_pod)
-        Gauge(
+        context.gauge(
             "extender_underlay_releases_pending",
             "Underlay paths whose pod is gone, and whose controller has yet to release them.",
-            registry=context.metrics,
-        ).set_function(lambda: len(self._pending) if context.acting else 0)
+            lambda: len(self._pending) if context.acting else 0,
+        )
 
     def start(self) -> None:
         """We lead, for the first time or again."""
@@ -390,7 +389,7 @@ class Underlay:
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
         if key in self._context.pods.unreadable:  # It is not gone, and may still use its paths.
             return
-        if old and not (new and new.uid == old.uid):
+        if old and not new:
             self._plans.pop(old.uid, None)
             self._jobs.pop(old.uid, None)
             for record in self._ownership.forget(old):  # Someone has removed the finalizers.
@@ -417,7 +416,7 @@ class Underlay:
 
         Another scheduler's bind takes no lock of ours, so its unbound pods are left alone.
         """
-        ours = pod.scheduler in self._context.options.scheduler_names
+        ours = self._context.is_ours(pod)
         return pod.deleting or (ours and not pod.node)
 
 

@@ -11,7 +11,6 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, Values, some
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.scores import MARGIN, POINTS_PER_GRADE
 from extender.pods.framework.context import Context
@@ -35,7 +34,7 @@ class BestNodes:
 
     def feasible(self, pod: Pod, reads: PluginResult) -> Mask:
         """`reads` gets what this depends on. Raises Blocked while the model is still working."""
-        work = WorkLimit(self._context.deferred, reads, pod.namespace)
+        work = self._context.work_for(pod, reads)
         try:
             nodes = self._context.in_flight.feasible(pod, work)
         except Blocked as blocked:
@@ -53,12 +52,10 @@ class BestNodes:
         total = decision.scores(positions) * POINTS_PER_GRADE
         preference: Values = decision.preferences(positions)
         try:
-            work = WorkLimit(self._context.deferred, reads, pod.namespace)
+            work = self._context.work_for(pod, reads)
             theirs = self._context.in_flight.score_parts(pod, positions, work)
-            total, preference = (
-                total + theirs.preferences + theirs.load,
-                preference + theirs.preferences,
-            )
+            total = total + theirs.preferences + theirs.load
+            preference = preference + theirs.preferences
         except Blocked as blocked:
             if blocked.provisional:
                 raise
@@ -70,10 +67,7 @@ class BestNodes:
 
     def worth_evicting_on(self, pod: Pod, among: Mask) -> str:
         """A node where the pod would have the resources once those of lower priority were gone."""
-        model, work = (
-            self._context.in_flight,
-            WorkLimit(self._context.deferred, PluginResult(), pod.namespace),
-        )
+        model, work = self._context.in_flight, self._context.work_for(pod)
         with suppress(Blocked):
             among = among & self._storage.within_reach(pod, model.admitting(pod, work))
         positions = np.flatnonzero(among)

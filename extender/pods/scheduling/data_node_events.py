@@ -11,9 +11,6 @@ from extender.engine.decision import Decision
 from extender.engine.nodes import Mask
 from extender.engine.plugins import FilterKind, PluginResult
 from extender.engine.rules import Blocked
-from extender.kube.events import Notice
-from extender.kube.resources import PODS
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.nodes import Node
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
@@ -47,10 +44,10 @@ class DataNodeEvents:
         for key in self._data_nodes:
             self._look_after(SETTLE_SECONDS, key)
 
-    def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        ours = new and new.claims and new.scheduler in self._context.options.scheduler_names
+    def _on_pod(self, key: str, _old: Pod | None, new: Pod | None) -> None:
+        ours = new and new.claims and self._context.is_ours(new)
         if new and ours and new.unschedulable:
-            if key not in self._data_nodes or (old and old.uid != new.uid):
+            if key not in self._data_nodes:
                 self._data_nodes[key] = frozenset()
                 self._look_after(SETTLE_SECONDS, key)
         elif self._data_nodes.pop(key, None) is not None:
@@ -78,7 +75,7 @@ class DataNodeEvents:
         self._context.deadlines.after(REASON, SECONDS_PER_POD, self._look_at_next)
         self._look_after(REFRESH_SECONDS, key)
         if self._context.acting and (pod := self._context.pods.get(key)):
-            with self._context.faults.guard(PODS, key, pod.uid), suppress(Blocked):
+            with self._context.guard(pod), suppress(Blocked):
                 self._report(pod)
 
     def _report(self, pod: Pod) -> None:
@@ -88,12 +85,12 @@ class DataNodeEvents:
         if cause := why_not_beside_data(pod, self._volumes, partial(self._decide, pod)):
             remedy = f". To free it: {ADVICE[cause.rule][1]}" if cause.rule in ADVICE else ""
             message = f"The pod cannot run: {cause.message}{remedy}"
-            self._context.events.warn(Notice(PODS, pod.key, pod.uid, REASON, message, cause.rule))
+            self._context.warn(pod, REASON, message, cause.rule)
 
     def _decide(self, pod: Pod, nodes: Mask) -> Decision:
         """By the final filters only: a wait of a moment is no cause to report."""
         result = PluginResult()
-        work = WorkLimit(self._context.deferred, result, pod.namespace)
+        work = self._context.work_for(pod, result)
         result.filters = list(self._context.model.filters(pod, work))
         for ours in self._decider.decide(pod, nodes).results:
             result.filters += (each for each in ours.filters if each.kind is FilterKind.FINAL)

@@ -17,7 +17,6 @@ from extender.engine.nodes import some
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
 from extender.kube.client import ApiError
-from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import AssumedPod, Basis
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
@@ -85,7 +84,7 @@ class EarlyNominator:
             else:
                 del self._queue[key := next(iter(self._queue))]
                 if (pod := self._context.pods.get(key)) and self._is_new(pod):
-                    with self._context.faults.guard(PODS, pod.key, pod.uid), suppress(Blocked):
+                    with self._context.guard(pod), suppress(Blocked):
                         if (likeness := self._likeness(pod)) not in self._easy:
                             self._consider(pod, likeness)
                 await asyncio.sleep(0)
@@ -138,10 +137,10 @@ class EarlyNominator:
         record = self._pending.get(pod.uid)
         unanswered = not record or record.state in (State.NEW, State.INHERITED)
         untouched = pod.waiting and not (pod.attempted or pod.nominated_node)
-        return unanswered and untouched and pod.scheduler in self._context.options.scheduler_names
+        return unanswered and untouched and self._context.is_ours(pod)
 
     def _on_pod(self, key: str, old: Pod | None, new: Pod | None) -> None:
-        if not new or (old and old.uid == new.uid) or not self._context.acting:
+        if not new or old or not self._context.acting:
             return
         sampled = self._context.nodes.count > SMALLEST_SAMPLE
         if sampled and self._is_new(new) and len(self._queue) < BACKLOG:

@@ -9,7 +9,6 @@ from functools import partial
 from http import HTTPStatus
 
 import structlog
-from prometheus_client import Counter
 
 from extender.engine.pacing import Backoff
 from extender.engine.signals import Topic
@@ -47,20 +46,16 @@ class Nominator:
         self._pending = pending
         self.clearing: dict[str, asyncio.Task[None]] = {}
         """By the UID of the pod."""
-        self._made = Counter(
-            "extender_nominations", "Nominations, by cause.", ["cause"], registry=context.metrics
+        self._made = context.counter(
+            "extender_nominations", "Nominations, by cause.", cause=("ahead", "sample")
         )
-        for cause in ("ahead", "sample"):
-            self._made.labels(cause)
         context.pods.subscribe(self._on_pod)
 
     def start(self) -> None:
         """Take over the previous leader's nominations."""
         context = self._context
         for pod in context.pods:
-            ours = (
-                pod.nominated_by == USER_AGENT and pod.scheduler in context.options.scheduler_names
-            )
+            ours = pod.nominated_by == USER_AGENT and context.is_ours(pod)
             if ours and pod.waiting:
                 record, node = self._pending.of(pod), pod.nominated_node
                 # Preemption writes nothing if it picks the node that is nominated already.
@@ -155,7 +150,7 @@ class Nominator:
             self._context.signals.emit(nomination_changed(uid))
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if not (old and new and (old.nominated_node or new.nominated_node)) or old.uid != new.uid:
+        if not (old and new and (old.nominated_node or new.nominated_node)):
             return
         record = self._pending.get(new.uid)
         if record and new.nominated_node != old.nominated_node:

@@ -104,16 +104,15 @@ class PendingPods:
 
     def of(self, pod: Pod) -> PendingPod:
         """The record of a pod that a verb has brought. It is not kept if the pod waits no more."""
-        cached = self._context.pods.get(pod.key)
-        seen = cached is not None and cached.uid == pod.uid
+        cached = self._context.cached(pod)
         if not (record := self._by_uid.get(pod.uid)):
             record = PendingPod(pod)
-            if not seen:
+            if not cached:
                 forget = partial(self.forget, pod.uid)
                 self._context.deadlines.after(forgotten(pod.uid), UNSEEN_POD_LIMIT, forget)
-            if not seen or (cached and cached.waiting):
+            if not cached or cached.waiting:
                 self._by_uid[pod.uid] = record
-        record.pod = cached if cached and seen else pod
+        record.pod = cached or pod
         return record
 
     def forget(self, uid: str) -> None:
@@ -122,7 +121,7 @@ class PendingPods:
             self._context.signals.emit(forgotten(uid))
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if old and not (new and new.uid == old.uid):
+        if old and not new:
             self.forget(old.uid)
         if new and (record := self._by_uid.get(new.uid)):
             record.pod = new

@@ -7,14 +7,12 @@ from typing import Self
 import numpy as np
 import structlog
 from msgspec import Struct, field
-from prometheus_client import Counter
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Candidates, Values, some
 from extender.engine.plugins import Refusal, Verb
 from extender.engine.rules import Blocked, by_name
 from extender.kube.client import USER_AGENT
-from extender.kube.events import Notice
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
 from extender.pods.cluster.deferred import BUSY, LIMIT
@@ -104,24 +102,18 @@ class Pipeline:
         self._turns = itertools.count()
         self._cycle: _Cycle | None = None
         context.pods.subscribe(self._on_pod)
-
-        def counter(name: str, meaning: str, *labels: str) -> Counter:
-            return Counter(name, meaning, labels, registry=context.metrics)
-
-        self._refusals = counter(
+        self._refusals = context.counter(
             "extender_refusals",
             "Filter answers in which a rule kept the pod off some node.",
-            "rule",
+            rule=self.rules,
         )
-        self._parkings = counter(
-            "extender_parkings", "Answers that parked a pod, by the rule that it waits on.", "rule"
+        self._parkings = context.counter(
+            "extender_parkings", "Answers that parked a pod, by the rule that it waits on.", rule=()
         )
-        self._narrowed = counter(
+        self._narrowed = context.counter(
             "extender_soft_wishes_narrowed",
             "Filter answers in which holds kept a node from a pod with soft constraints.",
         )
-        for name in self.rules:  # At 0 from the start, so that a rate shows the first refusal.
-            self._refusals.labels(name)
 
     def start(self) -> None:
         self.nominator.start()
@@ -146,13 +138,13 @@ class Pipeline:
             return self._answer(record, pod, candidates, decision, partial_offer=partial_offer)
         except Exception as error:
             decision = self.decider.failed(pod, candidates.mask(), error)
-        with self._context.faults.guard(PODS, pod.key, pod.uid):
+        with self._context.guard(pod):
             self.waker.refused(record, decision, "")
         return Filtered.of(decision, candidates)
 
     async def prioritize(self, pod: Pod, names: Sequence[str]) -> Values:
         cycle = self._end_cycle(pod)
-        with self._context.faults.guard(PODS, pod.key, pod.uid):
+        with self._context.guard(pod):
             if cycle and (cycle.pod, cycle.passed) == (pod, names):
                 offered = cycle.candidates.positions
                 return cycle.decision.scores(offered[cycle.decision.passed[offered]])
@@ -163,7 +155,7 @@ class Pipeline:
     async def preempt(self, pod: Pod, names: Sequence[str]) -> Sequence[str]:
         """The nodes worth evicting on. Victims free nothing that we count, so they play no part."""
         filtered, record = self._end_cycle(pod) is not None, self.pending.of(pod)
-        with self._context.faults.guard(PODS, pod.key, pod.uid):
+        with self._context.guard(pod):
             if self.waker.defers_preemption(record, filtered=filtered):
                 return []
             candidates = Candidates(self._context.index, names)
@@ -270,7 +262,7 @@ class Pipeline:
         context, node = self._context, new.nominated_node if new and new.waiting else ""
         if not new or not node or not new.claims or (old and old.nominated_node == node):
             return
-        if new.nominated_by == USER_AGENT or new.scheduler not in context.options.scheduler_names:
+        if new.nominated_by == USER_AGENT or not context.is_ours(new):
             return
         entry, only = context.assumed.get(new.uid), Candidates(context.index, [node]).mask()
         if entry and entry.basis is Basis.PASSED and entry.nodes is not None:
@@ -296,5 +288,4 @@ class Pipeline:
         else:
             reason, message = "PreemptionRefused", "Evicting pods would not help"
         causes = (f"{nodes.sum()} {each.refusal.reason}" for each, nodes in decision.failures())
-        notice = Notice(PODS, pod.key, pod.uid, reason, f"{message}: {'; '.join(causes)}")
-        self._context.events.warn(notice)
+        self._context.warn(pod, reason, f"{message}: {'; '.join(causes)}")

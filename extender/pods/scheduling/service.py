@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 import structlog
-from prometheus_client import Gauge
 
 from extender.kube.access import TO_REVIEW, AccessCheck, Permission
 from extender.pods.framework.context import Context
@@ -57,18 +56,21 @@ class PodService:
         self.access = AccessCheck(context.client, self.permissions)
         self._filled = False
         self._stale: list[str] = []
-
-        def gauge(name: str, meaning: str) -> Gauge:
-            return Gauge(name, meaning, registry=context.metrics)
-
-        holds = gauge("extender_holds", "Claims with a tentative reservation.")
-        holds.set_function(lambda: len(context.ledger.tentative))
-        leading = gauge(
-            "extender_leading", "1 while the extender is ready and its scheduler leads."
+        context.gauge(
+            "extender_holds",
+            "Claims with a tentative reservation.",
+            lambda: len(context.ledger.tentative),
         )
-        leading.set_function(lambda: context.acting)
-        left = gauge("extender_wait_budget_seconds", "What is left of the budget for waiting.")
-        left.set_function(context.wait_budget.left)
+        context.gauge(
+            "extender_leading",
+            "1 while the extender is ready and its scheduler leads.",
+            lambda: context.acting,
+        )
+        context.gauge(
+            "extender_wait_budget_seconds",
+            "What is left of the budget for waiting.",
+            context.wait_budget.left,
+        )
         context.cache.publish_ages(context.metrics)
 
     def permissions(self) -> set[Permission]:

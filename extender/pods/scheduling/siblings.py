@@ -9,7 +9,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from extender.engine.nodes import Mask
-from extender.engine.plugins import PluginResult
 from extender.pods.cluster.assumed import AssumedPod, Basis
 from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.node_infos import HOSTNAME, ZONE
@@ -25,7 +24,7 @@ def unsettled_siblings(
     context: Context, pod: Pod, good: Mask, passed: Mask, offered: Mask
 ) -> list[AssumedPod]:
     """Those that may have taken all the good domains of the offer. Raises Blocked."""
-    work = WorkLimit(context.deferred, PluginResult(), pod.namespace)
+    work = context.work_for(pod)
     for key, siblings in _by_topology_key(context, pod, work):
         domains = context.model.nodes.domains(key, work)
         hidden = np.setdiff1d(domains[passed], domains[passed & offered])

@@ -4,7 +4,6 @@ from functools import partial
 from http import HTTPStatus
 
 import structlog
-from prometheus_client import Counter, Gauge
 
 from extender.engine.decision import Decision
 from extender.engine.nodes import Mask, NodeBitset
@@ -14,7 +13,6 @@ from extender.engine.requeue import Cause, Entry, RequeueMap
 from extender.engine.signals import Topic
 from extender.engine.worker import Worker, Write
 from extender.kube.client import ApiError
-from extender.kube.events import Notice
 from extender.kube.fields import Fields
 from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
@@ -73,21 +71,15 @@ class Waker:
         context.signals.subscribe(self._on_signal)
         context.pods.subscribe(self._on_pod)
 
-        Gauge(
-            "extender_waiting_pods", "Pods in the requeue map.", registry=context.metrics
-        ).set_function(lambda: len(self.waiting))
-        self._wakeups = Counter(
-            "extender_wakeups", "Pods woken, by cause.", ["cause"], registry=context.metrics
-        )
-        self._overflows = Counter(
-            "extender_waiting_pods_dropped",
-            "Pods left out of the requeue map because it was full.",
-            registry=context.metrics,
+        context.gauge("extender_waiting_pods", "Pods in the requeue map.", self.waiting.__len__)
+        self._wakeups = context.counter("extender_wakeups", "Pods woken, by cause.", cause=())
+        self._overflows = context.counter(
+            "extender_waiting_pods_dropped", "Pods left out of the requeue map because it was full."
         )
 
     def start(self) -> None:
         for pod in self._context.pods:
-            if pod.waiting and pod.scheduler in self._context.options.scheduler_names:
+            if pod.waiting and self._context.is_ours(pod):
                 self._pending.of(pod).state = State.INHERITED
                 self._on_pod(pod.key, None, pod)
 
@@ -146,7 +138,6 @@ class Waker:
             record.state, record.refusal = State.EVICTING, LastRefusal(record.refusal.nodes)
             record.evicting_since = self._context.clock()
             self.waiting.record(entry.uid, record, record.pod.priority, entry.topics, timed=True)
-            self.worker.work.set()
 
     def tries(self, pod: Pod) -> int:
         entry = self.waiting.get(pod.uid)
@@ -248,7 +239,6 @@ class Waker:
 
     def _look_again(self, record: PendingPod) -> None:
         self.waiting.make_due(record.pod.uid, Cause.CHANGE)
-        self.worker.work.set()
 
     def _watch(self, record: PendingPod, decision: Decision) -> None:
         pod, topics = record.pod, decision.depends_on
@@ -257,8 +247,6 @@ class Waker:
             return
         if not self.waiting.record(pod.uid, record, pod.priority, topics, timed):
             self._overflows.inc()
-        if timed:
-            self.worker.work.set()
 
     async def _wake(self, record: PendingPod, refusal: LastRefusal, cause: Cause) -> None:
         client, pod = self._context.client, record.pod
@@ -274,14 +262,13 @@ class Waker:
             f"Still refused after {entry.tries} retries (numRetriesOnFailure). "
             "The pod is still woken when something that it waits for changes."
         )
-        notice = Notice(PODS, entry.item.pod.key, entry.uid, "RetriesExhausted", message)
-        self._context.events.warn(notice)
+        self._context.warn(entry.item.pod, "RetriesExhausted", message)
 
     def _on_signal(self, topic: Topic) -> None:
         if topic[0] == FORGOTTEN:
             self.waiting.forget(topic[1])
-        elif self.waiting.notify(topic):
-            self.worker.work.set()
+        else:
+            self.waiting.notify(topic)
 
     def _on_pod(self, _key: str, _old: Pod | None, new: Pod | None) -> None:
         """Take in a pod that the previous leader refused, and wake it if it can run anywhere."""

@@ -149,7 +149,6 @@ class ClaimWriter:
     def _enqueue(self, job: _Job, priority: int) -> None:
         self._queue.record(job.name, job, priority, frozenset(), timed=False)
         self._queue.make_due(job.name, Cause.CHANGE)
-        self.worker.work.set()
 
     def _end(self, job: _Job) -> None:
         self._queue.forget(job.name)

@@ -61,7 +61,7 @@ class CycleState:
 
     @cached_property
     def work(self) -> WorkLimit:
-        return WorkLimit(self.context.deferred, self.result, self.pod.namespace)
+        return self.context.work_for(self.pod, self.result)
 
     def prepare(self) -> ClaimPatches:
         """For a rule to add to. Nothing in it may keep this state. Raises Blocked."""

@@ -104,7 +104,7 @@ class Planner:
                         raise blocked(CLAIM, claim, f"it is {claim.phase} but names no volume")
                     pending.append((claim, storage_class, driver))
         if pending and offered is not None:
-            work = WorkLimit(self._storage.context.deferred, result, pod.namespace)
+            work = self._storage.context.work_for(pod, result)
             static = self._match([each for each, _, _ in pending], demand, offered, lookup, work)
             pending = [each for each in pending if each[0].key not in static]
         for claim, storage_class, driver in pending:

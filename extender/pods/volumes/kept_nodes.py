@@ -15,7 +15,6 @@ from extender.engine.nodes import Mask, some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Blocked, Rule
 from extender.pods.cluster.assumed import KEPT_NODE_RELEASED, AssumedPod, Basis
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import PodPlugin
@@ -55,7 +54,7 @@ class KeptNodes(PodPlugin):
         if any(spec.host_ports or spec.affinity_terms for spec in specs):
             with suppress(Blocked):  # The model cannot judge the pod.
                 work, snapshot = (
-                    WorkLimit(context.deferred, result, pod.namespace),
+                    context.work_for(pod, result),
                     context.model.snapshot(),
                 )
                 for each in kept:

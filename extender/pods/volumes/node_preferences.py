@@ -46,7 +46,7 @@ def node_preferences(pod: Pod, storage: Storage, result: PluginResult) -> NodePr
     zeros = np.zeros((5, len(index)), np.int64)
     found = NodePreferences([], index.known(), index.known(), *zeros)
     try:
-        _fill(found, pod, storage, WorkLimit(storage.context.deferred, reads, pod.namespace))
+        _fill(found, pod, storage, storage.context.work_for(pod, reads))
     except Blocked as blocked:
         if blocked.provisional:
             result.depends_on |= reads.depends_on
@@ -92,7 +92,7 @@ def _arriving(pod: Pod, storage: Storage, work: WorkLimit) -> Iterator[tuple[Pod
     index, spec = storage.index, pod.spec
     if not (pod.owner or spec.affinity_terms or spec.spread):
         return
-    for entry in storage.context.assumed.in_namespace(pod.namespace):
+    for entry in storage.context.assumed.by_namespace[pod.namespace].values():
         work.spend(1, "pods on their way")
         if entry.pod.uid != pod.uid and (nodes := entry.replica_nodes or entry.pinned_to):
             yield entry.pod, index.only(nodes)

@@ -13,7 +13,7 @@ async def stray_pods(storage: Storage, classes: Container[str]) -> AsyncIterator
     context = storage.context
     strays = defaultdict(list)
     for pod in context.pods:
-        foreign = pod.live and pod.scheduler not in context.options.scheduler_names
+        foreign = pod.live and not context.is_ours(pod)
         if foreign and any(claim.storage_class in classes for claim in storage.claims_of(pod)):
             strays[pod.scheduler].append(pod.key)
     for scheduler, keys in sorted(strays.items()):

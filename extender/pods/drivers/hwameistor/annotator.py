@@ -116,9 +116,7 @@ class Annotator:
         if not self._context.acting:  # Whoever leads has it in hand, or `start` will.
             return
         # A toleration can be added to a running pod.
-        if new and (
-            not old or (old.uid, old.node, old.affinity) != (new.uid, new.node, new.affinity)
-        ):
+        if new and (not old or (old.node, old.affinity) != (new.node, new.affinity)):
             self._write_later(new, only_if_missing=False)
 
 

@@ -50,12 +50,12 @@ class ControllerView:
         context.pods.subscribe(self._on_pod)
 
     def accepts(self, texts: AffinityAndTolerations, namespace: str, work: WorkLimit) -> Mask:
-        text, verdicts = texts.affinity, self._context.node_verdicts
+        text, verdicts = texts.affinity, self._context.model.nodes.verdicts
         labels = verdicts.of(("controller", text), partial(_by_labels, text), work, len(text))
         return (labels > 0) & self.tolerates(texts, work) & self.by_pods(texts, namespace, work)
 
     def tolerates(self, texts: AffinityAndTolerations, work: WorkLimit) -> Mask:
-        text, verdicts = texts.tolerations, self._context.node_verdicts
+        text, verdicts = texts.tolerations, self._context.model.nodes.verdicts
         return verdicts.of(("tolerations", text), partial(_by_taints, text), work, len(text)) > 0
 
     def by_pods(self, texts: AffinityAndTolerations, namespace: str, work: WorkLimit) -> Mask:

@@ -20,7 +20,7 @@ async def annotations(pools: LocalPools) -> AsyncIterator[Finding]:
         message = f"node {node} takes no new volumes: in its {CAPACITY_ANNOTATION}, {problem}"
         yield Finding(message, kubectl("edit", "node", node))
     for name, naming in sorted(pools.named_by.items()):
-        if not (nodes := sorted(naming - pools.malformed.keys())):
+        if not (nodes := sorted(naming.keys() - pools.malformed.keys())):
             continue
         if name not in pools.classes:
             why = "there is no such class" + suggestion(name, dict(storage.classes.items()))
@@ -47,7 +47,7 @@ def _nodes_without_size(pools: LocalPools, name: str) -> Iterator[Finding]:
     """For a class that has a size on other nodes. Leaves out those that get none of its volumes."""
     context, topology = pools.storage.context, pools.classes[name].topology
     allowed = set(context.node_labels.within(topology)) if topology else None
-    annotated = pools.named_by[name] | pools.malformed.keys()
+    annotated = pools.named_by[name].keys() | pools.malformed.keys()
     without = {
         node: record
         for node, record in context.nodes.items()

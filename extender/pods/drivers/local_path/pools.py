@@ -1,9 +1,10 @@
 """Each class's pool on each node: the annotated size, less the PersistentVolumes that are there."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from extender.engine.groups import Groups
 from extender.pods.cluster.claims import volume_for
 from extender.pods.cluster.nodes import Node
 from extender.pods.drivers.local_path.sizes import parse_sizes
@@ -43,7 +44,7 @@ class LocalPools:
         self.classes: dict[str, StorageClass] = {}
         """Those that this driver takes."""
         self.provisioners: set[str] = set()
-        self.named_by: dict[str, set[str]] = defaultdict(set)
+        self.named_by: Groups[str, str, None] = Groups()
         """By class: the nodes whose annotation names it."""
         self.malformed: dict[str, str] = {}
         """By node: what is wrong with its annotation."""
@@ -100,9 +101,10 @@ class LocalPools:
             self.malformed |= {name: after.problem} if after.problem else {}
             self._context.signals.emit(NODE_STATES)
         for storage_class in before.by_class.keys() ^ after.by_class.keys():
-            self.named_by[storage_class] ^= {name}
-            if not self.named_by[storage_class]:
-                del self.named_by[storage_class]
+            if storage_class in after.by_class:
+                self.named_by.put(storage_class, name, None)
+            else:
+                self.named_by.drop(storage_class, name)
             self._review(storage_class)
         for volume in list(self._without_node):
             self._recount(volume)

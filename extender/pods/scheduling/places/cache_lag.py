@@ -12,7 +12,6 @@ from extender.engine.budget import BURST_SECONDS, FREE_WAIT, Awaited
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import FilterKind, NodeFilter, PluginResult, Refusal
 from extender.engine.rules import Blocked
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.model import POD_LEFT
 from extender.pods.cluster.node_verdicts import NODES_CHANGED
 from extender.pods.cluster.nodes import Node
@@ -65,7 +64,7 @@ class CacheLag:
         taken = self._context.index.nowhere()
         if pod.attempted:
             with suppress(Blocked):
-                work = WorkLimit(self._context.deferred, PluginResult(), pod.namespace)
+                work = self._context.work_for(pod)
                 taken = ~model.unobstructed(pod, work)
         else:
             for name in pod.spec.requests.keys() & {"cpu", "memory"}:
@@ -74,14 +73,14 @@ class CacheLag:
 
     def _has_tied_pods(self, node: str, pod: Pod) -> bool:
         bound = (each for each in self._context.model.pods_on(node) if each.owner and each.claims)
-        waiting = map(self._context.pods.get, self._places.waiting_for.get(node, ()))
+        waiting = map(self._context.pods.get, self._places.waiting_for[node])
         return any(
             each and each.uid != pod.uid and each.priority >= pod.priority
             for each in (*bound, *waiting)
         )
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if self._doubted and old and not (new and new.uid == old.uid and not new.finished):
+        if self._doubted and old and (not new or new.finished):
             self._doubted.pop(old.node, None)
 
     def _on_node(self, name: str, _old: Node | None, _new: Node | None) -> None:

@@ -13,8 +13,6 @@ from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
 from extender.engine.rules import Blocked, Rule
 from extender.engine.signals import pause_until
 from extender.kube.client import ApiError
-from extender.kube.resources import PODS
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.model import POD_JOINED, POD_LEFT
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.plugin import PodPlugin
@@ -74,7 +72,7 @@ class KeptPlaces(PodPlugin):
         if not (place and self._context.acting and place.reviewed_at + REVIEW_INTERVAL <= now):
             return False
         place.reviewed_at = now
-        with self._context.faults.guard(PODS, place.owner.key, place.owner.uid):
+        with self._context.guard(place.owner):
             self.places.review(place)
             if place in self.places and place.previous and not place.waiting:
                 await self._ask_controller(place, place.previous)
@@ -87,7 +85,7 @@ class KeptPlaces(PodPlugin):
         if not self.places.by_node or not (ahead := self._ahead_of(pod)):
             return None
         context, result = self._context, PluginResult()
-        work = WorkLimit(context.deferred, result, pod.namespace)
+        work = context.work_for(pod, result)
         assumed = context.assumed.get(pod.uid)
         pinned_to = assumed.pinned_to if assumed else ()
         nearby = [

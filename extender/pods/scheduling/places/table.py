@@ -11,13 +11,11 @@ from contextlib import suppress
 from functools import partial
 
 from extender.engine.decision import Decision
+from extender.engine.groups import Groups
 from extender.engine.nodes import some
-from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
-from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import AssumedPod
 from extender.pods.cluster.claims import Claim
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.nodes import Node
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.plugin import PodPlugin
@@ -46,7 +44,7 @@ class Places:
         self._by_claim: dict[str, list[Place]] = {}
         self._bound_after: dict[str, int] = {}
         """By the UID of each running pod that was bound while places were open: a serial."""
-        self.waiting_for: dict[str, dict[str, None]] = {}
+        self.waiting_for: Groups[str, str, None] = Groups()
         """By node: the keys of the waiting pods that their volumes tie to it."""
         context.pods.subscribe(self._on_pod, real_only=True)
         context.claims.subscribe(self._on_claim, real_only=True)
@@ -69,7 +67,7 @@ class Places:
         for node in list(self.waiting_for):
             for pod in self._first_waiting(node):
                 if pod.owner or pod.unschedulable:
-                    with self._context.faults.guard(PODS, pod.key, pod.uid):
+                    with self._context.guard(pod):
                         self._offer(node, pod)
 
     def review(self, place: Place) -> None:
@@ -116,19 +114,16 @@ class Places:
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         if not self.enabled:
             return
-        same = new if new and old and new.uid == old.uid else None
-        if old and old.node and not old.finished and not (same and not same.finished):
-            self._pod_left(old, same)
+        if old and old.node and not old.finished and (not new or new.finished):
+            self._pod_left(old, new)
         if not self._by_claim:
             return
-        if new and new.node and not new.finished and not (same and old and old.node):
+        if new and new.node and not new.finished and not (old and old.node):
             self._bound_after[new.uid] = next(self._serials)
-        had_a_place = False
-        for place in self.of(old) if old and old.waiting else ():
-            if place.waiting:
-                had_a_place = same is not None
-                self._waiting_pod_changed(place, same)
-        if new and new.live and not had_a_place and not (same and old and old.node == new.node):
+        its_places = [each for each in self.of(old) if each.waiting] if old and old.waiting else []
+        for place in its_places:
+            self._waiting_pod_changed(place, new)
+        if new and new.live and not its_places and not (old and old.node == new.node):
             self._take_over(new)
 
     def _pod_left(self, pod: Pod, finished: Pod | None) -> None:
@@ -211,14 +206,12 @@ class Places:
         before, after = old.pinned_to if old else (), new.pinned_to if new else ()
         if before != after and (entry := new or old):
             for node in before:
-                self.waiting_for[node].pop(entry.pod.key, None)
-                if not self.waiting_for[node]:
-                    del self.waiting_for[node]
+                self.waiting_for.drop(node, entry.pod.key)
             for node in after:
-                self.waiting_for.setdefault(node, {})[entry.pod.key] = None
+                self.waiting_for.put(node, entry.pod.key, None)
 
     def _first_waiting(self, node: str) -> list[Pod]:
-        pods = filter(None, map(self._context.pods.get, self.waiting_for.get(node, ())))
+        pods = filter(None, map(self._context.pods.get, self.waiting_for[node]))
         waiting = (pod for pod in pods if pod.waiting and not pod.spec.gates)
         return sorted(waiting, key=lambda pod: -pod.priority)[:MOST_WAITING_PER_NODE]
 
@@ -245,7 +238,7 @@ class Places:
         if not some(Decision(only, [each.assess(pod, only) for each in self._plugins]).possible):
             return False, False
         with suppress(Blocked):
-            work = WorkLimit(context.deferred, PluginResult(), pod.namespace)
+            work = context.work_for(pod)
             if not model.admitting(pod, work)[at]:
                 return False, False
             return True, bool(model.feasible(pod, work)[at]) and not pod.spec.has_devices

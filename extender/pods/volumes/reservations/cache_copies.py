@@ -50,8 +50,7 @@ class CacheCopies:
             bound = storage.persistent_volumes.get(claim.volume_name)
             if not bound or not (placed := storage.placed_volume(bound.handle)) or placed.pins_pod:
                 continue
-            current = self._context.pods.get(pod.key)
-            if current and current.uid == pod.uid and current.node and current.live:
+            if (current := self._context.cached(pod)) and current.node and current.live:
                 nodes = storage.index.only([current.node])
             by_pod = self._expected.setdefault(bound.handle, {})
             if nodes is None:

@@ -57,7 +57,7 @@ class Reservations:
         for record in list(self.records.values()):
             if claim := record.claim:
                 record.approved |= bool(claim.selected_node)
-                with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
+                with self._context.guard(claim):
                     self._update(record)
 
     def allowance_of(self, volume: str) -> Allowance | None:
@@ -139,17 +139,17 @@ class Reservations:
         self._update(record)
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
-        if not self.records:
+        if not self.records or not (pod := new or old):
             return
-        if old and not (new and new.uid == old.uid):
-            for record, answer in self._answers_for(old):
+        if not new:
+            for record, answer in self._answers_for(pod):
                 self._outlive_pod(record, answer)
         if new and new.node:
             for record, _ in self._answers_for(new):
                 record.allowance = None
             self.narrow(new, new.node, WATCH_SKEW)
-        if not (old and new and (old.uid, old.live, old.node) == (new.uid, new.live, new.node)):
-            for record in (each for pod in (old, new) if pod for each in self._records_of(pod)):
+        if not (old and new and (old.live, old.node) == (new.live, new.node)):
+            for record in self._records_of(pod):
                 if record.selected_node:
                     self._update(record)
 
@@ -170,10 +170,9 @@ class Reservations:
     def _on_claim(self, _key: str, old: Claim | None, new: Claim | None) -> None:
         for name in {volume_for(each.helps) for each in (old, new) if each and each.helps}:
             self._recompute(name)
-        if old and not (new and new.uid == old.uid):
+        if old and not new:
             # The provisioner may be making the volume all the same.
             self._close(old.future_volume, WATCH_SKEW)
-            old = None
         if not new or (old and old.volume_name):
             return
         if new.volume_name and not (old and new.volume_name == new.future_volume):
@@ -212,7 +211,7 @@ class Reservations:
     def _on_class(self, name: str) -> None:
         for record in list(self.records.values()):
             if (claim := record.claim) and claim.storage_class == name:
-                with self._context.faults.guard(CLAIMS, claim.key, claim.uid):
+                with self._context.guard(claim):
                     self._update(record)
 
     def _on_report(self, nodes: Sequence[str]) -> None:

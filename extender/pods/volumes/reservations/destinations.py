@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
-from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import AssumedPod, Basis
 from extender.pods.cluster.claims import Claim
 from extender.pods.cluster.pod import Pod
@@ -40,24 +39,25 @@ class Destinations:
 
     def rebuild(self) -> None:
         for pod in [pod for pod in self._context.pods if self._is_followed(pod)]:
-            with self._context.faults.guard(PODS, pod.key, pod.uid):
+            with self._context.guard(pod):
                 self._follow(pod)
 
     def _is_followed(self, pod: Pod) -> bool:
-        ours = pod.scheduler in self._context.options.scheduler_names
-        return pod.waiting and bool(pod.claims) and (ours or bool(pod.nominated_node))
+        return pod.waiting and bool(
+            pod.claims and (self._context.is_ours(pod) or pod.nominated_node)
+        )
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         followed = new if new and self._is_followed(new) else None
-        if old and old.waiting and not (followed and followed.uid == old.uid):
+        if old and old.waiting and not followed:
             self._reservations.set_destination(old, None)
         if followed:
             self._follow(followed)
 
     def _on_assumed(self, old: AssumedPod | None, new: AssumedPod | None) -> None:
         entry = new or old
-        pod = self._context.pods.get(entry.pod.key) if entry else None
-        if not (entry and pod and pod.uid == entry.pod.uid and self._is_followed(pod)):
+        pod = self._context.cached(entry.pod) if entry else None
+        if not (pod and self._is_followed(pod)):
             return
         if (old.nominated_node if old else "") != (new.nominated_node if new else ""):
             self._follow(pod)

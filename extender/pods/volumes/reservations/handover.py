@@ -10,10 +10,8 @@ import math
 from extender.engine.nodes import Mask, some
 from extender.engine.plugins import PluginResult
 from extender.engine.rules import Blocked
-from extender.kube.resources import PODS
 from extender.pods.cluster.assumed import Basis
 from extender.pods.cluster.claims import Claim
-from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.pod import Pod
 from extender.pods.volumes.capacity import Capacity
 from extender.pods.volumes.demand import Demand, Planner
@@ -42,12 +40,12 @@ class Handover:
         self._prolong_quiet_period()
         in_flight, masks = [], dict[bytes, Mask]()
         for pod in filter(self._may_be_in_flight, context.pods):
-            with context.faults.guard(PODS, pod.key, pod.uid):
+            with context.guard(pod):
                 if found := self._where_it_may_go(pod):
                     demand, nodes = found
                     in_flight.append((pod, demand, masks.setdefault(nodes.tobytes(), nodes)))
         for pod, demand, nodes in in_flight:  # Only now, or each would be judged against the rest.
-            with context.faults.guard(PODS, pod.key, pod.uid):
+            with context.guard(pod):
                 self._inherit(pod, demand, nodes)
 
     def filtered(self, pod: Pod, *, parked: bool) -> None:
@@ -58,7 +56,7 @@ class Handover:
                 self._prolong_quiet_period()
 
     def _may_be_in_flight(self, pod: Pod) -> bool:
-        ours = pod.waiting and pod.scheduler in self._context.options.scheduler_names
+        ours = pod.waiting and self._context.is_ours(pod)
         unknown = ours and not self._context.assumed.basis_of(pod)
         return unknown and bool(pod.claims) and not pod.spec.gates
 
@@ -100,7 +98,7 @@ class Handover:
     def _feasible(self, pod: Pod, scratch: PluginResult) -> Mask:
         context = self._context
         try:
-            return context.model.feasible(pod, WorkLimit(context.deferred, scratch, pod.namespace))
+            return context.model.feasible(pod, context.work_for(pod, scratch))
         except Blocked:
             return context.index.known()
 
@@ -122,7 +120,7 @@ class Handover:
 
     def _on_pod(self, _key: str, old: Pod | None, new: Pod | None) -> None:
         """A failed attempt that shows only now came after whatever the previous leader passed."""
-        if not (old and new and old.uid == new.uid and (new.unschedulable or new.errored)):
+        if not (old and new and (new.unschedulable or new.errored)):
             return
         if (old.unschedulable, old.errored) != (new.unschedulable, new.errored):
             self._reservations.withdraw(new, AnswerKind.INHERITED)

@@ -4,8 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from prometheus_client import Gauge
-
 from extender.kube.events import Notice
 from extender.kube.quantity import format_bytes
 from extender.kube.resources import CLAIMS
@@ -49,16 +47,16 @@ class Reports:
         self._records = reservations.records
         self._pinned: set[str] = set()
         reservations.on_stall = self._on_stall
-        Gauge(
+        context.gauge(
             "extender_pinned_claims",
             "Pending claims whose selected node is full, cordoned or missing.",
-            registry=context.metrics,
-        ).set_function(lambda: len(self.pinned_claims()))
-        Gauge(
+            lambda: len(self.pinned_claims()),
+        )
+        context.gauge(
             "extender_stalled_claims",
             "Claims that cannot fit on their node, or make no progress.",
-            registry=context.metrics,
-        ).set_function(lambda: len(self._stalls()))
+            lambda: len(self._stalls()),
+        )
 
     def start(self) -> None:
         self._context.deadlines.after(self._report_stalls, 0, self._report_stalls)
@@ -146,7 +144,5 @@ class Reports:
         for each in pinned:
             if each.claim.uid in self._pinned:  # Seen twice, so not just a late status.
                 message = f"The {each.message}. To free it: {each.fix}"
-                self._context.events.warn(
-                    Notice(CLAIMS, each.claim.key, each.claim.uid, "ClaimPinned", message)
-                )
+                self._context.warn(each.claim, "ClaimPinned", message)
         self._pinned = {each.claim.uid for each in pinned}

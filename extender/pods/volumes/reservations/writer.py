@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from extender.engine.groups import Groups
 from extender.pods.volumes.reservations.records import Outcome
 from extender.pods.volumes.storage import Storage
 
@@ -15,7 +16,7 @@ class ReservationWriter:
         self._ledger = storage.ledger
         self._context = storage.context
         self._nodes_of: dict[str, tuple[str, ...]] = {}
-        self._by_node: dict[str, dict[str, Recompute]] = {}
+        self._by_node: Groups[str, str, Recompute] = Groups()
         storage.on_report.append(self._on_report)
 
     def write(self, key: str, outcome: Outcome, recompute: Recompute) -> None:
@@ -24,14 +25,12 @@ class ReservationWriter:
         if outcome.depends_on == self._nodes_of.get(key, ()):
             return
         for node in self._nodes_of.pop(key, ()):
-            del self._by_node[node][key]
-            if not self._by_node[node]:
-                del self._by_node[node]
+            self._by_node.drop(node, key)
         for node in outcome.depends_on:
             self._nodes_of[key] = outcome.depends_on
-            self._by_node.setdefault(node, {})[key] = recompute
+            self._by_node.put(node, key, recompute)
 
     def _on_report(self, nodes: Sequence[str]) -> None:
-        affected = [each for node in nodes for each in self._by_node.get(node, {}).values()]
+        affected = [each for node in nodes for each in self._by_node[node].values()]
         for recompute in affected:
             recompute()

@@ -38,7 +38,8 @@ def shared(cycle: CycleState) -> Iterator[NodeFilter]:
             continue
         # At bind, only a pod that has got as far is ahead.
         ahead = [Basis.BINDING] if cycle.binding else [Basis.BINDING, Basis.PASSED, Basis.INHERITED]
-        others = (each for each in cycle.context.assumed.using(claim.key) if each.basis in ahead)
+        sharers = cycle.context.assumed.by_claim[claim.key].values()
+        others = (each for each in sharers if each.basis in ahead)
         if first := next((each for each in others if each.pod.uid != cycle.pod.uid), None):
             beside = cycle.index.only([first.node])
             if not first.node:
