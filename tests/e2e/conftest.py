@@ -1,8 +1,10 @@
 import asyncio
+import itertools
 
 import pytest
 
 from extender.sandbox import crds, objects
+from extender.sandbox.api import Rejected
 from extender.sandbox.control_plane import ControlPlane, newer_gates_everywhere
 from extender.sandbox.programs import find_programs
 from tests.support.cluster import borrowed
@@ -10,6 +12,7 @@ from tests.support.gates import NEWER
 from tests.support.installed import site_with
 from tests.support.kubectl import install
 from tests.support.terminal import terminal
+from tests.support.waiting import eventually
 
 
 @pytest.fixture(scope="session")
@@ -53,6 +56,43 @@ def plane(request):
 async def cluster(plane):
     async with borrowed(plane) as cluster:
         yield cluster
+
+
+@pytest.fixture
+async def frozen_claims(cluster):
+    """An admission policy keeps kube-scheduler from giving a node to any claim named frozen…."""
+    group = "/apis/admissionregistration.k8s.io/v1"
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
+    specs = {
+        "validatingadmissionpolicies": {
+            "matchConstraints": {
+                "resourceRules": [{**rule, "resources": ["persistentvolumeclaims"]}]
+            },
+            "validations": [{"expression": "!object.metadata.name.startsWith('frozen')"}],
+        },
+        "validatingadmissionpolicybindings": {"policyName": "p", "validationActions": ["Deny"]},
+    }
+    for plural, spec in specs.items():
+        await cluster.api.call(
+            "POST", f"{group}/{plural}", {"metadata": {"name": "p"}, "spec": spec}
+        )
+    await cluster.api.create(objects.claim("frozen-probe", "1Gi"))
+    probes = itertools.count()
+
+    async def enforced():
+        try:
+            touch = {"metadata": {"labels": {"probe": str(next(probes))}}}
+            await cluster.api.patch("PersistentVolumeClaim", "frozen-probe", touch)
+        except Rejected:
+            return True
+
+    async def thaw():
+        for plural in specs:
+            await cluster.api.call("DELETE", f"{group}/{plural}")
+
+    await eventually(enforced, "the admission policy")
+    yield thaw
+    await thaw()
 
 
 @pytest.fixture

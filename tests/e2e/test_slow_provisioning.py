@@ -162,3 +162,23 @@ async def test_a_pod_keeps_its_cpu_while_the_claim_that_goes_first_is_made(clust
     cluster.storage.working.set()
     assert (await cluster.bound(3)).get("db") == node
     assert cluster.storage.overfills + cluster.storage.pinned == []
+
+
+@both_ways
+async def test_a_pod_keeps_its_cpu_when_the_write_to_its_second_claim_fails(cluster, frozen_claims):
+    await cluster.add_nodes(3, 100, cpu="1")
+    await cluster.start()
+    await cluster.api.create(
+        objects.claim("first", "10Gi"),
+        objects.claim("frozen", "20Gi"),
+        objects.pod("db", "first", "frozen", cpu="1"),
+    )
+    node = (await cluster.selected(1))["first"]
+
+    plain = [f"plain{number}" for number in range(3)]
+    await cluster.create_all(objects.pod(name, cpu="1") for name in plain)
+    await cluster.attempted(plain)
+    assert node not in (await cluster.bound(2)).values(), "a plain pod took the CPU"
+
+    await frozen_claims()
+    assert (await cluster.bound(3)).get("db") == node

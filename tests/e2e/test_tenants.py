@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import itertools
 import subprocess
 import sys
 from functools import partial
@@ -14,7 +13,6 @@ import yaml
 
 from extender.kube.quantity import parse_quantity
 from extender.sandbox import objects
-from extender.sandbox.api import Rejected
 from extender.sandbox.objects import GIB, SELECTED_NODE, merged
 from extender.sandbox.outcomes import decided, outcomes, placed
 from tests.bench.helpers import resident_megabytes
@@ -55,43 +53,6 @@ async def poisoned_pods(api, scheduler):
 
 def on_node(name, size, node):
     return merged(objects.claim(name, size), {"metadata": {"annotations": {SELECTED_NODE: node}}})
-
-
-@pytest.fixture
-async def frozen_claims(cluster):
-    """An admission policy keeps kube-scheduler from giving a node to any claim named frozen…."""
-    group = "/apis/admissionregistration.k8s.io/v1"
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["UPDATE"]}
-    specs = {
-        "validatingadmissionpolicies": {
-            "matchConstraints": {
-                "resourceRules": [{**rule, "resources": ["persistentvolumeclaims"]}]
-            },
-            "validations": [{"expression": "!object.metadata.name.startsWith('frozen')"}],
-        },
-        "validatingadmissionpolicybindings": {"policyName": "p", "validationActions": ["Deny"]},
-    }
-    for plural, spec in specs.items():
-        await cluster.api.call(
-            "POST", f"{group}/{plural}", {"metadata": {"name": "p"}, "spec": spec}
-        )
-    await cluster.api.create(objects.claim("frozen-probe", "1Gi"))
-    probes = itertools.count()
-
-    async def enforced():
-        try:
-            touch = {"metadata": {"labels": {"probe": str(next(probes))}}}
-            await cluster.api.patch(CLAIM, "frozen-probe", touch)
-        except Rejected:
-            return True
-
-    async def thaw():
-        for plural in specs:
-            await cluster.api.call("DELETE", f"{group}/{plural}")
-
-    await eventually(enforced, "the admission policy")
-    yield thaw
-    await thaw()
 
 
 async def doctor_says(cluster):

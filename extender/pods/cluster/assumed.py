@@ -6,9 +6,9 @@ table is all that the rules know of a pod on its way.
 
 import enum
 import math
-from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -57,8 +57,6 @@ class Basis(enum.Enum):
 
 
 NOMINEES = (Basis.NOMINATING, Basis.NOMINATED)
-UNCOUNTED = (Basis.KEPT, Basis.NOMINATING)
-"""The pod needs one node, and kube-scheduler does not count it there."""
 
 
 class AssumedPod(Struct, frozen=True):
@@ -74,15 +72,14 @@ class AssumedPod(Struct, frozen=True):
     until: float = math.inf
     overdue: bool = False
     """Others have waited long enough for its node to show."""
+    replica_nodes: tuple[str, ...] = ()
+    """Those that we have chosen for its new replicated volumes."""
     pinned_to: tuple[str, ...] = ()
     """The only nodes that its volumes allow, made or being made. Empty if they allow any."""
     provisioning: bool = False
     """One of its claims has a node and no volume yet. No time limit runs meanwhile."""
-    replica_nodes: tuple[str, ...] = ()
-    """Those that we have chosen for its new replicated volumes."""
-    still_kept: bool = False
-    """It has passed for the node that was KEPT for it. kube-scheduler's write to a claim can yet
-    fail, and it then gives the node to the next pod before we hear of that."""
+    half_placed: bool = False
+    """Its volumes pin it, and one of its claims still has no node."""
 
     @property
     def on_its_way(self) -> bool:
@@ -90,8 +87,12 @@ class AssumedPod(Struct, frozen=True):
 
     @property
     def is_kept(self) -> bool:
-        """Whether its node is kept for it because one of its volumes was just made there."""
-        return self.basis is Basis.KEPT or self.still_kept
+        """Whether it would be stranded beside its volume, if another pod took its node now.
+
+        When a write to a claim fails, kube-scheduler frees the node before we hear of that.
+        """
+        may_fail = self.basis is Basis.PASSED and self.half_placed and bool(self.node)
+        return may_fail or self.basis is Basis.KEPT
 
     @property
     def nominated_node(self) -> str:
@@ -101,6 +102,11 @@ class AssumedPod(Struct, frozen=True):
     def node(self) -> str:
         """Empty while it may still go to several."""
         return self.only_node or (self.pinned_to[0] if len(self.pinned_to) == 1 else "")
+
+
+def _by_volumes(entry: AssumedPod) -> dict[str, Any]:
+    """The fields that outlast an attempt."""
+    return {name: getattr(entry, name) for name in ("pinned_to", "provisioning", "half_placed")}
 
 
 Listener = Callable[[AssumedPod | None, AssumedPod | None], None]
@@ -127,6 +133,8 @@ class AssumedPods:
         self.by_namespace: Groups[str, str, AssumedPod] = Groups()
         self.by_basis: Groups[Basis | None, str, AssumedPod] = Groups()
         """Each is by UID within its groups."""
+        self.uncounted: dict[str, AssumedPod] = {}
+        """By UID: those that need a node on which kube-scheduler may not be counting them."""
         self.listeners: list[Listener] = []
         """Each gets a pod's old and new entry."""
         pods.subscribe(self._on_pod)
@@ -140,36 +148,6 @@ class AssumedPods:
     def basis_of(self, pod: Pod) -> Basis | None:
         return entry.basis if (entry := self._by_uid.get(pod.uid)) else None
 
-    def uncounted(self) -> list[AssumedPod]:
-        """The pods that need one node, where kube-scheduler does not count them or may cease to."""
-        found = [each for basis in UNCOUNTED for each in self.by_basis[basis].values()]
-        return found + [each for each in self.by_basis[Basis.PASSED].values() if each.still_kept]
-
-    def requests_on(
-        self,
-        nodes: Iterable[str],
-        bases: Iterable[Basis | None],
-        pod: Pod,
-        but: Container[str] = (),
-    ) -> dict[str, Counter[str]]:
-        """By node: what the other pods on their way may take before this one. `but` has UIDs.
-
-        A pod that has passed for several nodes counts on all of them.
-        """
-        positions = {node: self._index.find(node) for node in nodes}
-        taken = {node: Counter[str]() for node in positions}
-        for uid, each in (entry for basis in bases for entry in self.by_basis[basis].items()):
-            yields = each.basis in NOMINEES and each.pod.priority < pod.priority
-            if not each.on_its_way or yields or uid == pod.uid or uid in but:
-                continue
-            if each.node in taken:
-                taken[each.node].update(each.pod.spec.requests)
-            elif not each.node and each.nodes is not None:
-                passed = self._index.resized(each.nodes)
-                for node in (node for node, at in positions.items() if passed[at]):
-                    taken[node].update(each.pod.spec.requests)
-        return taken
-
     def assume(
         self, pod: Pod, basis: Basis, nodes: Mask, replica_nodes: Sequence[str] = ()
     ) -> None:
@@ -182,23 +160,25 @@ class AssumedPods:
         since, overdue = now, False
         if old.basis and (old.basis is basis is Basis.KEPT or not (old.only_node or only)):
             since, overdue = old.since, old.overdue
-        until, pin = now + self._timeout, (old.pinned_to, old.provisioning)
         replicas = tuple(replica_nodes) or old.replica_nodes
-        kept = old.is_kept and basis is Basis.PASSED and bool(only) and only == old.node
-        self._put(AssumedPod(pod, basis, nodes, only, since, until, overdue, *pin, replicas, kept))
+        attempt = basis, nodes, only, since, now + self._timeout, overdue, replicas
+        self._put(AssumedPod(pod, *attempt, **_by_volumes(old)))
 
     def forget(self, pod: Pod) -> None:
         """Its attempt has failed. What its volumes say still holds."""
         if (old := self._by_uid.get(pod.uid)) and old.basis:
-            self._put(AssumedPod(old.pod, pinned_to=old.pinned_to, provisioning=old.provisioning))
+            self._put(AssumedPod(old.pod, **_by_volumes(old)))
 
-    def pin(self, pod: Pod, nodes: Sequence[str], *, provisioning: bool) -> None:
+    def pin(self, pod: Pod, nodes: Sequence[str], *, provisioning: bool, half_placed: bool) -> None:
         """Record what a waiting pod's volumes say."""
         old = self._by_uid.get(pod.uid) or AssumedPod(pod)
-        if (tuple(nodes), provisioning) != (old.pinned_to, old.provisioning):
-            renewed = old.provisioning and not provisioning
-            until = self._clock() + self._timeout if renewed else old.until
-            self._put(replace(old, pinned_to=tuple(nodes), provisioning=provisioning, until=until))
+        new = replace(
+            old, pinned_to=tuple(nodes), provisioning=provisioning, half_placed=half_placed
+        )
+        if old.provisioning and not provisioning:
+            self._put(replace(new, until=self._clock() + self._timeout))
+        elif _by_volumes(new) != _by_volumes(old):
+            self._put(new)
 
     def _put(self, new: AssumedPod) -> None:
         uid = new.pod.uid
@@ -230,8 +210,11 @@ class AssumedPods:
             self.by_namespace.drop(pod.namespace, pod.uid)
             for use in pod.claims:
                 self.by_claim.drop(use.key, pod.uid)
-        was_kept = old and (old.basis in UNCOUNTED or old.still_kept)
-        if old and was_kept and not (new and (new.basis, new.node) == (old.basis, old.node)):
+        was_kept = self.uncounted.pop(pod.uid, None)
+        if new and (new.is_kept or new.basis is Basis.NOMINATING):
+            self.uncounted[pod.uid] = new
+        kept = self.uncounted.get(pod.uid)
+        if was_kept and not (kept and (kept.basis, kept.node) == (was_kept.basis, was_kept.node)):
             self._signals.emit(KEPT_NODE_RELEASED)
         if old and old.basis is Basis.PASSED and not old.node:
             self._signals.emit(node_settled(pod.uid))

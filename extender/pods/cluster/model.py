@@ -2,8 +2,7 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace as replace_fields
 from functools import partial
 from typing import NamedTuple
@@ -110,19 +109,6 @@ class Model(ABC):
         used = requested(self.nodes.index, resource, layers)
         return (self.nodes.allocatable(resource) - used) * self.nodes.exists.values
 
-    def short_beside(
-        self, pod: Pod, kept: Mapping[str, Counter[str]], taken: Mapping[str, Counter[str]]
-    ) -> Mask:
-        """The nodes on which the pod would use some of what is `kept`, if `taken` goes first."""
-        index, short = self.nodes.index, self.nodes.index.nowhere()
-        for name, need in pod.spec.requests.items():
-            free = self.free(name)
-            for node, amounts in kept.items():
-                ahead = amounts[name] + (taken[node][name] if node in taken else 0)
-                if amounts[name] and int(free[at := index.find(node)]) - ahead < need:
-                    short[at] = True
-        return short
-
     def pods_on(self, node: str) -> list[Pod]:
         """The bound pods that have not finished, in order of key."""
         keys = {key for each, _ in self._layers() for key in each.bound.by_node.get(node, ())}
@@ -137,7 +123,7 @@ class Model(ABC):
             work.spend(len(others) // NODES_PER_TERM + term.size, "pods that it avoids")
             for other in others:
                 covered = self.namespaces.covers(term, other.namespace) and other.key != pod.key
-                if covered and term.selector and term.selector.matches(other.labels):
+                if covered and term.selects(other.labels):
                     yield other
 
     def feasible(self, pod: Pod, work: WorkLimit) -> Mask:

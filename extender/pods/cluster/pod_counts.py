@@ -89,18 +89,13 @@ class PodCounts:
             for each, by_node in table.terms_about(self.pod, repelling=repelling):
                 self.work.spend(each.term.size, "other pods' affinity terms")
                 # Another pod's mere preference is no reason to give up on this one.
-                if (repelling or self.namespaces.can_judge(each.term)) and self.matches_pod(
-                    each.term
-                ):
+                judged = repelling or self.namespaces.can_judge(each.term)
+                if judged and self.matches_pod(each.term):
                     found[each].append((by_node, sign))
         return ((each, self._sum(parts)) for each, parts in found.items())
 
     def matches_pod(self, term: Term) -> bool:
-        return bool(
-            term.selector
-            and term.selector.matches(self.pod.labels)
-            and self.namespaces.covers(term, self.pod.namespace)
-        )
+        return term.selects(self.pod.labels) and self.namespaces.covers(term, self.pod.namespace)
 
     def _namespaces_with_pods(self) -> Iterator[str]:
         for table, _ in self.layers:

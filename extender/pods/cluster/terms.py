@@ -25,6 +25,10 @@ class Term(NamedTuple):
         """The work of one match."""
         return sum(each.size for each in (self.selector, self.namespace_selector) if each)
 
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        """Whether a pod with these labels matches, if it is in one of the namespaces."""
+        return bool(self.selector and self.selector.matches(labels))
+
 
 class AffinityTerm(NamedTuple):
     term: Term

@@ -51,9 +51,7 @@ def _by_topology_key(
     ]
     for term in terms if unsettled else ():
         work.spend(len(unsettled) * term.size, "pods on their way")
-        if matching := [
-            e for e in unsettled if term.selector and term.selector.matches(e.pod.labels)
-        ]:
+        if matching := [each for each in unsettled if term.selects(each.pod.labels)]:
             yield term.topology_key, matching
     if by_default and (same_owner := [each for each in unsettled if each.pod.owner == pod.owner]):
         yield from ((HOSTNAME, same_owner), (ZONE, same_owner))

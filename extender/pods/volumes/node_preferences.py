@@ -12,7 +12,6 @@ from extender.pods.cluster.deferred import WorkLimit
 from extender.pods.cluster.node_infos import ZONE
 from extender.pods.cluster.pod import Pod
 from extender.pods.cluster.pod_counts import per_domain
-from extender.pods.cluster.terms import Term
 from extender.pods.volumes.storage import Storage
 
 
@@ -65,9 +64,8 @@ def _fill(found: NodePreferences, pod: Pod, storage: Storage, work: WorkLimit) -
 
     required = [each.term for each in spec.affinity_terms if each.required]
     required += (each.term for each in spec.spread if each.required)
-    found.own_domains = [
-        model.nodes.domains(term.topology_key, work) for term in required if _selects(term, pod)
-    ]
+    own = (term for term in required if term.selects(pod.labels))
+    found.own_domains = [model.nodes.domains(term.topology_key, work) for term in own]
     arriving = list(_arriving(pod, storage, work))
     for other, nodes in arriving:
         if pod.owner and other.owner == pod.owner:
@@ -76,7 +74,7 @@ def _fill(found: NodePreferences, pod: Pod, storage: Storage, work: WorkLimit) -
     avoiding = [each.term for each in spec.affinity_terms if each.weight < 0]
     for term in (*avoiding, *(each.term for each in spec.spread)):
         work.spend(len(arriving) * term.size, "pods on their way")
-        rivals = [nodes for other, nodes in arriving if _selects(term, other)]
+        rivals = [nodes for other, nodes in arriving if term.selects(other.labels)]
         if term in repelling:
             for other in model.pods_matching(pod, term, work):
                 rivals.append(storage.index.only(storage.replica_nodes(other)))
@@ -96,7 +94,3 @@ def _arriving(pod: Pod, storage: Storage, work: WorkLimit) -> Iterator[tuple[Pod
         work.spend(1, "pods on their way")
         if entry.pod.uid != pod.uid and (nodes := entry.replica_nodes or entry.pinned_to):
             yield entry.pod, index.only(nodes)
-
-
-def _selects(term: Term, pod: Pod) -> bool:
-    return bool(term.selector and term.selector.matches(pod.labels))

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from extender.pods.cluster.pod import Pod
-from extender.pods.cluster.resources import Amounts
+from extender.pods.framework.kept_room import KeptRoom
 
 
 @dataclass(slots=True, eq=False)
@@ -37,20 +37,12 @@ class Place:
         return pod
 
     @property
-    def is_a_guess(self) -> bool:
-        return not (self.waiting or self.expected)
-
-    @property
-    def requests(self) -> Amounts:
-        asked = self.owner.spec.requests
+    def room(self) -> KeptRoom:
+        asked, is_a_guess = self.owner.spec.requests, not (self.waiting or self.expected)
         if self.can_start:
-            return asked
-        return {name: min(amount, self.freed[name]) for name, amount in asked.items()}
-
-    @property
-    def occupant(self) -> Pod | None:
-        """The pod whose host ports and anti-affinity count as if it ran here."""
-        return self.waiting if self.can_start else self.previous
+            return KeptRoom(self.node, asked, self.waiting, is_a_guess)
+        freed = {name: min(amount, self.freed[name]) for name, amount in asked.items()}
+        return KeptRoom(self.node, freed, self.previous, is_a_guess)
 
     @property
     def rank(self) -> tuple[int, bool, int]:

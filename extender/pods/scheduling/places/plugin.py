@@ -3,21 +3,19 @@
 import asyncio
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import Any
 
 import structlog
 
-from extender.engine.nodes import Mask, some
-from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
-from extender.engine.rules import Blocked, Rule
+from extender.engine.nodes import Mask
+from extender.engine.plugins import PluginResult
+from extender.engine.rules import Rule
 from extender.engine.signals import pause_until
 from extender.kube.client import ApiError
-from extender.pods.cluster.model import POD_JOINED, POD_LEFT
 from extender.pods.cluster.pod import Pod
+from extender.pods.framework.kept_room import leave_room
 from extender.pods.framework.plugin import PodPlugin
 from extender.pods.scheduling.places.cache_lag import CacheLag
-from extender.pods.scheduling.places.conflicts import in_the_way, short_of_resources
 from extender.pods.scheduling.places.place import Place
 from extender.pods.scheduling.places.successors import successor_is_coming
 from extender.pods.scheduling.places.table import PLACES_CHANGED, Places
@@ -84,34 +82,14 @@ class KeptPlaces(PodPlugin):
     def assess(self, pod: Pod, offered: Mask) -> PluginResult | None:
         if not self.places.by_node or not (ahead := self._ahead_of(pod)):
             return None
-        context, result = self._context, PluginResult()
-        work = context.work_for(pod, result)
-        assumed = context.assumed.get(pod.uid)
-        pinned_to = assumed.pinned_to if assumed else ()
-        nearby = [
-            each
-            for each in ahead
-            if (not pinned_to or each.node in pinned_to) and offered[context.index.find(each.node)]
-        ]
-
-        def taken(places: list[Place], nearby: list[Place], *, in_flight: bool) -> Mask:
-            blocked = short_of_resources(context, pod, nearby, count_in_flight=in_flight)
-            with suppress(Blocked):  # A tenant's many terms must not get other pods refused.
-                blocked |= in_the_way(context, pod, places, work)
-            # kube-scheduler already keeps a preemptor's room, so refusing it would free nothing.
-            blocked[context.index.find(pod.nominated_node)] = False
-            return blocked & offered
-
-        if not some(contested := taken(ahead, nearby, in_flight=True)):
-            return None
-        known = ([each for each in among if not each.is_a_guess] for among in (ahead, nearby))
-        kept = taken(*known, in_flight=False)
-        result.filters = [NodeFilter(~kept, _KEPT)]
-        result.depends_on.update([PLACES_CHANGED, POD_LEFT])
-        if some(contested & ~kept):
-            result.filters.append(NodeFilter(~contested, _MAYBE_KEPT, FilterKind.PROVISIONAL))
-            result.depends_on.add(POD_JOINED)
-            result.retry_on_timer = True  # The pods in flight can go elsewhere.
+        context, among = self._context, offered.copy()
+        if (assumed := context.assumed.get(pod.uid)) and assumed.pinned_to:
+            among &= context.index.only(assumed.pinned_to)
+        # kube-scheduler already keeps a preemptor's room, so refusing it would free nothing.
+        among[context.index.find(pod.nominated_node)] = False
+        kept = [each.room for each in ahead]
+        if result := leave_room(context, pod, among, kept, _KEPT, _MAYBE_KEPT):
+            result.depends_on.add(PLACES_CHANGED)
         return result
 
     def _ahead_of(self, pod: Pod) -> list[Place]:

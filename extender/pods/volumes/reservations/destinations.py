@@ -90,10 +90,12 @@ class Destinations:
         pinned_to = self._pinned_to(claims)
         pending = [claim for claim in claims if not claim.volume_name]
         provisioning = any(claim.selected_node for claim in pending)
-        self._context.assumed.pin(pod, pinned_to, provisioning=provisioning)
-        destination = None
-        if not all(claim.selected_node for claim in pending):
-            destination = self._destination(pod, pinned_to)
+        unplaced = not all(claim.selected_node for claim in pending)
+        half_placed = unplaced and bool(pinned_to)
+        self._context.assumed.pin(
+            pod, pinned_to, provisioning=provisioning, half_placed=half_placed
+        )
+        destination = self._destination(pod, pinned_to) if unplaced else None
         self._reservations.set_destination(pod, destination)
         if pod.nominated_node:
             self._reservations.withdraw(pod, AnswerKind.PREEMPTING)
