@@ -70,8 +70,8 @@ def test_the_reference_has_every_metric(world):
         ("Annotations", r'(?:\{ANNOTATION_PREFIX\}|_ANNOTATION = "scheduling.extender/)([-\w]+)"'),
         (
             "Events",
-            r"(?:Notice\(|_warn\(|reason, message = |(?:LED|SED|\nREASON) = |\nVIOLATED"
-            r'|"Normal",\s+"reason")[^"]*"([A-Z]\w+)"',
+            r"(?:Notice\(|(?:_|context\.)warn\(|reason, message = |(?:LED|SED|\nREASON) = "
+            r'|\nVIOLATED|"Normal",\s+"reason")[^"]*"([A-Z]\w+)"',
         ),
     ],
 )

@@ -1,6 +1,6 @@
 """Combines the plugins' results into one verdict per node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cached_property
 
 import numpy as np
@@ -14,45 +14,45 @@ from extender.engine.plugins import (
     PluginResult,
     Refusal,
     Verb,
+    passing,
 )
 from extender.engine.scores import Ranking, merge
 from extender.engine.signals import Topic
 
-
-def _meeting(nodes: Mask, filters: Iterable[NodeFilter]) -> Mask:
-    for node_filter in filters:
-        nodes = nodes & node_filter.passes
-    return nodes
+AS_PREPARED = (FilterKind.UNPREPARED,)
+"""Ignore these to ask where a workload could run, and not whether it may start now."""
+IN_ITS_TURN = (*AS_PREPARED, FilterKind.QUEUED)
+"""And these, to ask what would stop it once those ahead of it are placed."""
 
 
 class Decision:
     def __init__(
-        self, offered: Mask, results: Iterable[PluginResult | None], *, as_prepared: bool = False
+        self,
+        offered: Mask,
+        results: Iterable[PluginResult | None],
+        ignoring: Container[FilterKind] = (),
     ) -> None:
-        """`as_prepared` asks where the workload could run, and not whether it may start now."""
         self.offered = offered
         self.results = [result for result in results if result]
         filters = [each for result in self.results for each in result.filters]
 
         def of_kind(*kinds: FilterKind) -> list[NodeFilter]:
-            return [each for each in filters if each.kind in kinds]
+            return [each for each in filters if each.kind in kinds and each.kind not in ignoring]
 
         self._final = of_kind(FilterKind.FINAL)
         self._unanswered = of_kind(FilterKind.UNANSWERED)
         self._provisional = of_kind(FilterKind.PROVISIONAL, FilterKind.QUEUED)
-        self._unprepared = [] if as_prepared else of_kind(FilterKind.UNPREPARED)
+        self._unprepared = of_kind(FilterKind.UNPREPARED)
 
-        self.possible = _meeting(offered, self._final)
+        self.possible = passing(offered, self._final)
         """Nodes that no final refusal keeps out."""
-        fits = _meeting(self.possible, self._unanswered)
-        self.viable = _meeting(fits, self._provisional)
+        fits = passing(self.possible, self._unanswered)
+        self.viable = passing(fits, self._provisional)
         """Nodes that pass, or would once the workload's claims are patched."""
-        self.passed = _meeting(self.viable, self._unprepared)
+        self.passed = passing(self.viable, self._unprepared)
         self.preparing = bool(self._unprepared) and some(self.viable) and not some(self.passed)
         """Whether only those patches keep the workload from a node."""
-        self.contended = _meeting(
-            fits & ~self.viable, self._unprepared if some(self.passed) else ()
-        )
+        self.contended = passing(fits & ~self.viable, self._unprepared if some(self.passed) else ())
         """Nodes that only a provisional filter keeps out."""
         self.awaits_answers = bool(self._unanswered) and some(self.possible & ~fits)
 
@@ -180,7 +180,7 @@ class Decision:
         scores = self.viable_scores()
         others = (c for each in self.results if each is not own for c in each.filters)
         return FeasibleNodes(
-            self.viable, self.offered, _meeting(np.ones_like(self.viable), others), scores
+            self.viable, self.offered, passing(np.ones_like(self.viable), others), scores
         )
 
     def conclude(self, verb: Verb) -> None:

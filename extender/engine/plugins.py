@@ -2,7 +2,7 @@
 
 import enum
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
@@ -64,6 +64,12 @@ class NodeFilter(Struct):
     figures: Callable[[int], str] | None = None
     """The numbers behind it for the node at a position, for people."""
     lack: "Lack | None" = None
+
+
+def passing(nodes: Mask, filters: Iterable[NodeFilter]) -> Mask:
+    for node_filter in filters:
+        nodes = nodes & node_filter.passes
+    return nodes
 
 
 class Lack(Struct, frozen=True):

@@ -27,7 +27,7 @@ from extender.pods.policies import conditions, topology
 from extender.pods.policies.compliance import Finding, Peer, Report
 from extender.pods.policies.conditions import History
 from extender.pods.policies.constraints import Constraint
-from extender.pods.policies.underlay import MitigationError
+from extender.pods.policies.underlay.mitigation import MitigationError, mitigate
 from extender.pods.volumes.move_records import Step, StepPod
 
 Action = Literal["evict", "mitigate", "none"]
@@ -225,9 +225,9 @@ class Cures:
         other = self.planner.context.pods.get(peer.key) if peer.kind == "Pod" else None
         if other and since <= (await self.history(other, offer)).mitigated:
             return ""  # An earlier run has asked on the peer's behalf.
-        underlay = self.planner.simulation.service.policies.cost_sources.underlay
+        releases = self.planner.simulation.service.policies.releases
         try:
-            await underlay.mitigate(pod, peer.node, other, len(self._violations(pod, offer)))
+            await mitigate(releases, pod, peer.node, other, len(self._violations(pod, offer)))
         except MitigationError as error:
             return str(error)
         self.run.done.append(Done(pod.key, "mitigate", f"had the path to {peer} repaired"))

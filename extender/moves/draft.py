@@ -8,10 +8,9 @@ from typing import Any, Literal
 
 from msgspec import structs
 
-from extender.engine.decision import Decision
+from extender.engine.decision import IN_ITS_TURN, Decision
 from extender.engine.nodes import some
 from extender.engine.plugins import NodeFilter, PluginResult
-from extender.engine.rules import Blocked
 from extender.kube.store import Store
 from extender.moves.hwameistor import HwameiStorVolumes
 from extender.moves.inventory import Inventory, Unit, Volume
@@ -74,7 +73,7 @@ class Draft:
         """Why no node passes. Those that are being emptied are not counted."""
         decision, staying = judgement.decision, ~self.context.index.only(self._emptied)
         if some(others := decision.offered & staying):
-            decision = Decision(others, decision.results, as_prepared=True)
+            decision = Decision(others, decision.results, IN_ITS_TURN)
         else:
             why = CORDON.refusal("it is being emptied, and the cluster has no other node")
             result = PluginResult()
@@ -139,12 +138,7 @@ class Draft:
         return self.new_volume(structs.replace(claim, size=volume.size)) if claim else None
 
     def new_volume(self, claim: Claim) -> NewVolume | None:
-        planner, name = self.simulation.service.volumes.planner, claim.storage_class
-        storage_class = self.storage.classes.get(name)
-        if storage_class and (driver := planner.driver_of_class(name, storage_class)):
-            with contextlib.suppress(Blocked):
-                return driver.plan(claim, storage_class)
-        return None
+        return self.simulation.service.volumes.planner.volume_for(claim, from_source=False)
 
     def stop(self, pods: Sequence[Pod], unit: Unit | None) -> list[Pod]:
         """Returns them as their controllers would make them again."""

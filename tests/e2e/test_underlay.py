@@ -4,7 +4,7 @@ import grpc
 import pytest
 
 from extender.kube.resources import CONFIG_MAPS
-from extender.pods.policies.pending_releases import CONFIG_MAP
+from extender.pods.policies.underlay.pending_releases import CONFIG_MAP
 from extender.sandbox import objects
 from extender.sandbox.objects import merged, offer, policy, target
 from extender.sandbox.outcomes import outcome_of, placed

@@ -10,7 +10,7 @@ from http import HTTPStatus
 
 from extender.cli.serve import options_of
 from extender.cli.settings import Settings
-from extender.engine.decision import Decision
+from extender.engine.decision import AS_PREPARED, Decision
 from extender.engine.nodes import Candidates
 from extender.engine.plugins import Verb
 from extender.kube.client import USER_AGENT, ApiError
@@ -280,7 +280,7 @@ class World:
         candidates = Candidates(self.context.index, nodes)
         decision = self.pipeline.decider.decide(pod, candidates.mask())
         if prepared:
-            decision = Decision(decision.offered, decision.results, as_prepared=True)
+            decision = Decision(decision.offered, decision.results, AS_PREPARED)
         if hold:
             decision.hold(Verb.FILTER)
         return Filtered.of(decision, candidates)

@@ -15,7 +15,7 @@ from extender.pods.framework.findings import Finding, kubectl, replace_class
 from extender.pods.simulation.claim_filters import NO_PROVISIONER
 from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.volumes.records import PersistentVolume
-from extender.pods.volumes.ties import outage_of, planned_volume, ties_of_claim
+from extender.pods.volumes.ties import outage_of, ties_of_claim
 
 _RESIZE_ERRORS = ("ControllerResizeError", "NodeResizeError")
 
@@ -36,7 +36,7 @@ def _obstacles_to_growth(
     claim: Claim, volume: PersistentVolume, volumes: VolumePlugin
 ) -> Iterator[str]:
     storage = volumes.storage
-    planned, placed = planned_volume(claim, volumes), storage.placed_volume(volume.handle)
+    planned, placed = volumes.planner.volume_for(claim), storage.placed_volume(volume.handle)
     if not planned:
         return
     # The driver's own object shows new space before the PersistentVolume does.

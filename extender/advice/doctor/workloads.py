@@ -28,7 +28,7 @@ async def crds(inspection: Inspection) -> AsyncIterator[Finding]:
 async def storage_classes(inspection: Inspection) -> AsyncIterator[Finding]:
     volumes = inspection.service.volumes
     for name, storage_class in sorted(volumes.storage.classes.items()):
-        if not (driver := volumes.planner.driver_of_class(name, storage_class)):
+        if not (driver := volumes.planner.driver_of_class(name)):
             continue
         fix = replace_class(name)
         spec = {"storageClassName": name, "resources": {"requests": {"storage": "1Gi"}}}
@@ -79,8 +79,8 @@ async def providers(inspection: Inspection) -> AsyncIterator[Finding]:
 
 async def underlay_paths(inspection: Inspection) -> AsyncIterator[Finding]:
     service = inspection.service
-    underlay = service.policies.cost_sources.underlay
-    if pods := sorted(pod.key for pod in service.context.pods if underlay.unproven_paths(pod)):
+    releases = service.policies.releases
+    if pods := sorted(pod.key for pod in service.context.pods if releases.unproven_paths(pod)):
         message = (
             f"the underlay paths in the finalizers of pod {some_of(pods)} will not be released, "
             "since the extender did not allocate them. If Turnbuckle did, and no tenant can write "

@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from extender.engine.nodes import Mask, NodeIndex, Positions, Values, some
-from extender.engine.plugins import NodeFilter
+from extender.engine.plugins import NodeFilter, passing
 from extender.engine.rules import Blocked
 from extender.engine.signals import Clock, Signals
 from extender.kube.store import Store
@@ -131,13 +131,13 @@ class Model(ABC):
         cycle, depends_on = self._cycle(pod, work), work.result.depends_on
         depends_on.add(NODES_CHANGED)
         admission = node_filters.admission(cycle, name_taints=False)
-        admitted = _passing(self.nodes.exists.values, admission)
-        passing = _passing(admitted, (*node_filters.room(cycle), *pod_filters.anti_affinity(cycle)))
+        admitted = passing(self.nodes.exists.values, admission)
+        fits = passing(admitted, (*node_filters.room(cycle), *pod_filters.anti_affinity(cycle)))
         needing_pods = [*pod_filters.spread(cycle), *pod_filters.affinity(cycle)]
-        passing = _passing(passing, needing_pods)
-        if some(admitted & ~passing):
+        fits = passing(fits, needing_pods)
+        if some(admitted & ~fits):
             depends_on.update([POD_LEFT, POD_JOINED] if needing_pods else [POD_LEFT])
-        return passing
+        return fits
 
     def filters(
         self, pod: Pod, work: WorkLimit, of_volumes: Iterable[NodeFilter] = ()
@@ -161,14 +161,14 @@ class Model(ABC):
     def admitting(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that would take the pod if they were empty. Raises Blocked."""
         filters = node_filters.admission(self._cycle(pod, work), name_taints=False)
-        return _passing(self.nodes.exists.values, filters)
+        return passing(self.nodes.exists.values, filters)
 
     def unobstructed(self, pod: Pod, work: WorkLimit) -> Mask:
         """The nodes that admit the pod, and where no bound pod is in its way. Raises Blocked."""
         cycle = self._cycle(pod, work)
         cycle.nominated = replace_fields(cycle.nominated, layers=[])
         filters = (*node_filters.room(cycle), *pod_filters.anti_affinity(cycle))
-        return _passing(self.admitting(pod, work), filters)
+        return passing(self.admitting(pod, work), filters)
 
     def score_parts(self, pod: Pod, among: Positions, work: WorkLimit) -> ScoreParts:
         """Unlike kube-scheduler it counts nominated pods, or a burst would all get one node."""
@@ -300,9 +300,3 @@ class Snapshot(Model):
 
     def _placed(self, key: str) -> Pod | None:
         return (self._assigned if key in self._moved else self._live.placements).get(key)
-
-
-def _passing(nodes: Mask, filters: Iterable[NodeFilter]) -> Mask:
-    for node_filter in filters:
-        nodes = nodes & node_filter.passes
-    return nodes

@@ -8,9 +8,9 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from extender.engine.decision import Decision
+from extender.engine.decision import IN_ITS_TURN, Decision
 from extender.engine.nodes import some
-from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
+from extender.engine.plugins import NodeFilter, PluginResult, passing
 from extender.engine.rules import Blocked
 from extender.pods.cluster.deferred import BUSY
 from extender.pods.cluster.pod import Pod
@@ -59,14 +59,12 @@ class Causes:
             of_claims = iter([missing])
         work = context.work_for(pod, upstream)
         upstream.filters = list(context.model.filters(pod, work, of_claims))
-        offered = Decision(everywhere, [upstream]).passed
+        offered = passing(everywhere, upstream.filters)
         ours = self._service.pipeline.decider.decide(pod, offered).results
-        for each in ours:
-            each.filters = [one for one in each.filters if one.kind is not FilterKind.QUEUED]
-        return Decision(everywhere, [upstream, *ours], as_prepared=True)
+        return Decision(everywhere, [upstream, *ours], IN_ITS_TURN)
 
     def _though_it_fits(self, pod: Pod) -> str:
-        claims = filter(None, (self._context.claims.get(use.key) for use in pod.claims))
+        claims = self._service.volumes.storage.claims_of(pod)
         if any(claim.selected_node and not claim.volume_name for claim in claims):
             return "provisioning"
         known = {*self._context.options.scheduler_names, "default-scheduler"}

@@ -47,11 +47,8 @@ class LargestClaims:
         """In MiB, by StorageClass."""
 
     async def read(self, pacer: Pacer) -> Readings:
-        served = [
-            name
-            for name, storage_class in self._storage.classes.items()
-            if self._volumes.planner.driver_of_class(name, storage_class)
-        ]
+        names = (name for name, _ in self._storage.classes.items())
+        served = list(filter(self._volumes.planner.driver_of_class, names))
         probe = await self._probe(pacer)
         self._last = {name: await self._search(name, probe, pacer) for name in served}
         return {
@@ -96,7 +93,7 @@ class LargestClaims:
         """Whether some node has no final refusal. Raises Blocked."""
         storage, result = self._storage, PluginResult()
         storage_class = storage.classes.get(name)
-        driver = storage_class and self._volumes.planner.driver_of_class(name, storage_class)
+        driver = self._volumes.planner.driver_of_class(name)
         if not storage_class or not driver:
             return False
         nodes = self._context.model.nodes.exists.values & ~storage.index.only(probe.closed)

@@ -13,7 +13,6 @@ from extender.pods.metrics.pacer import Pacer
 from extender.pods.scheduling.decider import FAULT
 from extender.pods.scheduling.service import PodService
 from extender.pods.volumes.stuck_pods import stranded_by, unprovisionable_claim
-from extender.pods.volumes.ties import planned_volume
 
 MOST_JUDGED = 1000
 """In one survey. The other pods keep their last cause, and go first in the next."""
@@ -119,6 +118,6 @@ class PodSurvey:
                 claim = self._context.claims.get(key)
                 if not claim or claim.volume_name or claim.selected_node:
                     continue
-                if planned := planned_volume(claim, self._service.volumes):
+                if planned := self._service.volumes.planner.volume_for(claim):
                     asked[(planned.pool.label,)] += planned.size * planned.replicas
         return asked

@@ -12,8 +12,8 @@ from extender.engine.spelling import suggestion
 from extender.kube.selectors import Selector, parse_selector
 from extender.pods.cluster.deferred import Steps, WorkLimit
 from extender.pods.cluster.pod import ANNOTATION_PREFIX
-from extender.pods.policies.finalizers import OUR_PREFIX
 from extender.pods.policies.records import PolicyRule
+from extender.pods.policies.underlay.finalizers import OUR_PREFIX
 from extender.yaml12 import LimitError, TextLoader
 
 T = TypeVar("T")

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
-import grpc
 import numpy as np
 import structlog
 from cachetools import TTLCache
@@ -20,8 +19,8 @@ from extender.engine.plugins import Refusal
 from extender.engine.signals import Topic
 from extender.kube import faults
 from extender.pods.framework.context import Context
-from extender.pods.policies.channels import Channels, describe
-from extender.pods.policies.questions import Question, Undecodable
+from extender.pods.policies.channels import CallError, Channels
+from extender.pods.policies.questions import Question
 
 log = structlog.get_logger()
 
@@ -178,9 +177,7 @@ class Caller:
         try:
             nodes = [self._context.index.names[at] for at in call.positions.tolist()]
             call.answer = await question.send(self._channels.to(question.address), nodes, timeout)
-        except grpc.aio.AioRpcError as error:
-            call.failure = describe(error)
-        except Undecodable as error:
+        except CallError as error:
             call.failure = str(error)
         except Exception as error:
             call.failure = faults.describe(error)

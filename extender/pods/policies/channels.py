@@ -1,10 +1,14 @@
 """gRPC connections, opened on first use and closed when idle."""
 
 import asyncio
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import grpc
 
 from extender.engine.signals import Clock
+
+Reply = TypeVar("Reply")
 
 IDLE_LIMIT = 600.0
 _OPTIONS = (
@@ -21,6 +25,21 @@ def describe(error: grpc.aio.AioRpcError) -> str:
     if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
         return "no answer within callTimeout"
     return f"{error.code().name}: {' '.join((error.details() or '').split())[:160]}"
+
+
+class CallError(Exception):
+    """The call failed, or its reply is not what the contract promises."""
+
+
+async def reply_of(call: Awaitable[Reply | None]) -> Reply:
+    """Raises CallError."""
+    try:
+        reply = await call
+    except grpc.aio.AioRpcError as error:
+        raise CallError(describe(error)) from error
+    if reply is None:  # How grpc.aio reports it.
+        raise CallError("its reply cannot be decoded")
+    return reply
 
 
 class Channels:

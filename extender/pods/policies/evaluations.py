@@ -8,15 +8,14 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-import grpc
 from cachetools import LRUCache
 
 from extender.kube.indexes import name_of
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
-from extender.pods.policies.channels import Channels, describe
+from extender.pods.policies.channels import CallError, Channels
 from extender.pods.policies.compliance import Finding, Inquiry, Peer, Report, Subject
-from extender.pods.policies.questions import ComplianceQuestion, Undecodable
+from extender.pods.policies.questions import ComplianceQuestion
 
 CALLS_AT_ONCE = 8
 """To one provider, for one namespace."""
@@ -150,12 +149,8 @@ class _Round:
             await self._before_call()
         try:
             answer = await question.send(self._channels.to(address), self._timeout)
-        except grpc.aio.AioRpcError as error:
-            failure = describe(error)
-        except Undecodable as error:
-            failure = str(error)
-        else:
-            self._failures.pop(question.rule.name, None)
-            return answer
-        self._failures.setdefault(question.rule.name, []).append(failure)
-        return _FAILED, failure
+        except CallError as error:
+            self._failures.setdefault(question.rule.name, []).append(str(error))
+            return _FAILED, str(error)
+        self._failures.pop(question.rule.name, None)
+        return answer

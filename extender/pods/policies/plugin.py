@@ -23,7 +23,8 @@ from extender.pods.policies.monitor import Monitor
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.result import PEER, PROVIDER, UNDERLAY, CostSources, PolicyResult
 from extender.pods.policies.topology import Topology
-from extender.pods.policies.underlay import Underlay
+from extender.pods.policies.underlay.allocation import Allocation
+from extender.pods.policies.underlay.releases import Releases
 
 TURNBUCKLE_PROFILE = "constraint-policy-scheduler"
 TRIES_FOR_AN_OFFER = 3
@@ -47,13 +48,14 @@ class PolicyPlugin(PodPlugin):
         self._constraints = Constraints(context)
         self._channels = Channels(context.clock, context.options.call_timeout)
         directory = Directory(context)
+        self.releases = Releases(context, directory, self._channels)
         self.cost_sources = CostSources(
             context=context,
             peers=PeerTracker(context),
             topology=Topology(context),
             directory=directory,
             caller=Caller(context, self._channels),
-            underlay=Underlay(context, directory, self._channels, self._has_offer),
+            underlay=Allocation(context, directory, self.releases, self._has_offer),
         )
         peers = self.cost_sources.peers
         self._compliance = Compliance(context, self._constraints, peers, directory)
@@ -96,7 +98,7 @@ class PolicyPlugin(PodPlugin):
         return report
 
     def start(self) -> None:
-        self.cost_sources.underlay.start()
+        self.releases.start()
         self._monitor.start()
 
     async def run(self) -> None:
@@ -108,7 +110,7 @@ class PolicyPlugin(PodPlugin):
             await self.close()
 
     async def close(self) -> None:
-        tasks = self.cost_sources.caller.tasks | self.cost_sources.underlay.tasks
+        tasks = self.cost_sources.caller.tasks | self.releases.tasks
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)

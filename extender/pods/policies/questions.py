@@ -9,6 +9,7 @@ import grpc
 import numpy as np
 
 from extender.engine.nodes import Values
+from extender.pods.policies.channels import CallError, reply_of
 from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.wire import (
     ruleprovider_pb2,
@@ -17,6 +18,7 @@ from extender.pods.policies.wire import (
     underlay_pb2_grpc,
 )
 
+Entry = TypeVar("Entry")
 Answer_co = TypeVar("Answer_co", covariant=True)
 
 HIGHEST_COST = 2**55
@@ -75,7 +77,7 @@ class CostQuestion:
             eligibleNodes=nodes,
         )
         stub = ruleprovider_pb2_grpc.RuleProviderStub(channel)
-        reply = _decoded(await stub.EndpointCost(request, timeout=timeout))
+        reply = await reply_of(stub.EndpointCost(request, timeout=timeout))
         costs = {each.node: each.cost for each in _few(reply.nodeAndCost)}
         return np.array([costs.get(node, -1) for node in nodes], np.int64).clip(-1, HIGHEST_COST)
 
@@ -111,7 +113,7 @@ class PathQuestion:
             eligibleNodes=nodes,
         )
         stub = underlay_pb2_grpc.UnderlayControllerStub(channel)
-        reply = _decoded(await stub.Discover(request, timeout=timeout))
+        reply = await reply_of(stub.Discover(request, timeout=timeout))
         asked = set(nodes)
         return [
             Path(offer.id, offer.node.name, min(offer.cost, HIGHEST_COST), _expiry(offer))
@@ -142,29 +144,16 @@ class ComplianceQuestion:
             rule={"name": self.rule.name, "request": self.rule.request, "limit": self.rule.limit},
         )
         stub = ruleprovider_pb2_grpc.RuleProviderStub(channel)
-        reply = _decoded(await stub.Evaluate(request, timeout=timeout))
+        reply = await reply_of(stub.Evaluate(request, timeout=timeout))
         levels = {number: name for name, number in reply.ComplianceState.items()}
         level = levels.get(reply.compliance, f"level {reply.compliance}")
         return level, " ".join(reply.reason[:LONGEST_REASON].split())
 
 
-class Undecodable(Exception):
-    """The reply is not the message that the contract promises."""
-
-
-Reply = TypeVar("Reply")
-
-
-def _decoded(reply: Reply | None) -> Reply:
-    if reply is None:  # How grpc.aio reports it.
-        raise Undecodable("its reply cannot be decoded")
-    return reply
-
-
-def _few(entries: Sequence[Reply]) -> Sequence[Reply]:
+def _few(entries: Sequence[Entry]) -> Sequence[Entry]:
     """A tenant can run its own server, and reading its reply holds up the verbs."""
     if len(entries) > MOST_ENTRIES:
-        raise Undecodable(f"its reply has over {MOST_ENTRIES:,} entries")
+        raise CallError(f"its reply has over {MOST_ENTRIES:,} entries")
     return entries
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from extender.engine.budget import Awaited
 from extender.engine.nodes import Mask, Values, some
-from extender.engine.plugins import FilterKind, NodeFilter, PluginResult, Verb
+from extender.engine.plugins import FilterKind, NodeFilter, PluginResult, Verb, passing
 from extender.engine.rules import Blocked, Rule
 from extender.engine.signals import Topic
 from extender.engine.spelling import suggestion
@@ -24,7 +24,7 @@ from extender.pods.policies.directory import DIRECTORY, PROVIDER_LABEL, Director
 from extender.pods.policies.peers import PeerTracker
 from extender.pods.policies.questions import CostQuestion, Path, PathQuestion, Question
 from extender.pods.policies.records import PolicyRule
-from extender.pods.policies.underlay import Underlay
+from extender.pods.policies.underlay.allocation import Allocation
 
 T = TypeVar("T")
 
@@ -56,7 +56,7 @@ class CostSources:
     topology: topology.Topology
     directory: Directory
     caller: Caller
-    underlay: Underlay
+    underlay: Allocation
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,7 +130,7 @@ class PolicyResult(PluginResult):
 
     def scores(self) -> Values | None:
         """By the mean of the constraints' costs, which ranks as their sum does."""
-        passes = np.logical_and.reduce([self._offered, *(each.passes for each in self.filters)])
+        passes = passing(self._offered, self.filters)
         if not self._costs or not passes.any():
             return None
         total = np.sum(self._costs, axis=0)

@@ -92,6 +92,5 @@ class DataNodeEvents:
         result = PluginResult()
         work = self._context.work_for(pod, result)
         result.filters = list(self._context.model.filters(pod, work))
-        for ours in self._decider.decide(pod, nodes).results:
-            result.filters += (each for each in ours.filters if each.kind is FilterKind.FINAL)
-        return Decision(nodes, [result])
+        ours = self._decider.decide(pod, nodes).results
+        return Decision(nodes, [result, *ours], ignoring=set(FilterKind) - {FilterKind.FINAL})

@@ -8,7 +8,7 @@ import numpy as np
 import structlog
 from msgspec import Struct, field
 
-from extender.engine.decision import Decision
+from extender.engine.decision import AS_PREPARED, Decision
 from extender.engine.nodes import Candidates, Values, some
 from extender.engine.plugins import Refusal, Verb
 from extender.engine.rules import Blocked, by_name
@@ -162,7 +162,7 @@ class Pipeline:
 
             def decide() -> Decision:  # Its claims are written once it has its nomination.
                 decision = self.decider.decide(pod, candidates.mask())
-                return Decision(decision.offered, decision.results, as_prepared=True)
+                return Decision(decision.offered, decision.results, AS_PREPARED)
 
             decision = await self.decider.settled(record, pod, decide, Verb.PREEMPT)
             decision.hold(Verb.PREEMPT)

@@ -8,8 +8,8 @@ import structlog
 from extender.kube.access import TO_REVIEW, AccessCheck, Permission
 from extender.pods.framework.context import Context
 from extender.pods.framework.plugin import PodPlugin
-from extender.pods.policies import pending_releases
 from extender.pods.policies.plugin import PolicyPlugin
+from extender.pods.policies.underlay import pending_releases
 from extender.pods.scheduling.binder import Binder
 from extender.pods.scheduling.data_node_events import DataNodeEvents
 from extender.pods.scheduling.leadership import Leadership

@@ -67,8 +67,7 @@ class ClaimFilters:
 
     def smallest_first(self, pod: Pod) -> list[Claim]:
         """The order in which kube-scheduler matches a pod's claims to Available volumes."""
-        claims = filter(None, (self._storage.claims.get(use.key) for use in pod.claims))
-        return sorted(claims, key=lambda claim: claim.size)
+        return sorted(self._storage.claims_of(pod), key=lambda claim: claim.size)
 
     def _one_volume_each(self, pod: Pod) -> Iterator[NodeFilter]:
         """Two claims may match the same Available volume, and only one can have it."""
@@ -99,11 +98,8 @@ class ClaimFilters:
             if not (volume := storage.persistent_volumes.get(claim.volume_name)):
                 yield index.nowhere(), UNSEEN, f"there is no PersistentVolume {claim.volume_name}"
             elif volume.topology:
-                yield (
-                    storage.within(volume.topology),
-                    BINDING,
-                    "its volume's node affinity names other nodes",
-                )
+                why = "its volume's node affinity names other nodes"
+                yield storage.within(volume.topology), BINDING, why
             return
         name, storage_class = claim.storage_class, storage.classes.get(claim.storage_class)
         if (static := self._static_volumes(claim)) is not None:
@@ -118,12 +114,9 @@ class ClaimFilters:
         elif storage_class and not storage_class.waits_for_pod and claim.key not in self.planned:
             yield index.nowhere(), BINDING, f"StorageClass {name} has not provisioned it yet"
         elif storage_class and storage_class.topology:
-            yield (
-                storage.within(storage_class.topology),
-                BINDING,
-                f"StorageClass {name} allows other nodes",
-            )
-        ours = storage_class and self._volumes.planner.driver_of_class(name, storage_class)
+            why = f"StorageClass {name} allows other nodes"
+            yield storage.within(storage_class.topology), BINDING, why
+        ours = self._volumes.planner.driver_of_class(name)
         if claim.selected_node and storage_class and storage_class.waits_for_pod and not ours:
             yield index.only([claim.selected_node]), BINDING, "another node is selected for it"
 

@@ -8,9 +8,9 @@ from random import Random
 import numpy as np
 from msgspec import structs
 
-from extender.engine.decision import Decision
+from extender.engine.decision import IN_ITS_TURN, Decision
 from extender.engine.nodes import Candidates, best_of, some
-from extender.engine.plugins import FilterKind, NodeFilter, PluginResult
+from extender.engine.plugins import NodeFilter, PluginResult, passing
 from extender.engine.rules import Blocked
 from extender.engine.spelling import suggestion
 from extender.pods.cluster import node_filters, pod_filters
@@ -113,16 +113,14 @@ class PodSimulation:
             upstream.filters = [*filters, *extra]
         except Blocked as blocked:
             blocked.apply_to(upstream, index)
-        offered = Decision(everywhere, [upstream]).passed
+        offered = passing(everywhere, upstream.filters)
         names = [index.names[at] for at in np.flatnonzero(offered).tolist()]
         decider = self.service.pipeline.decider
         ours = (await decider.answered(pod, Candidates(index, names))).results
-        for each in ours:
-            each.filters = [one for one in each.filters if one.kind is not FilterKind.QUEUED]
         notes = [note for each in ours for note in each.notes()]
         return Judgement(
-            Decision(everywhere, [upstream, *ours], as_prepared=True),
-            Decision(offered, ours, as_prepared=True),
+            Decision(everywhere, [upstream, *ours], IN_ITS_TURN),
+            Decision(offered, ours, IN_ITS_TURN),
             notes + list(self._notes_on(pod)),
         )
 

@@ -8,7 +8,6 @@ import numpy as np
 from msgspec import structs
 
 from extender.engine.decision import Decision
-from extender.engine.rules import Blocked
 from extender.kube.quantity import format_bytes
 from extender.kube.resources import Resource
 from extender.kube.store import Store
@@ -82,14 +81,8 @@ class VolumeSimulation:
             movable &= placed.movable
             return (NewVolume(moved, placed.pool, placed.size), placed.nodes) if movable else None
         nodes = storage.context.node_labels.within(bound.topology or ())
-        storage_class = storage.classes.get(claim.storage_class)
-        driver = storage_class and self._planner.driver_of_class(claim.storage_class, storage_class)
-        if node not in nodes or not storage_class or not driver:
-            return None
-        try:
-            return driver.plan(moved, storage_class), nodes
-        except Blocked:
-            return None
+        copy = self._planner.volume_for(moved, from_source=False) if node in nodes else None
+        return (copy, nodes) if copy else None
 
     def nodes_of(self, claim: Claim) -> Sequence[str]:
         """The nodes of its volume's replicas. Empty if it has no volume, or no node stores it."""

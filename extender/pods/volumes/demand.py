@@ -1,6 +1,7 @@
 """Works out what a pod's claims ask of the storage drivers."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from msgspec import Struct, field
@@ -67,9 +68,20 @@ class Planner:
                 return driver
         return None
 
-    def driver_of_class(self, name: str, storage_class: StorageClass) -> Provisioner | None:
-        driver = self.driver_for(storage_class.provisioner)
+    def driver_of_class(self, name: str) -> Provisioner | None:
+        storage_class = self._storage.classes.get(name)
+        driver = self.driver_for(storage_class.provisioner) if storage_class else None
         return driver if driver and driver.takes(name) else None
+
+    def volume_for(self, claim: Claim, *, from_source: bool = True) -> NewVolume | None:
+        """What its driver would make. None if we do not serve its class, or it would refuse."""
+        storage_class = self._storage.classes.get(claim.storage_class)
+        with suppress(Blocked):
+            if storage_class and (driver := self.driver_of_class(claim.storage_class)):
+                planned = driver.plan(claim, storage_class)
+                shaped = from_source and not claim.volume_name
+                return driver.follow_source(planned, Lookup(PluginResult())) if shaped else planned
+        return None
 
     def plan(self, claim: Claim) -> tuple[NewVolume | None, bool]:
         """The volume that a claim with a node would become, and whether it can be made as it is."""
@@ -78,7 +90,7 @@ class Planner:
         if not storage_class or claim.future_volume in storage.counted or storage.helper_of(claim):
             return None, False
         try:
-            if driver := self.driver_of_class(claim.storage_class, storage_class):
+            if driver := self.driver_of_class(claim.storage_class):
                 planned = driver.plan(claim, storage_class)
                 planned = driver.follow_source(planned, Lookup(PluginResult()))
         except Blocked:  # With a bad class the driver makes nothing. With a bad source it retries.
@@ -96,9 +108,7 @@ class Planner:
                 self._add_existing(demand, own, claim.volume_name, lookup)
             elif claim.storage_class and claim.future_volume not in self._storage.counted:
                 storage_class = lookup.expect(self._storage.classes, claim.storage_class)
-                if storage_class and (
-                    driver := self.driver_of_class(claim.storage_class, storage_class)
-                ):
+                if storage_class and (driver := self.driver_of_class(claim.storage_class)):
                     _check_phase(claim)
                     if claim.phase != "Pending":
                         raise blocked(CLAIM, claim, f"it is {claim.phase} but names no volume")

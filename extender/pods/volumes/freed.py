@@ -30,9 +30,7 @@ class FreedClaims:
             self._context.deadlines.after(("freed claim", key), PAUSE, touch)
 
     def _touch(self, claim: Claim) -> Changes:
-        storage = self._storage
-        storage_class = storage.classes.get(claim.storage_class)
-        ours = storage_class and self._planner.driver_of_class(claim.storage_class, storage_class)
+        storage, ours = self._storage, self._planner.driver_of_class(claim.storage_class)
         moving = claim.selected_node or claim.future_volume in storage.ledger.tentative
         if not ours or moving or claim.volume_name or not storage.users.is_awaited(claim.key):
             return {}

@@ -1,21 +1,16 @@
 """The nodes to which a pod's claims tie it: where their data is, or has to be made."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
 
-from extender.engine.plugins import PluginResult
-from extender.engine.rules import Blocked
 from extender.kube.selectors import Topology
 from extender.pods.cluster.claims import Claim
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
-from extender.pods.framework.plugin import Lookup
 from extender.pods.volumes.plugin import VolumePlugin
 from extender.pods.volumes.rules.copies import clone_key, snapshot_key
 from extender.pods.volumes.storage import Storage
-from extender.pods.volumes.volume import NewVolume
 
 Outage = Literal["gone", "NotReady", ""]
 
@@ -38,8 +33,9 @@ def outage_of(name: str, context: Context) -> Outage:
 
 
 def ties_of(pod: Pod, volumes: VolumePlugin) -> list[Tie]:
-    claims = filter(None, (volumes.storage.claims.get(use.key) for use in pod.claims))
-    return [tie for claim in claims for tie in ties_of_claim(claim, volumes)]
+    return [
+        tie for claim in volumes.storage.claims_of(pod) for tie in ties_of_claim(claim, volumes)
+    ]
 
 
 def common_nodes(ties: Sequence[Tie]) -> list[str]:
@@ -53,25 +49,13 @@ def ties_of_claim(claim: Claim, volumes: VolumePlugin) -> Iterator[Tie]:
         return
     if claim.selected_node:
         yield Tie(claim, "new volume", (claim.selected_node,))
-    if claim.source and (planned := planned_volume(claim, volumes)):
+    if claim.source and (planned := volumes.planner.volume_for(claim)):
         for nodes, _ in planned.source_nodes:
             if nodes:
                 yield Tie(claim, "snapshot" if snapshot_key(claim) else "clone source", (*nodes,))
             elif source := volumes.storage.claims.get(clone_key(claim)):  # Its node is gone.
                 for tie in _to_volume(source, volumes.storage):
                     yield Tie(claim, "clone source", tie.nodes, tie.unmatched)
-
-
-def planned_volume(claim: Claim, volumes: VolumePlugin) -> NewVolume | None:
-    """What its driver would make for the claim. None if we do not serve it, or it would refuse."""
-    storage_class = volumes.storage.classes.get(claim.storage_class)
-    driver = storage_class and volumes.planner.driver_of_class(claim.storage_class, storage_class)
-    with suppress(Blocked):
-        if storage_class and driver:
-            planned = driver.plan(claim, storage_class)
-            lookup = Lookup(PluginResult())
-            return planned if claim.volume_name else driver.follow_source(planned, lookup)
-    return None
 
 
 def _to_volume(claim: Claim, storage: Storage) -> Iterator[Tie]:

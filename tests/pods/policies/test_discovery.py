@@ -7,8 +7,8 @@ import pytest
 
 from extender.pods.framework.plugin import BindError
 from extender.pods.policies.calls import ANSWER_LIFE
-from extender.pods.policies.finalizers import condition_for
-from extender.pods.policies.underlay import TERMINATING_LIMIT
+from extender.pods.policies.underlay.finalizers import condition_for
+from extender.pods.policies.underlay.releases import TERMINATING_LIMIT
 from extender.sandbox.objects import offer, policy, target
 from tests.support.world import NODES
 
@@ -98,7 +98,7 @@ async def test_a_pod_does_not_stay_terminating_when_there_is_no_controller(make_
     for seconds in (0, TERMINATING_LIMIT):
         assert world.client.patched == []
         world.advance(seconds)
-        await asyncio.gather(*world.cost_sources.underlay.tasks)
+        await asyncio.gather(*world.service.policies.releases.tasks)
     saved, _, erased = (body for _, body in world.client.patched)
     assert '"path":"path"' in str(saved["data"])
     assert erased["metadata"]["$deleteFromPrimitiveList/finalizers"] == finalizers

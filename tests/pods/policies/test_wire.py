@@ -8,7 +8,8 @@ import grpc
 import pytest
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 
-from extender.pods.policies.questions import CostQuestion, PathQuestion, Undecodable
+from extender.pods.policies.channels import CallError
+from extender.pods.policies.questions import CostQuestion, PathQuestion
 from extender.pods.policies.questions import Path as UnderlayPath
 from extender.pods.policies.records import PolicyRule
 from extender.pods.policies.wire import ruleprovider_pb2, underlay_pb2, underlay_pb2_grpc
@@ -59,7 +60,7 @@ async def test_endpoint_cost(wire):
         + field(4, b"n2"),
     )
     wire.reply = b"\xff"
-    with pytest.raises((Undecodable, grpc.aio.AioRpcError)):
+    with pytest.raises(CallError):
         await question.send(wire.channel, ["n1"], 60)
 
 

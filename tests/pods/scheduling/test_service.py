@@ -24,13 +24,13 @@ async def test_only_the_leader_wakes_pods_and_releases_paths():
     recorded = ["constraint.ciena.com/remove-underlay_path"]
     world.patch("Pod", "old", metadata={"finalizers": recorded, "deletionTimestamp": "now"})
     world.advance(60)
-    assert (await world.woken(), world.cost_sources.underlay.tasks) == ([], set())
+    assert (await world.woken(), world.service.policies.releases.tasks) == ([], set())
     assert (world.service.not_ready(), world.metric("extender_leading")) == ("", 0)
 
     elect(world, "us_3")
     assert await world.woken() == ["p"]
     world.advance(1)
-    assert len(world.cost_sources.underlay.tasks) == 1
+    assert len(world.service.policies.releases.tasks) == 1
     await world.service.policies.close()
 
 

@@ -11,8 +11,13 @@ from extender.kube.client import ApiError
 from extender.kube.resources import CONFIG_MAPS
 from extender.pods.framework.plugin import BindError
 from extender.pods.policies.directory import UNDERLAY_LABEL
-from extender.pods.policies.finalizers import DESCHEDULER_PREFIX, TURNBUCKLE_PREFIX, condition_for
-from extender.pods.policies.pending_releases import CONFIG_MAP
+from extender.pods.policies.underlay.finalizers import (
+    DESCHEDULER_PREFIX,
+    TURNBUCKLE_PREFIX,
+    condition_for,
+)
+from extender.pods.policies.underlay.mitigation import mitigate
+from extender.pods.policies.underlay.pending_releases import CONFIG_MAP
 from extender.sandbox import objects
 from extender.sandbox.objects import merged, offer, policy, target
 from tests.support.advice import inspection_of
@@ -60,7 +65,7 @@ def holder(namespace, name, proof=None, finalizer=f"{TURNBUCKLE_PREFIX}path", **
 async def run_for(world, *pauses):
     for seconds in pauses:
         world.advance(seconds)
-        await asyncio.gather(*world.cost_sources.underlay.tasks)
+        await asyncio.gather(*world.service.policies.releases.tasks)
 
 
 def finalizer_was_removed(world):
@@ -293,7 +298,7 @@ async def test_a_mitigation_names_only_proven_paths_and_its_own_does_not_leak(
     world.add(holder("default", "p", proof))
     world.client.refusing["/pods/p"] = HTTPStatus.NOT_FOUND
     with pytest.raises(ApiError):
-        await world.cost_sources.underlay.mitigate(
-            world.context.pods.get("default/p"), "b", None, 1
+        await mitigate(
+            world.service.policies.releases, world.context.pods.get("default/p"), "b", None, 1
         )
     assert (list(server.requests("Mitigate")[0].id), releases(server)) == (sent, ["repair1"])

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from extender.engine.groups import Groups
 from extender.pods.cluster.pod import Pod
 from extender.pods.framework.context import Context
-from extender.pods.policies import finalizers
 from extender.pods.policies.directory import SHARED, Directory
+from extender.pods.policies.underlay import finalizers
 
 
 class Proof(enum.Enum):
