@@ -19,9 +19,9 @@ MOVE: Rule[Any] = Rule(
     waits_for="a drain, recovery or rebalance to finish",
     remedy="run that command again with --execute, or with --cancel",
 )
-_RESERVED = MOVE.refusal(
-    "node(s) refused: their CPU or memory is reserved for a pod that is moving there"
-)
+_WHOSE = "a pod that is moving there"
+_RESERVED = MOVE.refusal(f"node(s) refused: their CPU or memory is reserved for {_WHOSE}")
+_CONTESTED = MOVE.refusal(f"node(s) cannot take the pod yet: their room may be needed by {_WHOSE}")
 
 
 class MoveTargets(PodPlugin):
@@ -44,7 +44,7 @@ class MoveTargets(PodPlugin):
                 why = f"node(s) refused: the pod is being moved to {step.target}"
                 targets.append(NodeFilter(context.index.only([step.target]), MOVE.refusal(why)))
         everywhere = context.index.known()
-        result = leave_room(context, pod, everywhere, kept, _RESERVED, _RESERVED) or PluginResult()
+        result = leave_room(context, pod, everywhere, kept, _RESERVED, _CONTESTED) or PluginResult()
         result.filters[:0] = targets
         kind = self._storage.persistent_volumes.resource.kind
         result.depends_on.update((kind, name) for name in recorded)

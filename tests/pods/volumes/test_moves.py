@@ -62,6 +62,7 @@ def test_pods_that_are_not_bound_yet_count_against_the_target_too(site):
     first = site.pod("first", cpu="1")
     site.context.assumed.assume(first, Basis.PASSED, site.context.index.only("abc"))
     assert site.passing(cpu="1") == ["a", "c"]
+    assert "cannot take the pod yet: " in site.judge(cpu="1", nodes=["b"]).parked
 
 
 def test_a_rebuilt_member_s_new_claim_takes_over_the_room(site):

@@ -60,7 +60,7 @@ class Reports:
 
     def start(self) -> None:
         self._context.deadlines.after(self._report_stalls, 0, self._report_stalls)
-        self._context.deadlines.after(self._report_pinned, 0, self._report_pinned)
+        self._context.deadlines.every(PINNED_CHECK_INTERVAL, self._report_pinned)
 
     def pinned_claims(self) -> list[Pinned]:
         found = []
@@ -137,9 +137,6 @@ class Reports:
             self._context.events.warn(notice)
 
     def _report_pinned(self) -> None:
-        self._context.deadlines.after(
-            self._report_pinned, PINNED_CHECK_INTERVAL, self._report_pinned
-        )
         pinned = self.pinned_claims()
         for each in pinned:
             if each.claim.uid in self._pinned:  # Seen twice, so not just a late status.
