@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -16,6 +18,9 @@ settings.register_profile(
     "long", settings.get_profile("seeded"), derandomize=False, max_examples=10_000
 )
 settings.load_profile("seeded")
+
+# A shell starts a background job with SIGINT ignored, and the commands under test would inherit it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

@@ -202,7 +202,18 @@ async def staged(cluster):
                 up.setdefault(app, {})[name] = ready
                 most_down[app] = max(most_down.get(app, 0), [*up[app].values()].count(False))
 
-    counting = asyncio.create_task(count_members())
+    async def restore_budgets():
+        """These pods stop at once, so the disruption controller can miss that one has gone.
+
+        It then takes the successor for the evicted pod, and allows no eviction for two minutes.
+        """
+        async for change, pod in api.watch("Pod"):
+            if change == "ADDED" and (app := pod["metadata"].get("labels", {}).get("app")):
+                status = {"disruptedPods": {pod["metadata"]["name"]: None}}
+                with unless_gone():
+                    await api.patch("PodDisruptionBudget", f"{app}/status", {"status": status})
+
+    watchers = [asyncio.create_task(each()) for each in (count_members, restore_budgets)]
     try:
         async with (
             Kubelets(api).running(),
@@ -210,8 +221,10 @@ async def staged(cluster):
             Migrator(api, cluster.storage).running() as migrator,
         ):
             yield Stage(cluster, migrator, most_down)
+        assert [each.exception() for each in watchers if each.done()] == []
     finally:
-        counting.cancel()
+        for each in watchers:
+            each.cancel()
         manager.kill()
         for claim in await api.items("PersistentVolumeClaim"):  # Or they would outlast the test.
             with unless_gone():
