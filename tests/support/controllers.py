@@ -143,7 +143,9 @@ class Space:
         return (await eventually(resting, f"the pods in {self.name} to be at rest", 90))[0]
 
     async def refusals(self):
+        """A Job's deleted pod stays for a while, with its last refusal, but waits no more."""
         pods = await self.api.items("Pod", self.name)
+        pods = [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
         return {p["metadata"]["name"]: why for p in pods if (why := outcome_of(p).refusal)}
 
     async def causes_and_refusals(self):
