@@ -11,7 +11,7 @@ from extender.kube.client import KubeClient
 from extender.kube.faults import Faults
 from extender.kube.fields import Fields, Json
 from extender.kube.informer import Informer, Pacing
-from extender.kube.resources import Resource
+from extender.kube.resources import NODES, Resource
 from extender.kube.store import Store
 
 T = TypeVar("T")
@@ -55,9 +55,14 @@ class Cache:
             await informer.synced.wait()
 
     async def fill_once(self, without: Container[str] = ()) -> None:
-        """Instead of `run`, for a single look. `without` has kinds to skip. Raises ApiError."""
-        wanted = (each for kind, each in self._informers.items() if kind not in without)
-        await asyncio.gather(*(informer.fill() for informer in wanted))
+        """Instead of `run`, for a single look. `without` has kinds to skip. Raises ApiError.
+
+        Nodes come first. A tie goes to the node that was seen first, and must do so in every run.
+        """
+        wanted = {kind: each for kind, each in self._informers.items() if kind not in without}
+        if nodes := wanted.pop(NODES.kind, None):
+            await nodes.fill()
+        await asyncio.gather(*(informer.fill() for informer in wanted.values()))
 
     def report_unreadable(self) -> None:
         for store in self.stores.values():

@@ -1,9 +1,11 @@
+import asyncio
+
 import pytest
 
 from extender.errors import CommandError
 from extender.sandbox import objects
 from extender.sandbox.objects import GIB
-from tests.support.advice import ask
+from tests.support.advice import ask, inspection_of
 from tests.support.moves import DEAD, outcomes
 
 
@@ -206,3 +208,21 @@ async def test_the_drained_nodes_are_not_counted_among_those_that_refuse(site, d
     (pod,) = (await site.plan("drain", *drained))["pods"]
     for cause, (count, words) in zip(pod["causes"], causes, strict=True):
         assert (cause["nodes"], words in cause["reason"]) == (count, True), cause
+
+
+async def test_a_tie_goes_to_the_same_node_whichever_list_arrives_first(site, monkeypatch):
+    site.volume("data", ["a"], 40)
+    site.volume("on-c", ["c"], 10)
+    site.volume("on-b", ["b"], 10)
+    inspection = inspection_of(site)
+    cache, list_page = inspection.service.context.cache, site.client.list_page
+    del cache.fill_once  # The real one.
+
+    async def nodes_are_slow(path, *others):
+        for _ in range(100 * path.endswith("nodes")):
+            await asyncio.sleep(0)
+        return await list_page(path, *others) | {"metadata": {"resourceVersion": "1"}}
+
+    site.client.list_page = nodes_are_slow
+    monkeypatch.setattr("tests.support.advice.inspection_of", lambda *_: inspection)
+    assert outcomes(await site.plan("drain", "a"))["data"] == ("migrates", "b")
