@@ -216,6 +216,7 @@ async def test_doctor_checks_classes_providers_and_a_scheduler_s_configuration(
     flags = [f"--scheduler-config={config}", f"--provider=jitter=127.0.0.1:{free_port()}"]
     expected = [
         "clientConnection.qps should be 500",
+        *["podMaxBackoffSeconds should be 1"] * (cluster.plane.version < (1, 33)),
         "ignorable should be false",
         "replicaNumber of StorageClass hasty is missing",
         "StorageClass hasty lacks volumeBindingMode",

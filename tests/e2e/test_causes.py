@@ -35,6 +35,7 @@ def stateful_set(name, replicas, *claims, **pod):
     labels = {"app": name}
     spec = {
         "replicas": replicas,
+        "serviceName": name,
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": objects.pod(name, **pod)["spec"]},
         "volumeClaimTemplates": list(claims),

@@ -224,8 +224,10 @@ async def test_a_proxy_is_spoken_to_in_its_own_protocol(write, sent, scheme, log
 
 @pytest.mark.parametrize("scheme", ["socks5", "socks5h"])
 async def test_a_socks_proxy_from_the_environment_resolves_the_name(
-    write, sent, monkeypatch, scheme
+    write, sent, monkeypatch, scheme, shared_plane
 ):
+    if scheme == "socks5h" and shared_plane.version < (1, 32):
+        pytest.skip("this kubectl does not know the scheme")
     cluster = {"server": "https://api.invalid:6443/far", "certificate-authority": ""}
     write("file", cluster=cluster | {"insecure-skip-tls-verify": True})
     async with SocksProxy(write.port) as proxy:

@@ -225,7 +225,7 @@ async def test_orders_and_update_strategies(cluster):
         a_daemon_set_surges_onto_its_own_port,
         a_parallel_set_takes_the_disk_of_an_ordered_one,
         a_job_keeps_its_pods_apart,
-        a_neighbour_was_resized_in_place,
+        *[a_neighbour_was_resized_in_place] * (cluster.plane.version >= (1, 33)),
     )
 
 

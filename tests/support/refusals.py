@@ -41,16 +41,19 @@ def differences(waiting, message, data_nodes):
         yield f"its data is on {data_nodes and list(data_nodes)}"
     elif data_nodes is not None:
         yield from _on_data_nodes(first, by_filter, data_nodes)
-    yield from _in_counts(by_filter, theirs)
+    # Kubernetes 1.30 says nothing of the nodes that a plugin rules out before the filters run.
+    total = re.match(r"0/(\d+) nodes", message)
+    unmentioned = max(int(total[1]) - sum(theirs.values()), 0) if total and theirs else 0
+    yield from _in_counts(by_filter, theirs, unmentioned)
 
 
-def _in_counts(causes, theirs):
+def _in_counts(causes, theirs, unmentioned):
     def count(words):
         return sum(nodes for reason, nodes in builtin.items() if re.search(words, reason))
 
     own = {plainly(reason): n for reason, n in theirs.items() if reason.startswith(OURS)}
     builtin = {reason: n for reason, n in theirs.items() if not reason.startswith(OURS)}
-    ours, slack = Counter(), count(OUT_OF_TURN)
+    ours, slack = Counter(), count(OUT_OF_TURN) + unmentioned
     for each in causes:
         ours[each["rule"] if each["rule"] in _KNOWN else each["reason"]] += each["nodes"]
     for stage in STAGES:

@@ -1,7 +1,8 @@
 """kube-scheduler's default score plugins. Each gives 0-100 to the nodes at the positions `at`.
 
 Left out are ImageLocality, and the default spreading of pods that have a Service but no ReplicaSet,
-ReplicationController or StatefulSet.
+ReplicationController or StatefulSet. Kubernetes 1.32 and older also score a pod with no requests
+for balance.
 """
 
 import math
