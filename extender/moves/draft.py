@@ -138,7 +138,7 @@ class Draft:
         return self.new_volume(structs.replace(claim, size=volume.size)) if claim else None
 
     def new_volume(self, claim: Claim) -> NewVolume | None:
-        return self.simulation.service.volumes.planner.volume_for(claim, from_source=False)
+        return self.simulation.service.volumes.planner.planned_volume(claim, from_source=False)
 
     def stop(self, pods: Sequence[Pod], unit: Unit | None) -> list[Pod]:
         """Returns them as their controllers would make them again."""

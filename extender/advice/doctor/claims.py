@@ -36,7 +36,7 @@ def _obstacles_to_growth(
     claim: Claim, volume: PersistentVolume, volumes: VolumePlugin
 ) -> Iterator[str]:
     storage = volumes.storage
-    planned, placed = volumes.planner.volume_for(claim), storage.placed_volume(volume.handle)
+    planned, placed = volumes.planner.planned_volume(claim), storage.placed_volume(volume.handle)
     if not planned:
         return
     # The driver's own object shows new space before the PersistentVolume does.

@@ -8,7 +8,6 @@ import enum
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -104,11 +103,6 @@ class AssumedPod(Struct, frozen=True):
         return self.only_node or (self.pinned_to[0] if len(self.pinned_to) == 1 else "")
 
 
-def _by_volumes(entry: AssumedPod) -> dict[str, Any]:
-    """The fields that outlast an attempt."""
-    return {name: getattr(entry, name) for name in ("pinned_to", "provisioning", "half_placed")}
-
-
 Listener = Callable[[AssumedPod | None, AssumedPod | None], None]
 
 
@@ -160,25 +154,42 @@ class AssumedPods:
         since, overdue = now, False
         if old.basis and (old.basis is basis is Basis.KEPT or not (old.only_node or only)):
             since, overdue = old.since, old.overdue
-        replicas = tuple(replica_nodes) or old.replica_nodes
-        attempt = basis, nodes, only, since, now + self._timeout, overdue, replicas
-        self._put(AssumedPod(pod, *attempt, **_by_volumes(old)))
+        new = replace(
+            old,
+            pod=pod,
+            basis=basis,
+            nodes=nodes,
+            only_node=only,
+            since=since,
+            until=now + self._timeout,
+            overdue=overdue,
+            replica_nodes=tuple(replica_nodes) or old.replica_nodes,
+        )
+        self._put(new)
 
     def forget(self, pod: Pod) -> None:
         """Its attempt has failed. What its volumes say still holds."""
         if (old := self._by_uid.get(pod.uid)) and old.basis:
-            self._put(AssumedPod(old.pod, **_by_volumes(old)))
+            new = AssumedPod(
+                old.pod,
+                pinned_to=old.pinned_to,
+                provisioning=old.provisioning,
+                half_placed=old.half_placed,
+            )
+            self._put(new)
 
     def pin(self, pod: Pod, nodes: Sequence[str], *, provisioning: bool, half_placed: bool) -> None:
         """Record what a waiting pod's volumes say."""
-        old = self._by_uid.get(pod.uid) or AssumedPod(pod)
-        new = replace(
-            old, pinned_to=tuple(nodes), provisioning=provisioning, half_placed=half_placed
-        )
-        if old.provisioning and not provisioning:
-            self._put(replace(new, until=self._clock() + self._timeout))
-        elif _by_volumes(new) != _by_volumes(old):
-            self._put(new)
+        old, pinned = self._by_uid.get(pod.uid) or AssumedPod(pod), tuple(nodes)
+        if (pinned, provisioning, half_placed) == (
+            old.pinned_to,
+            old.provisioning,
+            old.half_placed,
+        ):
+            return
+        new = replace(old, pinned_to=pinned, provisioning=provisioning, half_placed=half_placed)
+        renewed = old.provisioning and not provisioning
+        self._put(replace(new, until=self._clock() + self._timeout) if renewed else new)
 
     def _put(self, new: AssumedPod) -> None:
         uid = new.pod.uid

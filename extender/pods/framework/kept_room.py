@@ -45,6 +45,8 @@ def leave_room(
 
     `not_yet` is for the nodes where that rests on a guess, or on where other pods end up.
     """
+    if not kept:
+        return None
     result = PluginResult()
     work = context.work_for(pod, result)
 

@@ -118,6 +118,6 @@ class PodSurvey:
                 claim = self._context.claims.get(key)
                 if not claim or claim.volume_name or claim.selected_node:
                     continue
-                if planned := self._service.volumes.planner.volume_for(claim):
+                if planned := self._service.volumes.planner.planned_volume(claim):
                     asked[(planned.pool.label,)] += planned.size * planned.replicas
         return asked

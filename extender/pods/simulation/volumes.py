@@ -81,7 +81,7 @@ class VolumeSimulation:
             movable &= placed.movable
             return (NewVolume(moved, placed.pool, placed.size), placed.nodes) if movable else None
         nodes = storage.context.node_labels.within(bound.topology or ())
-        copy = self._planner.volume_for(moved, from_source=False) if node in nodes else None
+        copy = self._planner.planned_volume(moved) if node in nodes else None
         return (copy, nodes) if copy else None
 
     def nodes_of(self, claim: Claim) -> Sequence[str]:

@@ -73,7 +73,7 @@ class Planner:
         driver = self.driver_for(storage_class.provisioner) if storage_class else None
         return driver if driver and driver.takes(name) else None
 
-    def volume_for(self, claim: Claim, *, from_source: bool = True) -> NewVolume | None:
+    def planned_volume(self, claim: Claim, *, from_source: bool = True) -> NewVolume | None:
         """What its driver would make. None if we do not serve its class, or it would refuse."""
         storage_class = self._storage.classes.get(claim.storage_class)
         with suppress(Blocked):

@@ -49,7 +49,7 @@ def ties_of_claim(claim: Claim, volumes: VolumePlugin) -> Iterator[Tie]:
         return
     if claim.selected_node:
         yield Tie(claim, "new volume", (claim.selected_node,))
-    if claim.source and (planned := volumes.planner.volume_for(claim)):
+    if claim.source and (planned := volumes.planner.planned_volume(claim)):
         for nodes, _ in planned.source_nodes:
             if nodes:
                 yield Tie(claim, "snapshot" if snapshot_key(claim) else "clone source", (*nodes,))
