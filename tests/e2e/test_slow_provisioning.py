@@ -71,6 +71,14 @@ async def warnings_on_claims(cluster):
     return [e for e in events if (e["involvedObject"]["kind"], e["type"]) == (CLAIM, "Warning")]
 
 
+async def assert_plain_pods_leave_it_free(cluster, node):
+    """The cluster has three nodes of one CPU."""
+    plain = [f"plain{number}" for number in range(3)]
+    await cluster.create_all(objects.pod(name, cpu="1") for name in plain)
+    await cluster.attempted(plain)
+    assert node not in (await cluster.bound(2)).values(), "a plain pod took the CPU"
+
+
 async def test_claims_keep_their_room_however_long_the_provisioner_is_down(cluster, driver):
     await driver.add_nodes(3, 100)
     driver.ignored.update(["late0", *(f"c{n}" for n in range(18))])
@@ -153,11 +161,7 @@ async def test_a_pod_keeps_its_cpu_while_the_claim_that_goes_first_is_made(clust
         objects.pod("db", "single", "pair", cpu="1"),
     )
     node = (await cluster.selected(1))["single"]
-
-    plain = [f"plain{number}" for number in range(3)]
-    await cluster.create_all(objects.pod(name, cpu="1") for name in plain)
-    await cluster.attempted(plain)
-    assert node not in (await cluster.bound(2)).values(), "a plain pod took the CPU"
+    await assert_plain_pods_leave_it_free(cluster, node)
 
     cluster.storage.working.set()
     assert (await cluster.bound(3)).get("db") == node
@@ -174,11 +178,7 @@ async def test_a_pod_keeps_its_cpu_when_the_write_to_its_second_claim_fails(clus
         objects.pod("db", "first", "frozen", cpu="1"),
     )
     node = (await cluster.selected(1))["first"]
-
-    plain = [f"plain{number}" for number in range(3)]
-    await cluster.create_all(objects.pod(name, cpu="1") for name in plain)
-    await cluster.attempted(plain)
-    assert node not in (await cluster.bound(2)).values(), "a plain pod took the CPU"
+    await assert_plain_pods_leave_it_free(cluster, node)
 
     await frozen_claims()
     assert (await cluster.bound(3)).get("db") == node

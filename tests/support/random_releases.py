@@ -173,7 +173,8 @@ async def _differences(space, seen):
     for name in waiting.keys() & messages.keys():
         seen.add(waiting[name]["cause"])
         data_nodes = await _data_nodes(space, name)
-        if found := list(refusals.differences(waiting[name], messages[name], data_nodes)):
+        version = space.plane.version
+        if found := list(refusals.differences(waiting[name], messages[name], data_nodes, version)):
             problems[name] = f"{found}: {messages[name]!r} against {waiting[name]['causes']}"
     return problems
 

@@ -33,7 +33,7 @@ def counts_in(message):
     return dict(zip(parts[1::2], map(int, parts[::2]), strict=True))
 
 
-def differences(waiting, message, data_nodes):
+def differences(waiting, message, data_nodes, version=(1, 34)):
     """`data_nodes` has the Node objects of the nodes with the pod's volumes, or None if gone."""
     theirs, first = counts_in(message), waiting["causes"][0]
     by_filter = [each for each in waiting["causes"] if not each["namesNodes"]]
@@ -42,8 +42,9 @@ def differences(waiting, message, data_nodes):
     elif data_nodes is not None:
         yield from _on_data_nodes(first, by_filter, data_nodes)
     # Kubernetes 1.30 says nothing of the nodes that a plugin rules out before the filters run.
-    total = re.match(r"0/(\d+) nodes", message)
-    unmentioned = max(int(total[1]) - sum(theirs.values()), 0) if total and theirs else 0
+    unmentioned = 0
+    if version < (1, 32) and theirs:
+        unmentioned = max(int(re.match(r"0/(\d+) nodes", message)[1]) - sum(theirs.values()), 0)
     yield from _in_counts(by_filter, theirs, unmentioned)
 
 
